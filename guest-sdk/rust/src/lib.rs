@@ -1,0 +1,79 @@
+//! Write plugins for Weir in Rust.
+//!
+//! Implement [`Transform`], [`Rule`], [`Dedup`] or [`Functions`], name the type in the matching `export_`
+//! macro, and build a `cdylib` for `wasm32-unknown-unknown`. A crate may export one of each.
+//!
+//! ```
+//! use weir_plugin::{Batch, Options, Output, Reads, Result, Setup, Text, Transform, Writes};
+//!
+//! struct Trim {
+//!     input: Reads<Text>,
+//!     output: Writes<Text>,
+//! }
+//!
+//! impl Transform for Trim {
+//!     const OPTIONS: &[&str] = &["column"];
+//!
+//!     fn init(options: &Options, setup: &mut Setup) -> Result<Self> {
+//!         let column = options.required("column")?;
+//!         Ok(Self { input: setup.read(column)?, output: setup.write(column)? })
+//!     }
+//!
+//!     fn apply(&mut self, batch: &Batch, output: &mut Output) -> Result<()> {
+//!         for text in batch.column(self.input).iter() {
+//!             output.column(self.output).push(text.map(str::trim));
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//!
+//! weir_plugin::export_transform!(Trim);
+//!
+//! let table = weir_plugin::testing::Table::new().column("name", weir_plugin::DataType::Text, [" Ada "]);
+//! assert_eq!(table.transform::<Trim>(&[("column", "name")]).unwrap().columns, [["Ada".into()]]);
+//! ```
+
+mod array;
+mod batch;
+pub mod bindings;
+mod builder;
+mod column;
+mod data_type;
+mod decimal;
+mod dedup;
+mod function;
+mod identity;
+mod instance;
+pub mod log;
+mod options;
+mod rule;
+mod setup;
+pub mod state;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
+mod time;
+mod transform;
+mod types;
+mod value;
+
+pub use batch::{Batch, Rejection, Row};
+pub use builder::Builder;
+pub use column::{Column, Entries, Record};
+pub use data_type::{DataType, Field};
+pub use decimal::Decimal;
+pub use dedup::{Dedup, Verdicts};
+pub use function::{Function, Functions};
+#[doc(hidden)]
+pub use instance::Export;
+pub use options::Options;
+pub use rule::Rule;
+pub use setup::{METADATA, Reads, Setup, Writes};
+pub use time::{Date, Timestamp};
+pub use transform::{Output, Transform};
+pub use types::{Any, Binary, Exact, Integer, List, Map, Scalar, Struct, Text, TimestampTz, Type};
+pub use value::Value;
+
+/// Any error, or a message: `Err("too large".into())`. The host is given its text.
+pub type Error = Box<dyn std::error::Error>;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
