@@ -44,6 +44,8 @@ mod dedup;
 mod function;
 mod identity;
 mod instance;
+#[cfg(test)]
+mod layout_tests;
 pub mod log;
 mod options;
 mod rule;
@@ -77,3 +79,8 @@ pub use value::Value;
 pub type Error = Box<dyn std::error::Error>;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Compiles the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/plugins.md")]
+struct Manual;

@@ -139,7 +139,7 @@ impl Type for Decimal {
     }
 
     fn describe() -> String {
-        "a decimal".into()
+        "decimal".into()
     }
 
     #[inline]
@@ -157,7 +157,7 @@ impl Type for Integer {
     }
 
     fn describe() -> String {
-        "an integer".into()
+        "integer".into()
     }
 
     #[inline]
@@ -179,7 +179,7 @@ impl Type for Any {
     }
 
     fn describe() -> String {
-        "any type".into()
+        "any".into()
     }
 
     fn read(array: &Array, index: usize) -> Value<'_> {
@@ -195,7 +195,7 @@ impl Type for Struct {
     }
 
     fn describe() -> String {
-        "a struct".into()
+        "struct".into()
     }
 
     fn read(array: &Array, index: usize) -> Record<'_> {

@@ -33,7 +33,7 @@ weir_plugin::export_transform!(MaskEmail);
 
 fn mask(email: &str, out: &mut String) {
     // The last `@`, because a quoted local part may hold others. Without one, nothing is known to be safe.
-    let Some(at) = email.bytes().rposition(|byte| byte == b'@') else {
+    let Some(at) = last_at(email.as_bytes()) else {
         return out.push_str("***");
     };
     let (local, domain) = email.split_at(at);
@@ -42,6 +42,21 @@ fn mask(email: &str, out: &mut String) {
     }
     out.push_str("***");
     out.push_str(domain);
+}
+
+/// Looks at eight bytes a step, because in the sandbox each turn of a loop also checks the time limit.
+fn last_at(mut bytes: &[u8]) -> Option<usize> {
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
+    while let Some((rest, word)) = bytes.split_last_chunk() {
+        let differences = u64::from_le_bytes(*word) ^ u64::from_le_bytes([b'@'; 8]);
+        // The top bit of each byte that is zero.
+        let matches = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
+        if matches != 0 {
+            return Some(rest.len() + matches.ilog2() as usize / 8);
+        }
+        bytes = rest;
+    }
+    bytes.iter().rposition(|&byte| byte == b'@')
 }
 
 #[cfg(test)]
@@ -67,6 +82,19 @@ mod tests {
         let table = Table::new().column("email", DataType::Text, cases.map(|case| case.0));
         let output = table.transform::<MaskEmail>(&[]).unwrap();
         assert_eq!(output.columns, [cases.map(|case| Value::from(case.1))]);
+    }
+
+    #[test]
+    fn the_last_at_is_found_at_any_place_among_any_bytes() {
+        for filler in 0..=u8::MAX {
+            for place in 0..=20 {
+                let mut bytes = [filler; 21];
+                assert_eq!(last_at(&bytes[..place]).is_some(), filler == b'@' && place > 0);
+                bytes[place / 2] = b'@';
+                bytes[place] = b'@';
+                assert_eq!(last_at(&bytes), bytes.iter().rposition(|&byte| byte == b'@'));
+            }
+        }
     }
 
     #[test]
