@@ -1,0 +1,20 @@
+//! What every part of Weir shares: batches of changes, types, the source contract and the error type.
+
+pub mod builder;
+mod changes;
+mod error;
+pub mod fault;
+pub mod json;
+mod key;
+pub mod names;
+mod options;
+pub mod source;
+mod state;
+pub mod text;
+pub mod types;
+
+pub use changes::{Changes, Flaw, Metadata, Op, Positions, Refetch, Unchanged, Unusable};
+pub use error::{Class, Error, Located, Place, Result, ResultExt};
+pub use key::{Key, KeyHasher, KeyMap};
+pub use options::{Options, Setting, expand_environment};
+pub use state::{State, StateEntry};

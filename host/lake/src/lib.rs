@@ -1,0 +1,21 @@
+//! Delta tables and flow state on an object store: writing, key index, compaction and vacuum.
+
+mod data;
+mod delta;
+mod draft;
+mod index;
+mod publish;
+mod run;
+mod state;
+mod store;
+mod table;
+mod upkeep;
+
+pub use data::Scan;
+pub use delta::log::Snapshot;
+pub use delta::partition::can_partition_by;
+pub use draft::Write;
+pub use publish::{Prepared, SyncNumber};
+pub use state::StateStore;
+pub use store::Store;
+pub use table::{Found, Layout, Table};

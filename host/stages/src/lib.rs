@@ -1,0 +1,15 @@
+//! What happens to rows between a source and a table: transformations, validations, deduplication.
+
+mod dedup;
+mod isolate;
+mod pipeline;
+mod plugin;
+pub mod sql;
+mod validation;
+mod work;
+
+pub use dedup::Dedup;
+pub use pipeline::{Logic, Pipeline, StageSpec};
+pub use plugin::PluginSpec;
+pub use validation::Action;
+pub use work::{Rejection, Step, Work};

@@ -1,0 +1,191 @@
+//! A batch of changes to one source table, as it leaves a source's decoder.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray, StringBuilder, TimestampMicrosecondArray, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field};
+
+use crate::{Result, types};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Op {
+    Insert,
+    Update,
+    /// The row holds what the source knows of the old one, which may be only its key.
+    Delete,
+    Snapshot,
+    /// Every row of the table is gone. Always alone in its batch, with a row of NULLs.
+    Truncate,
+}
+
+impl Op {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Insert => "insert",
+            Self::Update => "update",
+            Self::Delete => "delete",
+            Self::Snapshot => "snapshot",
+            Self::Truncate => "truncate",
+        }
+    }
+}
+
+/// Where each change is in its source. Rendered as text only when someone asks.
+#[derive(Debug, Clone)]
+pub enum Positions {
+    /// Line or row numbers in a file.
+    Lines { file: Arc<str>, numbers: Vec<u64> },
+    /// The log position of the commit and the change's number in its transaction. As text, they
+    /// sort in the order of the changes.
+    Log(Vec<(u64, u64)>),
+}
+
+impl Positions {
+    fn write(&self, row: usize, out: &mut impl Write) {
+        let _ = match self {
+            Self::Lines { file, numbers } => write!(out, "{file}:{}", numbers[row]),
+            Self::Log(changes) => {
+                let (commit, number) = changes[row];
+                write!(out, "{:08X}/{:08X}:{number:010}", commit >> 32, commit & 0xFFFF_FFFF)
+            }
+        };
+    }
+
+    pub fn text(&self, row: usize) -> String {
+        let mut text = String::new();
+        self.write(row, &mut text);
+        text
+    }
+}
+
+/// A row that the source could not decode. Its place in the batch holds NULL for what is unusable.
+#[derive(Debug, Clone)]
+pub struct Flaw {
+    pub row: usize,
+    pub reason: String,
+    pub unusable: Unusable,
+}
+
+#[derive(Debug, Clone)]
+pub enum Unusable {
+    /// The record as a whole, or a value in it; these are its bytes.
+    Record { raw: Vec<u8>, column: Option<usize> },
+    /// One value of a record that has no bytes to show; this is its text.
+    Value { column: usize, text: String },
+}
+
+impl Flaw {
+    /// The one column at fault, if the others are sound.
+    pub fn column(&self) -> Option<usize> {
+        match self.unusable {
+            Unusable::Record { column, .. } => column,
+            Unusable::Value { column, .. } => Some(column),
+        }
+    }
+}
+
+/// A value that the source left out because the update did not change it.
+#[derive(Debug, Clone, Copy)]
+pub struct Unchanged {
+    pub row: usize,
+    pub column: usize,
+    /// The row of this batch that has the key from before the change: `row`, unless the key changed.
+    pub key_row: usize,
+    /// False while the destination may be ahead of this change, so that its value is no guide.
+    pub destination_is_current: bool,
+}
+
+/// Reads present values from a source by key.
+pub trait Refetch: Send + Sync {
+    /// The value of `column` for each of `rows`, and for each whether the source still has the row.
+    fn fetch(&self, batch: &RecordBatch, rows: &[usize], column: usize) -> Result<(ArrayRef, Vec<bool>)>;
+}
+
+/// Changes in source order. A change of key is a delete followed by an insert.
+#[derive(Clone)]
+pub struct Changes {
+    pub table: Arc<str>,
+    pub rows: RecordBatch,
+    pub ops: Vec<Op>,
+    pub positions: Positions,
+    /// Microseconds since 1970 by the source's clock, one a row.
+    pub times: Vec<i64>,
+    /// In row order; a row may have several.
+    pub flaws: Vec<Flaw>,
+    /// In row order.
+    pub unchanged: Vec<Unchanged>,
+    pub refetch: Option<Arc<dyn Refetch>>,
+    /// No key of the source table here has come before, as in one consistent snapshot.
+    pub new_keys: bool,
+}
+
+impl Changes {
+    pub fn new(table: Arc<str>, rows: RecordBatch, ops: Vec<Op>, positions: Positions, times: Vec<i64>) -> Self {
+        let (flaws, unchanged) = (Vec::new(), Vec::new());
+        Self { table, rows, ops, positions, times, flaws, unchanged, refetch: None, new_keys: false }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ops.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ops.is_empty()
+    }
+
+    pub fn is_truncate(&self) -> bool {
+        self.ops.first() == Some(&Op::Truncate)
+    }
+
+    /// A metadata column for the given changes.
+    pub fn metadata(&self, which: Metadata, changes: &UInt32Array) -> Result<ArrayRef> {
+        let rows = changes.values().iter().map(|&row| row as usize);
+        Ok(match which {
+            Metadata::Op => Arc::new(StringArray::from_iter_values(rows.map(|row| self.ops[row].name()))),
+            Metadata::Position => {
+                let mut texts = StringBuilder::with_capacity(changes.len(), changes.len() * 28);
+                for row in rows {
+                    self.positions.write(row, &mut texts);
+                    texts.append_value("");
+                }
+                Arc::new(texts.finish())
+            }
+            Metadata::CommitTime => {
+                let times = TimestampMicrosecondArray::from_iter_values(rows.map(|row| self.times[row]));
+                Arc::new(times.with_data_type(types::timestamp_tz()))
+            }
+            Metadata::SourceTable => {
+                take(&StringArray::from(vec![&*self.table]), &UInt32Array::from_value(0, changes.len()), None)?
+            }
+        })
+    }
+}
+
+/// The columns that describe a change and not its row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Metadata {
+    Op,
+    Position,
+    CommitTime,
+    SourceTable,
+}
+
+impl Metadata {
+    pub const ALL: [Self; 4] = [Self::Op, Self::Position, Self::CommitTime, Self::SourceTable];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Op => "_op",
+            Self::Position => "_position",
+            Self::CommitTime => "_commit_time",
+            Self::SourceTable => "_source_table",
+        }
+    }
+
+    pub fn field(self) -> Field {
+        let data_type = if self == Self::CommitTime { types::timestamp_tz() } else { DataType::Utf8 };
+        Field::new(self.name(), data_type, true)
+    }
+}

@@ -1,0 +1,130 @@
+//! The contract between a source of changes and the engine.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+
+use crate::{Changes, Error, Located, Options, Place, Result, State, StateEntry};
+
+/// A kind of source, as named by `TYPE`.
+pub struct Connector {
+    pub name: &'static str,
+    /// Checks a `CREATE SOURCE` alone, without I/O or environment.
+    pub validate: fn(&Declaration) -> Result<()>,
+    /// Binds a source to a flow, without I/O.
+    pub bind: fn(&Declaration, &Binding) -> Result<Box<dyn Source>>,
+}
+
+/// What `CREATE SOURCE` said.
+#[derive(Clone)]
+pub struct Declaration {
+    pub name: Located,
+    pub columns: Option<SchemaRef>,
+    pub key: Vec<String>,
+    pub options: Options,
+}
+
+/// What a flow asks of its source.
+pub struct Binding<'a> {
+    pub project: &'a Path,
+    pub flow: &'a Located,
+    /// Unique to this flow: one that is dropped and made again has another.
+    pub flow_id: &'a str,
+    /// The flow's options that are not `flow.*`.
+    pub options: Options,
+    pub place: &'a Place,
+}
+
+/// A source bound to one flow.
+pub trait Source: Send + Sync {
+    /// Whether it reports updates and deletes, and not only new rows.
+    fn has_changes(&self) -> bool;
+
+    /// Finds the flow's tables and checks rights and settings. Changes nothing.
+    fn inspect(&self) -> Result<Inspection>;
+
+    /// Starts reading just after `request.position`.
+    fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
+
+    /// Gives back what the flow held in the source, once the flow is dropped.
+    fn release(&self) -> Result<()>;
+}
+
+#[derive(Default)]
+pub struct Inspection {
+    pub tables: Vec<SourceTable>,
+    /// What must be mended before the flow can run.
+    pub problems: Vec<Error>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct SourceTable {
+    /// The value of `_source_table`.
+    pub name: Arc<str>,
+    /// Database, schema and table, for a table of a database.
+    pub path: Option<[String; 3]>,
+    pub schema: SchemaRef,
+    pub key: Vec<String>,
+    /// The columns that a delete carries, if not all, and the statement that makes it carry all.
+    pub delete_carries: Option<(Vec<String>, String)>,
+}
+
+/// Answers with the source columns of the record key for a table, if the flow has one.
+pub type KeyOf = Arc<dyn Fn(&SourceTable) -> Result<Vec<String>> + Send + Sync>;
+
+pub struct ReadRequest {
+    /// From the last [`Boundary`] that was committed.
+    pub position: Option<serde_json::Value>,
+    /// What committed boundaries put.
+    pub state: Arc<dyn State>,
+    /// Must be called for a table before its first changes and whenever its columns change. An
+    /// update that changes this key is reported as a delete and an insert.
+    pub announce: KeyOf,
+    /// Whether the destination mirrors the source's present rows, and so may be reloaded.
+    pub mirror: bool,
+    /// A batch should not be much larger.
+    pub batch_rows: usize,
+}
+
+/// Work that turns bytes into changes. Jobs run in parallel and take effect in the order given.
+pub struct Job {
+    /// An estimate, for limiting the rate.
+    pub rows: usize,
+    pub decode: Box<dyn FnOnce() -> Result<Vec<Changes>> + Send>,
+}
+
+/// A point between transactions or files: all jobs so far may be committed, and none is in part.
+pub struct Boundary {
+    pub position: serde_json::Value,
+    /// Committed with the position. For what would otherwise make it grow with age.
+    pub state: Vec<StateEntry>,
+    /// More is waiting, so a larger sync is worth the delay.
+    pub backlog: Option<Backlog>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Backlog {
+    pub what: String,
+    /// From 0 to 1.
+    pub done: f64,
+}
+
+pub enum Event {
+    Job(Job),
+    Boundary(Boundary),
+    /// Everything that the source had when it was opened has been given, up to a boundary.
+    CaughtUp,
+    /// Nothing came within the time allowed.
+    Nothing,
+}
+
+pub trait Reader: Send {
+    fn next(&mut self, wait: Duration) -> Result<Event>;
+
+    /// `position` is durable, so the source may forget what lies before it. After a crash, a
+    /// position may be durable without ever being acknowledged.
+    fn acknowledge(&mut self, position: &serde_json::Value) -> Result<()>;
+}

@@ -1,0 +1,168 @@
+//! Exact parsers for numbers, dates and times written as text. None rounds or guesses.
+
+use chrono::NaiveDate;
+
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+/// The days from 0001-01-01 to 9999-12-31, which is what every Delta reader can show.
+pub const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
+
+pub fn timestamp_in_range(micros: i64) -> bool {
+    DAYS.contains(&micros.div_euclid(MICROS_PER_DAY))
+}
+
+fn split_sign(text: &[u8]) -> (bool, &[u8]) {
+    match text {
+        [b'-', rest @ ..] => (true, rest),
+        [b'+', rest @ ..] => (false, rest),
+        _ => (false, text),
+    }
+}
+
+/// At most 18 digits, so that it cannot overflow.
+#[inline]
+fn unsigned(digits: &[u8]) -> Option<i64> {
+    if digits.is_empty() || digits.len() > 18 {
+        return None;
+    }
+    digits.iter().try_fold(0, |sum, byte| byte.is_ascii_digit().then(|| sum * 10 + i64::from(byte - b'0')))
+}
+
+/// Also takes `7.0` and `7e2`, which are whole.
+#[inline]
+pub fn integer(text: &[u8]) -> Option<i64> {
+    let (negative, digits) = split_sign(text);
+    match unsigned(digits) {
+        Some(value) => Some(if negative { -value } else { value }),
+        None => decimal(text, 0)?.try_into().ok(),
+    }
+}
+
+/// A number as its digits and the count of them that follow the point, which may be negative.
+pub fn number(text: &[u8]) -> Option<(i128, i32)> {
+    let (negative, text) = split_sign(text);
+    let (mantissa, exponent) = match text.iter().position(|byte| byte | 0x20 == b'e') {
+        Some(at) => (&text[..at], std::str::from_utf8(&text[at + 1..]).ok()?.parse::<i16>().ok()?),
+        None => (text, 0),
+    };
+    let (whole, mut fraction) = match mantissa.iter().position(|&byte| byte == b'.') {
+        Some(at) => (&mantissa[..at], &mantissa[at + 1..]),
+        None => (mantissa, &[][..]),
+    };
+    if whole.is_empty() && fraction.is_empty() {
+        return None;
+    }
+    while let (true, [rest @ .., b'0']) = (whole.len() + fraction.len() > 38, fraction) {
+        fraction = rest;
+    }
+    let mut digits = whole.iter().chain(fraction).map(|byte| byte.is_ascii_digit().then(|| byte - b'0'));
+    let value = if whole.len() + fraction.len() <= 18 {
+        i128::from(digits.try_fold(0i64, |sum, digit| Some(sum * 10 + i64::from(digit?)))?)
+    } else {
+        digits.try_fold(0i128, |sum, digit| sum.checked_mul(10)?.checked_add(i128::from(digit?)))?
+    };
+    Some((if negative { -value } else { value }, i32::try_from(fraction.len()).ok()? - i32::from(exponent)))
+}
+
+/// `value` at another scale, unless that would drop a digit or overflow.
+#[inline]
+pub fn rescale(value: i128, from: i32, to: i32) -> Option<i128> {
+    if from == to || value == 0 {
+        return Some(value);
+    }
+    let factor = 10i128.checked_pow(from.abs_diff(to))?;
+    if to > from { value.checked_mul(factor) } else { (value % factor == 0).then(|| value / factor) }
+}
+
+pub fn decimal(text: &[u8], scale: i8) -> Option<i128> {
+    let (value, own_scale) = number(text)?;
+    rescale(value, own_scale, i32::from(scale))
+}
+
+pub fn boolean(text: &[u8]) -> Option<bool> {
+    let among = |words: [&str; 5]| words.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(text));
+    if among(["true", "t", "1", "yes", "y"]) { Some(true) } else { among(["false", "f", "0", "no", "n"]).then_some(false) }
+}
+
+/// Days since 1970 of `YYYY-MM-DD` or `YYYY/MM/DD`.
+#[inline]
+pub fn date(text: &[u8]) -> Option<i32> {
+    let [_, _, _, _, first @ (b'-' | b'/'), _, _, second, _, _] = text else { return None };
+    let (year, month, day) = (unsigned(&text[..4])?, unsigned(&text[5..7])?, unsigned(&text[8..])?);
+    if first != second || year == 0 {
+        return None;
+    }
+    Some(NaiveDate::from_ymd_opt(year as i32, month as u32, day as u32)?.to_epoch_days())
+}
+
+/// Microseconds since 1970 of an ISO 8601 date or time, in UTC if it has an offset, and whether it has.
+#[inline]
+pub fn timestamp(text: &[u8]) -> Option<(i64, bool)> {
+    let (day, rest) = text.split_at_checked(10)?;
+    let midnight = i64::from(date(day)?) * MICROS_PER_DAY;
+    let (hour, minute, rest) = match rest {
+        [] => return Some((midnight, false)),
+        [b'T' | b't' | b' ', _, _, b':', _, _, tail @ ..] => (unsigned(&rest[1..3])?, unsigned(&rest[4..6])?, tail),
+        _ => return None,
+    };
+    let (second, rest) = match rest {
+        [b':', _, _, tail @ ..] => (unsigned(&rest[1..3])?, tail),
+        _ => (0, rest),
+    };
+    let (micros, rest) = match rest {
+        [b'.', tail @ ..] => {
+            let (digits, tail) = tail.split_at(tail.iter().take_while(|byte| byte.is_ascii_digit()).count());
+            let (kept, beyond) = digits.split_at(digits.len().min(6));
+            if beyond.iter().any(|&digit| digit != b'0') {
+                return None;
+            }
+            (unsigned(kept)? * 10i64.pow(6 - kept.len() as u32), tail)
+        }
+        _ => (0, rest),
+    };
+    if hour > 23 || minute > 59 || second > 59 {
+        return None;
+    }
+    let offset = if rest.is_empty() { 0 } else { offset_seconds(rest)? };
+    let instant = midnight + ((hour * 60 + minute) * 60 + second - offset) * 1_000_000 + micros;
+    timestamp_in_range(instant).then_some((instant, !rest.is_empty()))
+}
+
+fn offset_seconds(text: &[u8]) -> Option<i64> {
+    let (sign, rest) = match text.trim_ascii_start() {
+        b"Z" | b"z" | b"UTC" => return Some(0),
+        [b'+', rest @ ..] => (1, rest),
+        [b'-', rest @ ..] => (-1, rest),
+        _ => return None,
+    };
+    let minutes = match rest {
+        [_, _] => 0,
+        [_, _, b':', _, _] | [_, _, _, _] => unsigned(&rest[rest.len() - 2..])?,
+        _ => return None,
+    };
+    let hours = unsigned(&rest[..2])?;
+    (hours < 24 && minutes < 60).then_some(sign * (hours * 60 + minutes) * 60)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_exact_or_refused() {
+        assert_eq!(integer(b"-9223372036854775808"), Some(i64::MIN));
+        assert_eq!(integer(b"9223372036854775808"), None);
+        assert_eq!((integer(b"7.0"), integer(b"7.5"), integer(b"-"), integer(b"")), (Some(7), None, None, None));
+        assert_eq!((decimal(b"12.500", 2), decimal(b"12.505", 2)), (Some(1250), None));
+        assert_eq!((decimal(b"-1.5e3", 2), decimal(b".5", 1), decimal(b"1,5", 1)), (Some(-150_000), Some(5), None));
+        assert_eq!(decimal(b"1e30000", 0), None);
+    }
+
+    #[test]
+    fn times_are_exact_or_refused() {
+        assert_eq!(timestamp(b"1970-01-02T01:00:00.25+01:00"), Some((86_400_250_000, true)));
+        assert_eq!(timestamp(b"1969-12-31 23:59:59.999999000"), Some((-1, false)));
+        for bad in ["1970-01-01T00:00:00.0000001", "2023-02-29", "01/02/2024", "2024-01-01 24:00:00", "infinity"] {
+            assert_eq!(timestamp(bad.as_bytes()), None, "{bad}");
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Writing and reading a table's Parquet files.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{SortColumn, concat_batches, lexsort_to_indices, take_record_batch};
+use arrow::datatypes::{Schema, SchemaRef};
+use bytes::{Buf, Bytes};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowWriter, ProjectionMask};
+use parquet::basic::Compression;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::PageIndexPolicy;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::reader::{ChunkReader, Length};
+use roaring::RoaringBitmap;
+use weir_core::{Result, ResultExt, types};
+
+use crate::delta::actions::{Add, Properties, decode_path, now_ms};
+use crate::delta::{partition, stats};
+use crate::{Snapshot, Store};
+
+/// Rows are held in memory up to this size, to be collapsed, sorted and written as one file.
+pub const CHUNK_BYTES: usize = 64 << 20;
+const BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: usize = 16 << 20;
+
+pub fn writer_options() -> ArrowWriterOptions {
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_coerce_types(true)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_dictionary_page_size_limit(128 << 10)
+        .set_data_page_size_limit(256 << 10)
+        .set_max_row_group_row_count(Some(1 << 18));
+    ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true)
+}
+
+/// The size of the rows themselves, which may be a slice of larger buffers.
+pub fn size_of_rows(rows: &RecordBatch) -> usize {
+    rows.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+}
+
+/// The order of `rows` by `columns`; equal rows keep theirs.
+pub fn sort_order<'a>(rows: &RecordBatch, columns: impl Iterator<Item = &'a String>) -> Result<UInt32Array> {
+    let column = |name: &String| Ok(rows.column(types::require(rows.schema_ref(), name)?).clone());
+    let mut keys = columns.map(column).collect::<Result<Vec<_>>>()?;
+    keys.push(Arc::new(UInt32Array::from_iter_values(0..rows.num_rows() as u32)));
+    let keys: Vec<SortColumn> = keys.into_iter().map(|values| SortColumn { values, options: None }).collect();
+    Ok(lexsort_to_indices(&keys, None)?)
+}
+
+/// Names a new file. Times ascend strictly, so that files are read in the order of their making.
+pub fn new_file(partition_values: Properties, partitions: &[String]) -> Add {
+    static LAST: AtomicI64 = AtomicI64::new(0);
+    LAST.fetch_max(now_ms(), Ordering::Relaxed);
+    let modification_time = LAST.fetch_add(1, Ordering::Relaxed);
+    let folder = partition::folder(&partition_values, partitions);
+    let path = format!("{folder}part-{modification_time}-{}.parquet", uuid::Uuid::new_v4().simple());
+    Add { path, partition_values, size: 0, modification_time, data_change: true, stats: None, deletion_vector: None }
+}
+
+/// Writes the file that `add` names, and fills in its size and statistics. No rows, no file.
+pub fn write(
+    store: &Store,
+    add: Add,
+    schema: &SchemaRef,
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+) -> Result<Option<Add>> {
+    let stored = schema.fields().iter().filter(|field| !add.partition_values.contains_key(field.name()));
+    let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
+    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), stored.clone(), writer_options()).or_bug()?;
+    for rows in batches {
+        writer.write(&types::conform(&rows?, &stored)?).or_bug()?;
+        if writer.memory_size() > CHUNK_BYTES {
+            writer.flush().or_bug()?;
+        }
+    }
+    let footer = writer.finish().or_bug()?;
+    if footer.file_metadata().num_rows() == 0 {
+        return Ok(None);
+    }
+    let bytes = std::mem::take(writer.inner_mut());
+    let add = Add { size: bytes.len() as u64, stats: Some(stats::of_file(&stored, &footer)?), ..add };
+    store.put(&add.path, bytes)?;
+    Ok(Some(add))
+}
+
+/// Sorts each chunk's worth of `batches` by `columns`.
+pub fn sorted<'a>(
+    mut batches: impl Iterator<Item = Result<RecordBatch>> + 'a,
+    columns: &'a [String],
+) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
+    let mut next = move || {
+        let (mut chunk, mut bytes) = (Vec::new(), 0);
+        while bytes < CHUNK_BYTES {
+            let Some(rows) = batches.next().transpose()? else { break };
+            if columns.is_empty() {
+                return Ok(Some(rows));
+            }
+            bytes += size_of_rows(&rows);
+            chunk.push(rows);
+        }
+        let Some(first) = chunk.first() else { return Ok(None) };
+        let rows = concat_batches(first.schema_ref(), &chunk)?;
+        Ok(Some(take_record_batch(&rows, &sort_order(&rows, columns.iter())?)?))
+    };
+    std::iter::from_fn(move || next().transpose())
+}
+
+#[derive(Debug, Clone)]
+pub enum Rows {
+    Only(Arc<RoaringBitmap>),
+    Except(Arc<RoaringBitmap>),
+}
+
+/// Some rows of one data file, to be read in the file's order.
+#[derive(Debug, Clone)]
+pub struct Scan {
+    pub(crate) store: Store,
+    pub(crate) add: Add,
+    pub(crate) rows: Rows,
+}
+
+impl Snapshot {
+    /// A scan of each data file's live rows, oldest first.
+    pub fn scans(&self) -> Result<Vec<Scan>> {
+        let scan = |file: &crate::delta::log::DataFile| {
+            let rows = Rows::Except(file.deleted(&self.store)?.clone());
+            Ok(Scan { store: self.store.clone(), add: file.add.clone(), rows })
+        };
+        self.ordered_files().into_iter().map(scan).collect()
+    }
+}
+
+impl Scan {
+    /// The rows in the shape of `schema`, which is any part of the table's.
+    pub fn read(self, schema: SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+        let name = decode_path(&self.add.path);
+        let (reader, failure) = match self.open(&name, &schema) {
+            Ok(reader) => (Some(reader), None),
+            Err(error) => (None, Some(Err(error.into()))),
+        };
+        failure.into_iter().chain(reader.into_iter().flatten()).map(move |rows| {
+            let rows = types::conform(&rows.map_err(|error| self.store.damaged(&name, error))?, &schema)?;
+            let mut columns = rows.columns().to_vec();
+            for (column, field) in columns.iter_mut().zip(schema.fields()) {
+                if self.add.partition_values.contains_key(field.name()) {
+                    *column = partition::column(&self.add.partition_values, field, rows.num_rows())?;
+                }
+            }
+            types::batch(schema.clone(), columns, rows.num_rows())
+        })
+    }
+
+    fn open(&self, name: &str, schema: &Schema) -> Result<ParquetRecordBatchReader, ParquetError> {
+        let object = Object { store: self.store.clone(), name: name.into(), size: self.add.size };
+        let options =
+            ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_offset_index_policy(PageIndexPolicy::Optional);
+        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(object, options)?;
+        let total = builder.metadata().file_metadata().num_rows() as usize;
+        let bytes: i64 = builder.metadata().row_groups().iter().map(|group| group.total_byte_size()).sum();
+        let batch_rows = (BATCH_BYTES * total / (bytes as usize).max(1)).clamp(1, BATCH_ROWS);
+        let stored = builder.schema().fields().iter().enumerate();
+        let wanted = stored.filter(|(_, field)| types::find(schema, field.name()).is_some()).map(|(index, _)| index);
+        let projection = ProjectionMask::roots(builder.parquet_schema(), wanted);
+        let ranges: Vec<_> = match &self.rows {
+            Rows::Only(rows) => rows.iter().map(|row| row as usize..row as usize + 1).collect(),
+            Rows::Except(rows) => {
+                let starts = [0].into_iter().chain(rows.iter().map(|row| row as usize + 1));
+                starts.zip(rows.iter().map(|row| row as usize).chain([total])).map(|(start, end)| start..end).collect()
+            }
+        };
+        let ranges = ranges.into_iter().filter(|range| range.start < range.end && range.end <= total);
+        let selection = RowSelection::from_consecutive_ranges(ranges, total);
+        builder.with_projection(projection).with_row_selection(selection).with_batch_size(batch_rows).build()
+    }
+}
+
+#[derive(Clone)]
+struct Object {
+    store: Store,
+    name: Arc<str>,
+    size: u64,
+}
+
+impl Length for Object {
+    fn len(&self) -> u64 {
+        self.size
+    }
+}
+
+impl ChunkReader for Object {
+    type T = ObjectReader;
+
+    fn get_read(&self, start: u64) -> Result<ObjectReader, ParquetError> {
+        Ok(ObjectReader { object: self.clone(), next: start, buffer: Bytes::new() })
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let bytes = self.store.get_range(&self.name, start..start + length as u64);
+        bytes.map_err(|error| ParquetError::General(error.message.clone()))
+    }
+}
+
+/// Serves the small reads of page headers.
+struct ObjectReader {
+    object: Object,
+    next: u64,
+    buffer: Bytes,
+}
+
+impl Read for ObjectReader {
+    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
+        let wanted = self.object.size.saturating_sub(self.next).min(out.len().max(8192) as u64);
+        if self.buffer.is_empty() && wanted > 0 {
+            self.buffer = self.object.get_bytes(self.next, wanted as usize)?;
+            self.next += self.buffer.len() as u64;
+        }
+        (&mut self.buffer).reader().read(out)
+    }
+}

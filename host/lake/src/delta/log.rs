@@ -1,0 +1,258 @@
+//! A table's state, replayed from its log. Reading and committing probe versions and never list.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::{Schema, SchemaRef};
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use weir_core::{Error, Result, ResultExt};
+
+use super::actions::{Action, Add, Metadata, Protocol, Remove, Txn, decode_path, now_ms};
+use super::{checkpoint, schema};
+use crate::Store;
+
+pub(crate) const FOLDER: &str = "_delta_log";
+const HINT: &str = "_delta_log/_last_checkpoint";
+const CHECKPOINT_EVERY: u64 = 100;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Version(pub u64);
+
+impl Version {
+    /// The version that a file of the log is named after, and the rest of its name.
+    pub(crate) fn of_file(name: &str) -> Option<(Self, &str)> {
+        let (digits, rest) = name.split_at_checked(20)?;
+        Some((Self(digits.parse().ok()?), rest))
+    }
+
+    fn file(self, suffix: &str) -> String {
+        format!("{FOLDER}/{:020}.{suffix}", self.0)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FileId(pub u64);
+
+impl FileId {
+    pub fn of(path: &str) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_64(decode_path(path).as_bytes()))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct DataFile {
+    pub add: Add,
+    deleted: OnceLock<Arc<RoaringBitmap>>,
+}
+
+impl DataFile {
+    pub fn new(add: Add) -> Self {
+        Self { add, deleted: OnceLock::new() }
+    }
+
+    pub fn deleted(&self, store: &Store) -> Result<&Arc<RoaringBitmap>> {
+        if let Some(rows) = self.deleted.get() {
+            return Ok(rows);
+        }
+        let rows = self.add.deletion_vector.as_ref().map(|vector| vector.read(store)).transpose()?;
+        Ok(self.deleted.get_or_init(|| Arc::new(rows.unwrap_or_default())))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Hint {
+    version: Version,
+    size: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parts: Option<u32>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Snapshot {
+    pub(crate) store: Store,
+    pub(crate) version: Option<Version>,
+    checkpointed: Option<Version>,
+    pub(crate) protocol: Option<Protocol>,
+    pub(crate) metadata: Option<Metadata>,
+    pub(crate) schema: SchemaRef,
+    pub(crate) files: HashMap<FileId, DataFile>,
+    pub(crate) transactions: HashMap<String, i64>,
+    /// For each data or vector file that an older version needs, the last removal that named it.
+    pub(crate) retired: HashMap<String, Remove>,
+}
+
+impl Snapshot {
+    fn empty(store: Store) -> Self {
+        Self {
+            store,
+            version: None,
+            checkpointed: None,
+            protocol: None,
+            metadata: None,
+            schema: Arc::new(Schema::empty()),
+            files: HashMap::new(),
+            transactions: HashMap::new(),
+            retired: HashMap::new(),
+        }
+    }
+
+    /// The newest version, or an empty state if there is no table yet.
+    pub fn load(store: Store) -> Result<Self> {
+        let mut snapshot = Self::empty(store);
+        snapshot.refresh()?;
+        Ok(snapshot)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.version.is_some()
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.files.values().any(|file| file.add.rows().is_none_or(|rows| rows > file.add.deleted_rows()))
+    }
+
+    pub(crate) fn partitions(&self) -> &[String] {
+        self.metadata.as_ref().map_or(&[], |metadata| &metadata.partition_columns)
+    }
+
+    /// Data files, oldest first.
+    pub(crate) fn ordered_files(&self) -> Vec<&DataFile> {
+        let mut files: Vec<&DataFile> = self.files.values().collect();
+        files.sort_by_key(|file| (file.add.modification_time, &file.add.path));
+        files
+    }
+
+    /// Catches up with the log, and says whether it had moved.
+    pub(crate) fn refresh(&mut self) -> Result<bool> {
+        let before = self.version;
+        let hint = match self.store.get(HINT)?.and_then(|bytes| serde_json::from_slice::<Hint>(&bytes).ok()) {
+            None if before.is_none() => self.find_checkpoint()?,
+            hint => hint,
+        };
+        if let Some(hint) = hint.filter(|hint| Some(hint.version) > self.version) {
+            self.read_checkpoint(&hint)?;
+        }
+        while let Some(bytes) = self.store.get(&self.next_version().file("json"))? {
+            let actions = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>();
+            let actions = actions.map_err(|error| self.store.damaged(&self.next_version().file("json"), error))?;
+            self.apply(actions, self.next_version())?;
+        }
+        Ok(self.version != before)
+    }
+
+    fn next_version(&self) -> Version {
+        Version(self.version.map_or(0, |version| version.0 + 1))
+    }
+
+    fn find_checkpoint(&self) -> Result<Option<Hint>> {
+        let entries = self.store.child(FOLDER)?.list()?;
+        let versions: Vec<_> = entries.iter().filter_map(|entry| Version::of_file(&entry.name)).collect();
+        match (versions.iter().rfind(|(_, rest)| *rest == ".checkpoint.parquet"), versions.first()) {
+            (Some(&(version, _)), _) => Ok(Some(Hint { version, size: 0, parts: None })),
+            (None, Some((Version(1..), _))) => Err(self.store.damaged(FOLDER, "the start of the log is missing")),
+            (None, _) => Ok(None),
+        }
+    }
+
+    fn read_checkpoint(&mut self, hint: &Hint) -> Result<()> {
+        let suffixes = match hint.parts {
+            Some(parts @ 2..) => (1..=parts).map(|part| format!("checkpoint.{part:010}.{parts:010}.parquet")).collect(),
+            _ => vec!["checkpoint.parquet".to_owned()],
+        };
+        let mut actions = Vec::new();
+        for name in suffixes.iter().map(|suffix| hint.version.file(suffix)) {
+            actions.extend(checkpoint::decode(self.store.require(&name)?).map_err(|e| self.store.damaged(&name, e))?);
+        }
+        *self = Self { checkpointed: Some(hint.version), ..Self::empty(self.store.clone()) };
+        self.apply(actions, hint.version)
+    }
+
+    fn apply(&mut self, mut actions: Vec<Action>, version: Version) -> Result<()> {
+        // Removals go first: a file that gets a new vector is removed and added in either order.
+        for remove in actions.iter_mut().filter_map(|action| action.remove.take()) {
+            self.files.remove(&FileId::of(&remove.path));
+            if let Some(vector_file) = remove.deletion_vector.as_ref().and_then(|vector| vector.file()) {
+                self.retired.insert(vector_file, remove.clone());
+            }
+            self.retired.insert(decode_path(&remove.path), remove);
+        }
+        for action in actions {
+            if let Some(add) = action.add {
+                self.retired.remove(&decode_path(&add.path));
+                self.files.insert(FileId::of(&add.path), DataFile::new(add));
+            }
+            if let Some(metadata) = action.meta_data {
+                self.schema = schema::from_json(&metadata.schema_string).map_err(|e| e.within(self.store.location()))?;
+                self.metadata = Some(metadata);
+            }
+            self.protocol = action.protocol.or(self.protocol.take());
+            self.transactions.extend(action.txn.map(|txn| (txn.app_id, txn.version)));
+        }
+        self.version = Some(version);
+        self.check_protocol(false)
+    }
+
+    pub(crate) fn check_protocol(&self, writing: bool) -> Result<()> {
+        let Some(feature) = self.protocol.as_ref().and_then(|protocol| protocol.unsupported(writing)) else {
+            return Ok(());
+        };
+        let message = format!("the table at {} needs Delta's {feature}, which Weir lacks", self.store.location());
+        Err(Error::new("delta", message).fix("drop that feature with the tool that turned it on, or use another table"))
+    }
+
+    /// Commits the next version. Returns false if another writer took it.
+    pub(crate) fn commit(&mut self, operation: &str, actions: Vec<Action>) -> Result<bool> {
+        self.check_protocol(true)?;
+        let info = json!({
+            "timestamp": now_ms(),
+            "operation": operation,
+            "operationParameters": {},
+            "engineInfo": concat!("weir/", env!("CARGO_PKG_VERSION")),
+            "txnId": uuid::Uuid::new_v4().to_string(),
+        });
+        let mut lines = Vec::new();
+        for action in [&Action { commit_info: Some(info), ..Action::default() }].into_iter().chain(&actions) {
+            serde_json::to_writer(&mut lines, action).or_bug()?;
+            lines.push(b'\n');
+        }
+        let version = self.next_version();
+        if !self.store.put_if_absent(&version.file("json"), lines)? {
+            return Ok(false);
+        }
+        self.apply(actions, version).map(|()| true)
+    }
+
+    /// Spares the next reader of this snapshot the fetch of a vector that was just written.
+    pub(crate) fn remember_deleted(&self, path: &str, rows: RoaringBitmap) {
+        if let Some(file) = self.files.get(&FileId::of(path)) {
+            file.deleted.get_or_init(|| Arc::new(rows));
+        }
+    }
+
+    pub(crate) fn checkpoint_if_due(&mut self) -> Result<()> {
+        let last = self.checkpointed.map_or(0, |version| version.0);
+        let Some(version) = self.version.filter(|version| version.0 >= last + CHECKPOINT_EVERY) else { return Ok(()) };
+        let mut actions = vec![
+            Action { protocol: self.protocol.clone(), ..Action::default() },
+            Action { meta_data: self.metadata.clone(), ..Action::default() },
+        ];
+        for (app_id, &version) in &self.transactions {
+            actions.push(Action { txn: Some(Txn { app_id: app_id.clone(), version }), ..Action::default() });
+        }
+        actions.extend(self.ordered_files().into_iter().map(|file| file.add.clone().into_action(false)));
+        let mut seen = HashSet::new();
+        for remove in self.retired.values().filter(|remove| seen.insert((&remove.path, &remove.deletion_vector))) {
+            actions.push(Action { remove: Some(Remove { data_change: false, ..remove.clone() }), ..Action::default() });
+        }
+        self.store.put_if_absent(&version.file("checkpoint.parquet"), checkpoint::encode(&actions).or_bug()?)?;
+        self.store.put(HINT, serde_json::to_vec(&Hint { version, size: actions.len(), parts: None }).or_bug()?)?;
+        self.checkpointed = Some(version);
+        Ok(())
+    }
+}

@@ -1,0 +1,179 @@
+//! A flow's key-value state: sorted runs in the lake, read through local copies.
+//!
+//! A value is stored as a byte that says whether it is present, its expiry, and its bytes.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weir_core::{Key, KeyHasher, KeyMap, Result, ResultExt, State};
+
+use crate::Store;
+use crate::run::{self, Run, RunWriter};
+
+const MEMORY_BYTES: usize = 32 << 20;
+const HEADER_BYTES: usize = 9;
+
+struct Inner {
+    store: Store,
+    folder: PathBuf,
+    recent: KeyMap<Vec<u8>>,
+    recent_bytes: usize,
+    /// Oldest first.
+    runs: Vec<Run>,
+    /// Every run that the lake holds, needed or not.
+    uploaded: HashSet<String>,
+    /// Entries that expire before this may be dropped.
+    clock: i64,
+}
+
+#[derive(Clone)]
+pub struct StateStore {
+    inner: Arc<Mutex<Inner>>,
+    hasher: KeyHasher,
+}
+
+impl StateStore {
+    /// The state that consists of the runs `names`, as [`Self::prepare`] gave them.
+    pub fn open(store: Store, folder: PathBuf, hasher: KeyHasher, names: &[String]) -> Result<Self> {
+        let mut runs = Vec::new();
+        for name in names {
+            let fetch = || {
+                std::fs::create_dir_all(&folder).or_retry("cache", || format!("cannot create {}", folder.display()))?;
+                store.download(name, &folder.join(name))?;
+                Run::open(&folder, name).ok_or_else(|| store.damaged(name, "its checksum is wrong"))
+            };
+            runs.push(Run::open(&folder, name).map_or_else(fetch, Ok)?);
+        }
+        run::remove_strays(&folder, &runs);
+        let uploaded = store.list()?.into_iter().map(|entry| entry.name).collect();
+        let inner = Inner { store, folder, recent: KeyMap::default(), recent_bytes: 0, runs, uploaded, clock: i64::MIN };
+        Ok(Self { inner: Arc::new(Mutex::new(inner)), hasher })
+    }
+
+    /// The part of the state that belongs to `owner`.
+    pub fn namespace(&self, owner: &str) -> Arc<dyn State> {
+        Arc::new(Namespace { store: self.clone(), namespace: self.hasher.bytes(format!("state of {owner}").as_bytes()) })
+    }
+
+    /// Makes all puts durable and names the runs that hold them. `clock` is the source's time.
+    pub fn prepare(&self, clock: i64) -> Result<Vec<String>> {
+        let inner = &mut *self.inner.lock();
+        inner.clock = clock;
+        inner.spill()?;
+        for run in &inner.runs {
+            if !inner.uploaded.contains(&run.name) {
+                inner.store.upload(&run.name, run.path())?;
+                inner.uploaded.insert(run.name.clone());
+            }
+        }
+        Ok(inner.runs.iter().map(|run| run.name.clone()).collect())
+    }
+
+    /// Deletes from the lake the runs that the committed state `names` does not need.
+    pub fn remove_unneeded(&self, names: &[String]) -> Result<()> {
+        let inner = &mut *self.inner.lock();
+        inner.uploaded.extract_if(|name| !names.contains(name)).try_for_each(|name| inner.store.delete(&name))
+    }
+}
+
+impl Inner {
+    fn spill(&mut self) -> Result<()> {
+        if self.recent.is_empty() {
+            return Ok(());
+        }
+        let mut entries: Vec<_> = self.recent.iter().collect();
+        entries.sort_unstable_by_key(|(key, _)| **key);
+        let mut writer = RunWriter::create(&self.folder)?;
+        entries.into_iter().try_for_each(|(key, value)| writer.push(*key, value))?;
+        self.runs.push(writer.finish()?);
+        self.recent.clear();
+        self.recent_bytes = 0;
+        let (clock, mut last) = (self.clock, None);
+        let keep = |key, value: &[u8], nothing_older: bool| {
+            let expiry = value[1..].first_chunk().map_or(i64::MAX, |bytes| i64::from_le_bytes(*bytes));
+            let gone = value[0] == 0 || expiry < clock;
+            Ok(last.replace(key) != Some(key) && !(gone && nothing_older))
+        };
+        run::merge_if_due(&mut self.runs, &self.folder, keep)?.iter().for_each(Run::remove);
+        Ok(())
+    }
+}
+
+struct Namespace {
+    store: StateStore,
+    namespace: Key,
+}
+
+impl Namespace {
+    fn key(&self, key: &[u8]) -> Key {
+        self.store.hasher.bytes(key).within(self.namespace)
+    }
+}
+
+impl State for Namespace {
+    fn get(&self, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>> {
+        let keys: Vec<Key> = keys.iter().map(|key| self.key(key)).collect();
+        let inner = self.store.inner.lock();
+        let mut missing: Vec<Key> = keys.iter().copied().filter(|key| !inner.recent.contains_key(key)).collect();
+        missing.sort_unstable();
+        missing.dedup();
+        let mut stored = KeyMap::default();
+        for run in inner.runs.iter().rev() {
+            run.find(&missing, |index, value| drop(stored.insert(missing[index], value.to_vec())))?;
+            missing.retain(|key| !stored.contains_key(key));
+        }
+        let value = |key| inner.recent.get(key).or_else(|| stored.get(key)).filter(|value| value[0] != 0);
+        Ok(keys.iter().map(|key| value(key).map(|value| value[HEADER_BYTES..].to_vec())).collect())
+    }
+
+    fn put_until(&self, key: &[u8], value: Option<&[u8]>, expiry: Option<i64>) -> Result<()> {
+        let present = [u8::from(value.is_some())];
+        let stored = [&present[..], &expiry.unwrap_or(i64::MAX).to_le_bytes(), value.unwrap_or_default()].concat();
+        let mut inner = self.store.inner.lock();
+        inner.recent_bytes += stored.len() + 64;
+        inner.recent.insert(self.key(key), stored);
+        if inner.recent_bytes > MEMORY_BYTES { inner.spill() } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn state_equals_a_map_through_merges_rollbacks_and_a_lost_cache() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open("lake", folder.path()).unwrap();
+        let cache = folder.path().join("cache");
+        let open = |names: &[String]| StateStore::open(store.clone(), cache.clone(), KeyHasher::new([1; 16]), names).unwrap();
+        let mut random = fastrand::Rng::with_seed(7);
+        let (mut committed, mut names) = (HashMap::new(), Vec::new());
+        for round in 0..40 {
+            if round % 7 == 6 {
+                std::fs::remove_dir_all(&cache).unwrap();
+            }
+            let (state, mut model) = (open(&names), committed.clone());
+            let mine = state.namespace("mine");
+            for _ in 0..random.usize(1..300) {
+                let key = random.u16(..500).to_le_bytes();
+                let value = random.bool().then(|| vec![random.u8(..); random.usize(..200)]);
+                mine.put_until(&key, value.as_deref(), None).unwrap();
+                model.insert(key, value);
+            }
+            let prepared = state.prepare(0).unwrap();
+            let keys: Vec<&[u8]> = model.keys().map(|key| &key[..]).collect();
+            assert_eq!(mine.get(&keys).unwrap(), model.values().cloned().collect::<Vec<_>>());
+            assert!(state.namespace("other").get(&keys).unwrap().iter().all(Option::is_none));
+            if round % 5 != 4 {
+                (committed, names) = (model, prepared);
+                state.remove_unneeded(&names).unwrap();
+                assert_eq!(store.list().unwrap().len(), names.len());
+            }
+        }
+        assert!(names.len() < 8, "{names:?}");
+    }
+}

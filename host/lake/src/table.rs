@@ -1,0 +1,262 @@
+//! The one writer of a table. It takes changes, and answers for rows that are not yet committed.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::{Schema, SchemaRef};
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+use weir_core::{Key, KeyHasher, Result, types};
+
+use crate::data::{Rows, Scan};
+use crate::delta::log::FileId;
+use crate::delta::schema;
+use crate::draft::{Draft, Write};
+use crate::index::{Index, Location};
+use crate::{Snapshot, Store, SyncNumber};
+
+pub(crate) const KEY_PROPERTY: &str = "weir.keyColumns";
+const ENTRIES_IN_MEMORY: usize = 1 << 20;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    /// The columns whose hash is a row's key, or `_key` alone, which holds it. Empty: append only.
+    pub key: Vec<String>,
+    pub partitions: Vec<String>,
+    pub sorting: Vec<String>,
+    pub copy_on_write: bool,
+}
+
+/// Rows, and the key of each.
+pub struct Found {
+    pub rows: RecordBatch,
+    pub keys: Vec<Key>,
+}
+
+pub struct Table {
+    pub(crate) snapshot: Snapshot,
+    pub(crate) layout: Layout,
+    /// The committed schema with the draft's changes.
+    pub(crate) schema: SchemaRef,
+    pub(crate) draft: Draft,
+    pub(crate) index: Index,
+    pub(crate) vacuumed: Option<Instant>,
+    hasher: KeyHasher,
+    cache: PathBuf,
+}
+
+impl Table {
+    /// `cache` is a local folder for this table alone.
+    pub fn open(store: Store, cache: PathBuf, hasher: KeyHasher) -> Result<Self> {
+        let snapshot = Snapshot::load(store)?;
+        snapshot.check_protocol(true)?;
+        let property = snapshot.metadata.as_ref().and_then(|table| table.configuration.get(KEY_PROPERTY)?.as_ref());
+        let key: Vec<String> = property.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let index = open_index(&cache, hasher, &key);
+        let layout = Layout { key, partitions: snapshot.partitions().to_vec(), ..Layout::default() };
+        let schema = snapshot.schema.clone();
+        Ok(Self { snapshot, layout, schema, draft: Draft::default(), index, vacuumed: None, hasher, cache })
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// Forgets the columns and layout of a table without rows, so that a new writer may set its own.
+    pub fn reset(&mut self) {
+        self.schema = Arc::new(Schema::empty());
+        self.set_layout(Layout::default());
+    }
+
+    pub(crate) fn set_layout(&mut self, layout: Layout) {
+        if layout.key != self.layout.key {
+            self.index = open_index(&self.cache, self.hasher, &layout.key);
+        }
+        self.layout = layout;
+    }
+
+    /// Makes room for rows of `input`. A table with rows must keep its key and partitions.
+    pub fn evolve(&mut self, input: &Schema, mut layout: Layout) -> Result<()> {
+        let merged = schema::merge(&self.schema, input)?;
+        for name in layout.key.iter_mut().chain(&mut layout.partitions).chain(&mut layout.sorting) {
+            name.clone_from(merged.field(types::require(&merged, name)?).name());
+        }
+        let has_files = !(self.draft.files.is_empty() && self.snapshot.files.is_empty());
+        self.draft.widened |= has_files && schema::widens(&self.schema, &merged);
+        self.schema = merged;
+        self.set_layout(layout);
+        Ok(())
+    }
+
+    pub fn write(&mut self, write: Write) -> Result<()> {
+        self.draft.chunk.push(write);
+        if self.draft.chunk.is_full() { self.flush() } else { Ok(()) }
+    }
+
+    pub fn truncate(&mut self) -> Result<()> {
+        self.draft.wait(0)?;
+        self.draft = Draft::default();
+        self.draft.truncated = true;
+        Ok(())
+    }
+
+    pub fn bytes_in_memory(&self) -> usize {
+        self.draft.chunk.bytes
+    }
+
+    /// The last sync of `writer` that the table has.
+    pub fn published(&self, writer: &str) -> SyncNumber {
+        SyncNumber(self.snapshot.transactions.get(writer).map_or(0, |&version| version as u64))
+    }
+
+    /// Turns the rows in memory into files, and masks those that they replace.
+    pub fn flush(&mut self) -> Result<()> {
+        let chunk = std::mem::take(&mut self.draft.chunk);
+        if chunk.is_empty() {
+            return Ok(());
+        }
+        let has_old_keys = chunk.has_old_keys;
+        let sealed = chunk.seal(&self.schema, &self.layout)?;
+        let new_files: Vec<FileId> = sealed.files.iter().map(|(add, _)| FileId::of(&add.path)).collect();
+        self.draft.encode(&self.snapshot.store, &self.schema, sealed.files)?;
+        if self.layout.key.is_empty() {
+            return Ok(());
+        }
+        if has_old_keys {
+            for (Location { file, row }, _) in self.locate(&sealed.keys)? {
+                self.draft.masked.entry(file).or_default().insert(row);
+            }
+        }
+        self.index.add(sealed.entries.into_iter())?;
+        self.index.mark_covered(new_files.into_iter().map(|file| (file, 0)));
+        self.merge_index()
+    }
+
+    fn merge_index(&mut self) -> Result<()> {
+        let (snapshot, draft) = (&self.snapshot, &self.draft);
+        self.index.merge_if_due(|at| match snapshot.files.get(&at.file) {
+            Some(file) => Ok(!file.deleted(&snapshot.store)?.contains(at.row)),
+            None => Ok(draft.files.contains_key(&at.file)),
+        })
+    }
+
+    /// Where the rows of `keys`, which ascend strictly, are now; in the order of the places.
+    pub(crate) fn locate(&mut self, keys: &[Key]) -> Result<Vec<(Location, Key)>> {
+        self.cover()?;
+        let mut live = Vec::new();
+        for same in self.index.find(keys)?.chunk_by(|a, b| a.0.file == b.0.file) {
+            let id = same[0].0.file;
+            let deleted = match self.snapshot.files.get(&id).filter(|_| !self.draft.truncated) {
+                Some(file) => Some(&**file.deleted(&self.snapshot.store)?),
+                None if self.draft.files.contains_key(&id) => None,
+                None => continue,
+            };
+            let gone = [deleted, self.draft.masked.get(&id)];
+            live.extend(same.iter().filter(|(at, _)| !gone.iter().flatten().any(|rows| rows.contains(at.row))));
+        }
+        Ok(live)
+    }
+
+    /// Adds to the index the files that it lacks: all after a lost cache, or those of a compaction.
+    fn cover(&mut self) -> Result<()> {
+        let lacking = self.snapshot.files.iter().filter(|(id, file)| !self.index.covers(**id, file));
+        let lacking: Vec<FileId> = lacking.map(|(id, _)| *id).filter(|_| !self.draft.truncated).collect();
+        let mut entries = Vec::new();
+        for &id in &lacking {
+            let file = &self.snapshot.files[&id];
+            let deleted = file.deleted(&self.snapshot.store)?.clone();
+            let rows = Rows::Except(deleted.clone());
+            let mut numbers = (0..).filter(|&row| !deleted.contains(row));
+            let scan = Scan { store: self.snapshot.store.clone(), add: file.add.clone(), rows };
+            for rows in scan.read(self.key_schema()?) {
+                let keys = self.keys_of(&rows?)?.into_iter().zip(&mut numbers);
+                entries.extend(keys.filter_map(|(key, row)| Some((key?, Location { file: id, row }))));
+                if entries.len() >= ENTRIES_IN_MEMORY {
+                    entries.sort_unstable();
+                    self.index.add(entries.drain(..))?;
+                    self.merge_index()?;
+                }
+            }
+        }
+        entries.sort_unstable();
+        self.index.add(entries.into_iter())?;
+        self.index.mark_covered(lacking.iter().map(|id| (*id, self.snapshot.files[id].add.deleted_rows())));
+        Ok(())
+    }
+
+    pub(crate) fn key_schema(&self) -> Result<SchemaRef> {
+        let columns = self.layout.key.iter().map(|name| types::require(&self.schema, name));
+        Ok(Arc::new(self.schema.project(&columns.collect::<Result<Vec<_>>>()?)?))
+    }
+
+    /// The key of each of `rows`, which have the key columns.
+    pub fn keys_of(&self, rows: &RecordBatch) -> Result<Vec<Option<Key>>> {
+        let rows = types::conform(rows, &self.key_schema()?)?;
+        match rows.columns().first().and_then(|column| column.as_binary_opt::<i32>()) {
+            Some(hashes) if self.layout.key == [Key::COLUMN] => {
+                Ok(hashes.iter().map(|bytes| Some(Key::from_bytes(bytes?.try_into().ok()?))).collect())
+            }
+            _ => self.hasher.rows(rows.columns()),
+        }
+    }
+
+    /// False if no row has a key, which spares the caller a lookup.
+    pub fn may_have_keys(&mut self) -> Result<bool> {
+        if self.layout.key.is_empty() {
+            return Ok(false);
+        }
+        self.cover()?;
+        Ok(self.draft.chunk.has_keys() || !self.index.is_empty())
+    }
+
+    /// The rows that `keys` have after every write so far, in the shape of `columns`.
+    pub fn current(&mut self, mut keys: Vec<Key>, columns: &SchemaRef) -> Result<Found> {
+        keys.sort_unstable();
+        keys.dedup();
+        let (mut batches, mut owners) = self.draft.chunk.take_current(&mut keys, columns)?;
+        for same in self.locate(&keys)?.chunk_by(|a, b| a.0.file == b.0.file) {
+            let id = same[0].0.file;
+            let add = match self.snapshot.files.get(&id) {
+                Some(file) => file.add.clone(),
+                None => self.draft.wait(0).map(|()| self.draft.files[&id].clone())?,
+            };
+            let rows = Rows::Only(Arc::new(same.iter().map(|(at, _)| at.row).collect()));
+            for rows in (Scan { store: self.snapshot.store.clone(), add, rows }).read(columns.clone()) {
+                batches.push(rows?);
+            }
+            owners.extend(same.iter().map(|(_, key)| *key));
+        }
+        Ok(Found { rows: concat_batches(columns, &batches)?, keys: owners })
+    }
+
+    /// Scans of the rows after every write so far. Later writes do not show in them.
+    pub fn scans(&mut self) -> Result<Vec<Scan>> {
+        self.flush()?;
+        self.draft.wait(0)?;
+        let mut scans = if self.draft.truncated { Vec::new() } else { self.snapshot.scans()? };
+        let nothing = Rows::Except(Arc::new(RoaringBitmap::new()));
+        let new = |add: &_| Scan { store: self.snapshot.store.clone(), add: Clone::clone(add), rows: nothing.clone() };
+        scans.extend(self.draft.files.values().map(new));
+        for scan in &mut scans {
+            if let (Rows::Except(rows), Some(masked)) = (&mut scan.rows, self.draft.masked.get(&FileId::of(&scan.add.path))) {
+                *Arc::make_mut(rows) |= masked;
+            }
+        }
+        Ok(scans)
+    }
+}
+
+fn open_index(cache: &std::path::Path, hasher: KeyHasher, key: &[String]) -> Index {
+    Index::open(cache.to_owned(), hex::encode(hasher.bytes(format!("index of {key:?}").as_bytes()).to_bytes()))
+}

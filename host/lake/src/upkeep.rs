@@ -1,0 +1,104 @@
+//! What keeps a table quick and small: compaction, log checkpoints, log clean-up and vacuum.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, Instant};
+
+use weir_core::{Result, fault};
+
+use crate::Table;
+use crate::data::{Rows, Scan};
+use crate::delta::actions::{decode_path, now_ms};
+use crate::delta::log::{DataFile, FOLDER, Version};
+
+/// Files below one of these sizes are merged with their like, so a row is copied a few times at most.
+const TIERS: [u64; 3] = [64 << 10, 1 << 20, 8 << 20];
+const FILES_MERGED: usize = 16;
+/// A file with fewer deleted rows is not worth a commit of its own.
+const LEAST_DELETED: u64 = 1000;
+/// A file that no version names may belong to a sync that another process is still writing.
+const ORPHAN_AGE: Duration = Duration::from_secs(3600);
+const LONGEST_BETWEEN_VACUUMS: Duration = Duration::from_secs(600);
+
+impl Table {
+    /// Call between syncs, with everything published. `still_owner` is asked before anything is deleted.
+    pub fn upkeep(&mut self, retention: Duration, still_owner: &dyn Fn() -> Result<()>) -> Result<()> {
+        if !self.snapshot.exists() || self.schema != self.snapshot.schema {
+            return Ok(());
+        }
+        self.compact()?;
+        self.snapshot.checkpoint_if_due()?;
+        if self.vacuumed.is_none_or(|last| last.elapsed() >= (retention / 4).min(LONGEST_BETWEEN_VACUUMS)) {
+            self.snapshot.refresh()?;
+            self.vacuum(retention, still_owner)?;
+            self.vacuumed = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    fn compact(&mut self) -> Result<()> {
+        let mut tiers: BTreeMap<_, Vec<&DataFile>> = BTreeMap::new();
+        let mut groups = Vec::new();
+        for file in self.snapshot.ordered_files() {
+            let deleted = file.add.deleted_rows();
+            if deleted >= LEAST_DELETED && file.add.rows().is_some_and(|rows| deleted * 2 > rows) {
+                groups.push(vec![file]);
+            } else if let Some(tier) = TIERS.iter().position(|&size| file.add.size < size) {
+                tiers.entry((&file.add.partition_values, tier)).or_default().push(file);
+            }
+        }
+        groups.extend(tiers.values().flat_map(|files| files.chunks_exact(FILES_MERGED)).map(<[_]>::to_vec));
+        let (store, mut actions) = (&self.snapshot.store, Vec::new());
+        for group in groups {
+            let scan = |file: &&DataFile| {
+                Ok(Scan { store: store.clone(), add: file.add.clone(), rows: Rows::Except(file.deleted(store)?.clone()) })
+            };
+            let merged = self.rewrite(group.iter().map(scan).collect::<Result<_>>()?)?;
+            actions.extend(group.iter().map(|file| file.add.removal(false)));
+            actions.extend(merged.map(|add| add.into_action(false)));
+        }
+        if actions.is_empty() {
+            return Ok(());
+        }
+        fault::point("compaction")?;
+        // If another writer was first, the new files are left to vacuum.
+        if !self.snapshot.refresh()? {
+            self.snapshot.commit("OPTIMIZE", actions)?;
+        }
+        Ok(())
+    }
+
+    fn vacuum(&mut self, retention: Duration, still_owner: &dyn Fn() -> Result<()>) -> Result<()> {
+        let snapshot = &mut self.snapshot;
+        let horizon = now_ms() - retention.as_millis() as i64;
+        let orphan_horizon = horizon.min(now_ms() - ORPHAN_AGE.as_millis() as i64);
+        let mut live = HashSet::new();
+        for add in snapshot.files.values().map(|file| &file.add) {
+            live.insert(decode_path(&add.path));
+            live.extend(add.deletion_vector.as_ref().and_then(|vector| vector.file()));
+        }
+        let entries = snapshot.store.list()?;
+        let logged = |name: &str| Version::of_file(name.strip_prefix(FOLDER)?.strip_prefix('/')?).map(|(version, _)| version);
+        // Every version within the retention can be read from this checkpoint and what follows it.
+        let base = entries.iter().rfind(|entry| entry.name.ends_with(".checkpoint.parquet") && entry.modified_ms <= horizon);
+        let base = base.and_then(|entry| logged(&entry.name));
+        let expired = |entry: &&crate::store::Entry| {
+            let name = &entry.name;
+            if name.starts_with(FOLDER) {
+                let abandoned = name.ends_with(".tmp") && entry.modified_ms < orphan_horizon;
+                return abandoned || logged(name).is_some_and(|version| Some(version) < base);
+            }
+            let is_data = [".parquet", ".bin"].iter().any(|suffix| name.ends_with(suffix));
+            let hidden = name.split('/').any(|part| part.starts_with(['_', '.']) && !part.contains('='));
+            let retired = snapshot.retired.get(name).and_then(|remove| remove.deletion_timestamp);
+            is_data && !hidden && !live.contains(name) && retired.map_or(entry.modified_ms < orphan_horizon, |at| at <= horizon)
+        };
+        let expired: Vec<_> = entries.iter().filter(expired).collect();
+        if !expired.is_empty() {
+            still_owner()?;
+            fault::point("vacuum")?;
+            expired.iter().try_for_each(|entry| snapshot.store.delete(&entry.name))?;
+        }
+        snapshot.retired.retain(|_, remove| remove.deletion_timestamp.is_some_and(|at| at > horizon));
+        Ok(())
+    }
+}

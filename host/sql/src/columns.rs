@@ -1,0 +1,170 @@
+//! The column list of a source, and the types in it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use sqlparser::tokenizer::Token;
+use weir_core::{Error, Located, Result, names, types};
+
+use crate::cursor::Cursor;
+
+const MAX_NESTING: usize = 16;
+
+/// Reads what follows the `(`: columns, and the primary key if one is given.
+pub(crate) fn column_list(cursor: &mut Cursor) -> Result<(SchemaRef, Vec<String>)> {
+    let (mut fields, mut key) = (Vec::<Field>::new(), Vec::<Located>::new());
+    loop {
+        if cursor.eat_words("PRIMARY KEY") {
+            key.extend(crate::parser::name_list(cursor)?);
+        } else {
+            let name = cursor.name("a column name")?;
+            add_field(&mut fields, &name, data_type(cursor, 0)?)?;
+            if cursor.is_word(0, "NOT") {
+                let error = Error::new("syntax", "a source's columns take no constraints").at(&cursor.place());
+                return Err(error.fix(format!("use a validation: CHECK ({} IS NOT NULL)", names::quoted(&name))));
+            }
+            if cursor.eat_words("PRIMARY KEY") {
+                key.push(name);
+            }
+        }
+        if !cursor.eat(&Token::Comma) {
+            break;
+        }
+    }
+    cursor.expect(&Token::RParen)?;
+    let schema = Schema::new(fields);
+    let resolve = |name: &Located| {
+        let index = types::require(&schema, name).map_err(|error| error.at(&name.place))?;
+        Ok(schema.field(index).name().clone())
+    };
+    let key = key.iter().map(resolve).collect::<Result<_>>()?;
+    Ok((Arc::new(schema), key))
+}
+
+fn add_field(fields: &mut Vec<Field>, name: &Located, data_type: DataType) -> Result<()> {
+    if fields.iter().any(|field| names::same(field.name(), name)) {
+        return Err(Error::new("duplicate", format!("the column `{}` is named twice", name.value)).at(&name.place));
+    }
+    if fields.len() == types::MAX_COLUMNS {
+        return Err(Error::new("limit", format!("more than {} columns", types::MAX_COLUMNS)).at(&name.place));
+    }
+    fields.push(Field::new(&name.value, data_type, true));
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+enum Family {
+    Plain(fn() -> DataType),
+    /// May carry a length or precision, which changes nothing.
+    Sized(fn() -> DataType),
+    Decimal,
+    Timestamp,
+    Array,
+    Struct,
+}
+
+const FAMILIES: [(&str, Family); 36] = [
+    ("BOOLEAN", Family::Plain(|| DataType::Boolean)),
+    ("TINYINT", Family::Plain(|| DataType::Int8)),
+    ("SMALLINT", Family::Plain(|| DataType::Int16)),
+    ("INT", Family::Plain(|| DataType::Int32)),
+    ("BIGINT", Family::Plain(|| DataType::Int64)),
+    ("REAL", Family::Plain(|| DataType::Float32)),
+    ("DOUBLE PRECISION", Family::Plain(|| DataType::Float64)),
+    ("DOUBLE", Family::Plain(|| DataType::Float64)),
+    ("DECIMAL", Family::Decimal),
+    ("TEXT", Family::Plain(|| DataType::Utf8)),
+    ("BYTEA", Family::Plain(|| DataType::Binary)),
+    ("DATE", Family::Plain(|| DataType::Date32)),
+    ("TIMESTAMP", Family::Timestamp),
+    ("TIMESTAMPTZ", Family::Sized(types::timestamp_tz)),
+    ("ARRAY", Family::Array),
+    ("STRUCT", Family::Struct),
+    ("BOOL", Family::Plain(|| DataType::Boolean)),
+    ("INTEGER", Family::Plain(|| DataType::Int32)),
+    ("INT2", Family::Plain(|| DataType::Int16)),
+    ("INT4", Family::Plain(|| DataType::Int32)),
+    ("INT8", Family::Plain(|| DataType::Int64)),
+    ("FLOAT", Family::Plain(|| DataType::Float64)),
+    ("FLOAT4", Family::Plain(|| DataType::Float32)),
+    ("FLOAT8", Family::Plain(|| DataType::Float64)),
+    ("NUMERIC", Family::Decimal),
+    ("VARCHAR", Family::Sized(|| DataType::Utf8)),
+    ("CHARACTER VARYING", Family::Sized(|| DataType::Utf8)),
+    ("CHAR", Family::Sized(|| DataType::Utf8)),
+    ("STRING", Family::Plain(|| DataType::Utf8)),
+    ("UUID", Family::Plain(|| DataType::Utf8)),
+    ("JSON", Family::Plain(|| DataType::Utf8)),
+    ("JSONB", Family::Plain(|| DataType::Utf8)),
+    ("TIME", Family::Sized(|| DataType::Utf8)),
+    ("BINARY", Family::Plain(|| DataType::Binary)),
+    ("BLOB", Family::Plain(|| DataType::Binary)),
+    ("DATETIME", Family::Sized(types::timestamp)),
+];
+
+fn data_type(cursor: &mut Cursor, mut depth: usize) -> Result<DataType> {
+    let place = cursor.place();
+    let too_deep = || Error::new("limit", format!("a type nests more than {MAX_NESTING} deep")).at(&place);
+    if depth > MAX_NESTING {
+        return Err(too_deep());
+    }
+    let mut parsed = match cursor.choose("type", &FAMILIES)? {
+        Family::Plain(make) => make(),
+        Family::Sized(make) => arguments(cursor).map(|_| make())?,
+        Family::Timestamp => {
+            arguments(cursor)?;
+            cursor.eat_words("WITHOUT TIME ZONE");
+            if cursor.eat_words("WITH TIME ZONE") { types::timestamp_tz() } else { types::timestamp() }
+        }
+        Family::Decimal => match arguments(cursor)?[..] {
+            [precision] => types::decimal(precision, 0),
+            [precision, scale] if (0..=precision).contains(&scale) => types::decimal(precision - scale, scale),
+            _ => None,
+        }
+        .ok_or_else(|| {
+            let error = Error::new("type", "a decimal needs a precision from 1 to 38, and a scale no larger");
+            error.at(&place).fix("write it like DECIMAL(12,2), or use TEXT to keep any number exact")
+        })?,
+        Family::Array => {
+            cursor.expect(&Token::Lt)?;
+            let item = data_type(cursor, depth + 1)?;
+            cursor.close_angle()?;
+            types::list(item)
+        }
+        Family::Struct => structure(cursor, depth + 1)?,
+    };
+    while cursor.eat(&Token::LBracket) {
+        cursor.expect(&Token::RBracket)?;
+        (parsed, depth) = (types::list(parsed), depth + 1);
+        if depth > MAX_NESTING {
+            return Err(too_deep());
+        }
+    }
+    Ok(parsed)
+}
+
+fn structure(cursor: &mut Cursor, depth: usize) -> Result<DataType> {
+    let round = cursor.eat(&Token::LParen);
+    if !round {
+        cursor.expect(&Token::Lt)?;
+    }
+    let mut members = Vec::new();
+    while members.is_empty() || cursor.eat(&Token::Comma) {
+        let name = cursor.name("a member's name")?;
+        add_field(&mut members, &name, data_type(cursor, depth)?)?;
+    }
+    if round { cursor.expect(&Token::RParen) } else { cursor.close_angle() }?;
+    Ok(DataType::Struct(members.into()))
+}
+
+fn arguments(cursor: &mut Cursor) -> Result<Vec<i32>> {
+    let mut numbers = Vec::new();
+    if cursor.eat(&Token::LParen) {
+        while numbers.is_empty() || cursor.eat(&Token::Comma) {
+            let error = cursor.unexpected("a whole number");
+            numbers.push(cursor.value("a whole number")?.parse().map_err(|_| error)?);
+        }
+        cursor.expect(&Token::RParen)?;
+    }
+    Ok(numbers)
+}

@@ -1,0 +1,211 @@
+//! What statements say.
+
+use std::fmt;
+
+use weir_core::source::Declaration;
+use weir_core::{Located, Options, Place};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Source,
+    Transformation,
+    Validation,
+    Flow,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Source, Self::Transformation, Self::Validation, Self::Flow];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Transformation => "transformation",
+            Self::Validation => "validation",
+            Self::Flow => "flow",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WhenExists {
+    Fail,
+    Replace,
+    Keep,
+}
+
+pub enum Statement {
+    Create(Definition, WhenExists),
+    Drop { kind: Kind, name: Located, if_exists: bool },
+    DropTable { database: Option<Located>, name: Located, if_exists: bool },
+    Show(Kind),
+    ShowTables,
+    ShowCreate(Kind, Located),
+    Describe(Kind, Located),
+    DescribeTable { database: Option<Located>, name: Located },
+    Query(Located),
+}
+
+#[derive(Clone)]
+pub struct Definition {
+    pub name: Located,
+    pub body: Body,
+}
+
+#[derive(Clone)]
+pub enum Body {
+    Source(SourceDefinition),
+    Transformation(StageDefinition),
+    Validation(StageDefinition, Action),
+    Flow(FlowDefinition),
+}
+
+impl Definition {
+    pub fn kind(&self) -> Kind {
+        match self.body {
+            Body::Source(_) => Kind::Source,
+            Body::Transformation(_) => Kind::Transformation,
+            Body::Validation(..) => Kind::Validation,
+            Body::Flow(_) => Kind::Flow,
+        }
+    }
+
+    pub fn options_mut(&mut self) -> &mut Options {
+        match &mut self.body {
+            Body::Source(source) => &mut source.declaration.options,
+            Body::Transformation(stage) | Body::Validation(stage, _) => &mut stage.options,
+            Body::Flow(flow) => &mut flow.options,
+        }
+    }
+
+    /// The objects that this one names.
+    pub fn references(&self) -> Vec<(Kind, &Located)> {
+        let Body::Flow(flow) = &self.body else { return Vec::new() };
+        let clauses = [
+            (Kind::Source, Clause::Source),
+            (Kind::Transformation, Clause::Transformations),
+            (Kind::Validation, Clause::Validations),
+        ];
+        clauses.into_iter().flat_map(|(kind, clause)| flow.list(clause).iter().map(move |name| (kind, name))).collect()
+    }
+}
+
+#[derive(Clone)]
+pub struct SourceDefinition {
+    pub connector: Located,
+    pub declaration: Declaration,
+}
+
+#[derive(Clone)]
+pub struct StageDefinition {
+    pub for_tables: Option<Located>,
+    pub logic: Logic,
+    pub options: Options,
+}
+
+#[derive(Clone)]
+pub enum Logic {
+    /// A query for a transformation, an expression for a validation.
+    Sql(Located),
+    Plugin,
+}
+
+/// What a validation does with a row that breaks it, mildest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
+    Warn,
+    Drop,
+    Quarantine,
+    Fail,
+}
+
+impl Action {
+    pub(crate) const ALL: [(&str, Self); 4] =
+        [("WARN", Self::Warn), ("DROP", Self::Drop), ("QUARANTINE", Self::Quarantine), ("FAIL", Self::Fail)];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].0
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Clause {
+    Source,
+    Database,
+    TableName,
+    WriteMode,
+    TableType,
+    RecordKeyFields,
+    PrecombineKeyField,
+    PartitionKeyFields,
+    SortingKeyFields,
+    Transformations,
+    Validations,
+    QuarantineEnabled,
+    JournalEnabled,
+    MinSyncFrequencyMins,
+    PerformanceProfile,
+    Cluster,
+    Lake,
+}
+
+impl Clause {
+    pub(crate) const ALL: [(&str, Self); 17] = [
+        ("SOURCE", Self::Source),
+        ("DATABASE", Self::Database),
+        ("TABLE_NAME", Self::TableName),
+        ("WRITE_MODE", Self::WriteMode),
+        ("TABLE_TYPE", Self::TableType),
+        ("RECORD_KEY_FIELDS", Self::RecordKeyFields),
+        ("PRECOMBINE_KEY_FIELD", Self::PrecombineKeyField),
+        ("PARTITION_KEY_FIELDS", Self::PartitionKeyFields),
+        ("SORTING_KEY_FIELDS", Self::SortingKeyFields),
+        ("TRANSFORMATIONS", Self::Transformations),
+        ("VALIDATIONS", Self::Validations),
+        ("QUARANTINE_ENABLED", Self::QuarantineEnabled),
+        ("JOURNAL_ENABLED", Self::JournalEnabled),
+        ("MIN_SYNC_FREQUENCY_MINS", Self::MinSyncFrequencyMins),
+        ("PERFORMANCE_PROFILE", Self::PerformanceProfile),
+        ("CLUSTER", Self::Cluster),
+        ("LAKE", Self::Lake),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].0
+    }
+
+    pub(crate) fn is_list(self) -> bool {
+        use Clause::{PartitionKeyFields, RecordKeyFields, SortingKeyFields, Transformations, Validations};
+        matches!(self, RecordKeyFields | PartitionKeyFields | SortingKeyFields | Transformations | Validations)
+    }
+}
+
+#[derive(Clone)]
+pub struct FlowDefinition {
+    /// In the order of [`Clause`].
+    pub clauses: Vec<(Clause, Located<Vec<Located>>)>,
+    pub options: Options,
+}
+
+impl FlowDefinition {
+    fn find(&self, clause: Clause) -> Option<&Located<Vec<Located>>> {
+        self.clauses.iter().find(|(own, _)| *own == clause).map(|(_, values)| values)
+    }
+
+    pub fn list(&self, clause: Clause) -> &[Located] {
+        self.find(clause).map_or(&[], |values| &values.value)
+    }
+
+    pub fn value(&self, clause: Clause) -> Option<&Located> {
+        self.list(clause).first()
+    }
+
+    pub fn place(&self, clause: Clause) -> Option<&Place> {
+        self.find(clause).map(|values| &values.place)
+    }
+}

@@ -1,0 +1,306 @@
+//! The grammar of Weir's statements. Queries and expressions stay text, for DataFusion.
+
+use sqlparser::tokenizer::Token;
+use weir_core::source::Declaration;
+use weir_core::{Error, Located, Options, Place, Result, Setting, names};
+
+use crate::columns::column_list;
+use crate::cursor::Cursor;
+use crate::definition::{
+    Action, Body, Clause, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition, Statement,
+    WhenExists,
+};
+
+const MAX_NAME_BYTES: usize = 80;
+
+const KINDS: [(&str, Kind); 4] = [
+    ("SOURCE", Kind::Source),
+    ("TRANSFORMATION", Kind::Transformation),
+    ("VALIDATION", Kind::Validation),
+    ("FLOW", Kind::Flow),
+];
+
+/// The statements of a text. `file` names the text in errors.
+pub fn parse(file: &str, text: &str) -> Result<Vec<Located<Statement>>> {
+    let mut cursor = Cursor::new(file, text.trim_start_matches('\u{feff}'))?;
+    let mut statements = Vec::new();
+    loop {
+        while cursor.eat(&Token::SemiColon) {}
+        if *cursor.peek() == Token::EOF {
+            return Ok(statements);
+        }
+        let place = cursor.place();
+        statements.push(Located { value: statement(&mut cursor)?, place });
+        if !cursor.at_statement_end() {
+            return Err(cursor.unexpected("`;`"));
+        }
+    }
+}
+
+fn statement(cursor: &mut Cursor) -> Result<Statement> {
+    type Parse = fn(&mut Cursor) -> Result<Statement>;
+    let query_words = ["SELECT", "WITH", "VALUES", "EXPLAIN"];
+    if *cursor.peek() == Token::LParen || query_words.iter().any(|word| cursor.is_word(0, word)) {
+        return query(cursor);
+    }
+    let verbs: [(&str, Parse); 7] = [
+        ("CREATE", create),
+        ("DROP", drop),
+        ("DELETE", drop),
+        ("SHOW", show),
+        ("DESCRIBE", describe),
+        ("DESC", describe),
+        ("SELECT", query),
+    ];
+    cursor.choose("statement", &verbs)?(cursor)
+}
+
+fn query(cursor: &mut Cursor) -> Result<Statement> {
+    cursor.raw("a query", |_| false).map(Statement::Query)
+}
+
+fn kind(cursor: &mut Cursor) -> Result<Kind> {
+    cursor.choose("kind of object", &KINDS)
+}
+
+fn table_name(cursor: &mut Cursor) -> Result<(Option<Located>, Located)> {
+    let first = cursor.name("a table's name")?;
+    Ok(if cursor.eat(&Token::Period) { (Some(first), cursor.name("a table's name")?) } else { (None, first) })
+}
+
+fn drop(cursor: &mut Cursor) -> Result<Statement> {
+    if cursor.eat_words("TABLE") {
+        let if_exists = cursor.eat_words("IF EXISTS");
+        return table_name(cursor).map(|(database, name)| Statement::DropTable { database, name, if_exists });
+    }
+    let kind = kind(cursor)?;
+    let if_exists = cursor.eat_words("IF EXISTS");
+    Ok(Statement::Drop { kind, name: cursor.name("a name")?, if_exists })
+}
+
+fn show(cursor: &mut Cursor) -> Result<Statement> {
+    if cursor.eat_words("CREATE") {
+        return Ok(Statement::ShowCreate(kind(cursor)?, cursor.name("a name")?));
+    }
+    let lists = [
+        ("SOURCES", Some(Kind::Source)),
+        ("TRANSFORMATIONS", Some(Kind::Transformation)),
+        ("VALIDATIONS", Some(Kind::Validation)),
+        ("FLOWS", Some(Kind::Flow)),
+        ("TABLES", None),
+    ];
+    Ok(cursor.choose("list", &lists)?.map_or(Statement::ShowTables, Statement::Show))
+}
+
+fn describe(cursor: &mut Cursor) -> Result<Statement> {
+    let bare_table = matches!(cursor.peek_at(1), Token::EOF | Token::SemiColon | Token::Period);
+    if bare_table || cursor.eat_words("TABLE") {
+        return table_name(cursor).map(|(database, name)| Statement::DescribeTable { database, name });
+    }
+    Ok(Statement::Describe(kind(cursor)?, cursor.name("a name")?))
+}
+
+fn create(cursor: &mut Cursor) -> Result<Statement> {
+    let replace = cursor.eat_words("OR REPLACE");
+    let kind = kind(cursor)?;
+    let place = cursor.place();
+    let when_exists = match (replace, cursor.eat_words("IF NOT EXISTS")) {
+        (false, false) => WhenExists::Fail,
+        (true, false) => WhenExists::Replace,
+        (false, true) => WhenExists::Keep,
+        (true, true) => return Err(Error::new("syntax", "OR REPLACE and IF NOT EXISTS exclude each other").at(&place)),
+    };
+    let name = cursor.name("a name")?;
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        let message = format!("a name takes 1 to {MAX_NAME_BYTES} bytes and no control characters");
+        return Err(Error::new("name", message).at(&name.place));
+    }
+    let body = match kind {
+        Kind::Source => Body::Source(source(cursor, &name)?),
+        Kind::Flow => Body::Flow(flow(cursor, &name)?),
+        Kind::Transformation | Kind::Validation => stage(cursor, kind, &name)?,
+    };
+    Ok(Statement::Create(Definition { name, body }, when_exists))
+}
+
+/// Fills a slot that a statement may fill only once.
+fn once<T>(slot: &mut Option<T>, value: T, what: &str, place: &Place) -> Result<()> {
+    match slot.replace(value) {
+        None => Ok(()),
+        Some(_) => Err(Error::new("duplicate", format!("{what} is given twice")).at(place)),
+    }
+}
+
+fn missing(name: &Located, what: &str, example: &str) -> Error {
+    Error::new("syntax", format!("`{}` needs {what}", name.value)).at(&name.place).fix(format!("add {example}"))
+}
+
+fn assigned(cursor: &mut Cursor) -> Result<Located> {
+    cursor.expect(&Token::Eq)?;
+    cursor.value("a value")
+}
+
+fn source(cursor: &mut Cursor, name: &Located) -> Result<SourceDefinition> {
+    let (mut connector, mut list, mut options) = (None, None, Options::default());
+    while !cursor.at_statement_end() {
+        let place = cursor.place();
+        if cursor.eat(&Token::LParen) {
+            once(&mut list, column_list(cursor)?, "the column list", &place)?;
+        } else if cursor.choose("clause", &[("TYPE", true), ("WITH", false)])? {
+            once(&mut connector, assigned(cursor)?, "TYPE", &place)?;
+        } else {
+            with(cursor, &mut options)?;
+        }
+    }
+    let (columns, key) = list.map_or((None, Vec::new()), |(columns, key)| (Some(columns), key));
+    Ok(SourceDefinition {
+        connector: connector.ok_or_else(|| missing(name, "a type", "TYPE = 'postgres' or TYPE = 'files'"))?,
+        declaration: Declaration { name: name.clone(), columns, key, options },
+    })
+}
+
+fn stage(cursor: &mut Cursor, kind: Kind, name: &Located) -> Result<Body> {
+    #[derive(Clone, Copy)]
+    enum Part {
+        ForTables,
+        Type,
+        With,
+        As,
+        Check,
+        OnViolation,
+    }
+    let mut parts = vec![("FOR TABLES", Part::ForTables), ("TYPE", Part::Type), ("WITH", Part::With)];
+    let example = if kind == Kind::Transformation {
+        parts.push(("AS", Part::As));
+        "AS SELECT … FROM input, or TYPE = 'PLUGIN'"
+    } else {
+        parts.extend([("CHECK", Part::Check), ("ON VIOLATION", Part::OnViolation)]);
+        "CHECK (…), or TYPE = 'PLUGIN'"
+    };
+    let (mut for_tables, mut logic, mut action, mut options) = (None, None, None, Options::default());
+    while !cursor.at_statement_end() {
+        let place = cursor.place();
+        match cursor.choose("clause", &parts)? {
+            Part::ForTables => once(&mut for_tables, cursor.name("a pattern")?, "FOR TABLES", &place)?,
+            Part::With => with(cursor, &mut options)?,
+            Part::OnViolation => once(&mut action, cursor.choose("action", &Action::ALL)?, "ON VIOLATION", &place)?,
+            Part::Type => {
+                assigned(cursor)?.choose(&format!("type of {kind}"), &[("PLUGIN", ())])?;
+                once(&mut logic, Logic::Plugin, "the logic", &place)?;
+            }
+            Part::As => {
+                let next_statement = |at: &Cursor| at.is_word(0, "CREATE") && matches!(at.peek_at(1), Token::Word(_));
+                once(&mut logic, Logic::Sql(cursor.raw("a query", next_statement)?), "the logic", &place)?;
+            }
+            Part::Check => {
+                cursor.expect(&Token::LParen)?;
+                once(&mut logic, Logic::Sql(cursor.raw("a condition", |_| false)?), "the logic", &place)?;
+                cursor.expect(&Token::RParen)?;
+            }
+        }
+    }
+    let logic = logic.ok_or_else(|| missing(name, "its logic", example))?;
+    match logic {
+        Logic::Sql(_) => options.allow_only(&[])?,
+        Logic::Plugin => options.expect("plugin", "mask_email", &name.place)?,
+    }
+    let stage = StageDefinition { for_tables, logic, options };
+    Ok(match kind {
+        Kind::Transformation => Body::Transformation(stage),
+        _ => Body::Validation(stage, action.unwrap_or(Action::Quarantine)),
+    })
+}
+
+fn flow(cursor: &mut Cursor, name: &Located) -> Result<FlowDefinition> {
+    let mut parts: Vec<_> = Clause::ALL.iter().map(|(keyword, clause)| (*keyword, Some(*clause))).collect();
+    parts.push(("WITH", None));
+    let mut flow = FlowDefinition { clauses: Vec::new(), options: Options::default() };
+    while !cursor.at_statement_end() {
+        let place = cursor.place();
+        let Some(clause) = cursor.choose("clause", &parts)? else {
+            with(cursor, &mut flow.options)?;
+            continue;
+        };
+        once(&mut flow.place(clause), &place, clause.name(), &place)?;
+        cursor.expect(&Token::Eq)?;
+        let listed = clause.is_list() && *cursor.peek() == Token::LParen;
+        let value = if listed { name_list(cursor)? } else { vec![cursor.value("a value")?] };
+        flow.clauses.push((clause, Located { value, place }));
+        cursor.eat(&Token::Comma);
+    }
+    flow.clauses.sort_by_key(|(clause, _)| *clause);
+    flow.value(Clause::Source).ok_or_else(|| missing(name, "a source", "SOURCE = 'name'"))?;
+    Ok(flow)
+}
+
+pub(crate) fn name_list(cursor: &mut Cursor) -> Result<Vec<Located>> {
+    cursor.expect(&Token::LParen)?;
+    let mut list = Vec::new();
+    while !cursor.eat(&Token::RParen) {
+        list.push(cursor.name("a name or `)`")?);
+        if !cursor.eat(&Token::Comma) && *cursor.peek() != Token::RParen {
+            return Err(cursor.unexpected("`,` or `)`"));
+        }
+    }
+    Ok(list)
+}
+
+fn with(cursor: &mut Cursor, options: &mut Options) -> Result<()> {
+    let enclosed = cursor.eat(&Token::LParen);
+    loop {
+        let mut key = cursor.name("an option, such as 'name' = 'value'")?;
+        while cursor.eat(&Token::Period) {
+            key.value = format!("{}.{}", key.value, cursor.name("the rest of the option's name")?.value);
+        }
+        let value = assigned(cursor)?;
+        if options.0.iter().any(|setting| names::same(&setting.key, &key)) {
+            return Err(Error::new("duplicate", format!("the option '{}' is given twice", key.value)).at(&key.place));
+        }
+        options.0.push(Setting { key, value });
+        if !cursor.eat(&Token::Comma) {
+            break;
+        }
+    }
+    if matches!(cursor.peek(), Token::SingleQuotedString(_)) {
+        return Err(cursor.unexpected("`,`"));
+    }
+    if enclosed { cursor.expect(&Token::RParen) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn canonical(text: &str) -> String {
+        match parse("t.sql", text).unwrap().remove(0).value {
+            Statement::Create(definition, _) => definition.to_string(),
+            _ => panic!("not a definition"),
+        }
+    }
+
+    #[test]
+    fn canonical_text_parses_to_itself() {
+        for text in [
+            "create source `in box` with (path='it''s/') (\"Größe\" array<struct<a int[]>>, id int8 primary key) type=files",
+            "CREATE TRANSFORMATION t FOR TABLES 'a.*' AS SELECT 'é;' AS x -- why\n FROM input -- end",
+            "CREATE VALIDATION v ON VIOLATION warn CHECK ((a) > 0)",
+            "CREATE FLOW f WITH 'source.table' = 'a.b' VALIDATIONS = () SOURCE = s RECORD_KEY_FIELDS = ('a', \"b\")",
+        ] {
+            let first = canonical(text);
+            assert_eq!(canonical(&first), first);
+        }
+        assert_eq!(canonical("create validation v check (a>0)"), "CREATE VALIDATION v CHECK (a>0) ON VIOLATION QUARANTINE");
+    }
+
+    #[test]
+    fn a_mistake_has_its_place_and_the_nearest_word() {
+        let error = parse("t.sql", "CREATE FLOW f\n  SOURCE = 's' TABEL_NAME = 't'").err().unwrap().to_string();
+        assert!(error.starts_with("t.sql:2:16:") && error.contains("`TABLE_NAME`"), "{error}");
+    }
+
+    #[test]
+    fn an_error_never_repeats_a_string() {
+        let error = parse("t.sql", "CREATE SOURCE s WITH 'url' 'postgres://u:hunter2@h'").err().unwrap();
+        assert!(!error.to_string().contains("hunter2"));
+    }
+}

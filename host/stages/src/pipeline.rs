@@ -1,0 +1,125 @@
+//! A flow's transformations and validations, planned once for one source table.
+
+use std::sync::Arc;
+
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
+use weir_core::{Located, Result, State};
+use weir_sandbox::Role;
+
+use crate::isolate::isolate;
+use crate::plugin::{PluginSpec, PluginStage, PluginTransform};
+use crate::sql::Program;
+use crate::validation::{Action, Rule, Validation, validate};
+use crate::work::{Step, Work};
+
+#[derive(Clone)]
+pub enum Logic {
+    /// A query for a transformation, an expression for a validation.
+    Sql(Located),
+    Plugin(PluginSpec),
+}
+
+#[derive(Clone)]
+pub struct StageSpec {
+    pub name: String,
+    pub logic: Logic,
+    /// For a plugin with state. A pipeline that is only checked needs none.
+    pub state: Option<Arc<dyn State>>,
+}
+
+enum Transform {
+    Sql(Program),
+    Plugin(Box<PluginTransform>),
+}
+
+pub struct Pipeline {
+    transforms: Vec<(String, Transform)>,
+    validations: Vec<Validation>,
+    pub output: SchemaRef,
+    /// For each output column, the source column that it carries unchanged.
+    pub lineage: Vec<Option<usize>>,
+}
+
+impl Pipeline {
+    /// `keyed` says that changes will come with their record keys.
+    pub fn plan(
+        input: &SchemaRef,
+        keyed: bool,
+        transformations: &[StageSpec],
+        validations: &[(StageSpec, Action)],
+    ) -> Result<Self> {
+        let lineage = (0..input.fields().len()).map(Some).collect();
+        let mut pipeline = Self { transforms: Vec::new(), validations: Vec::new(), output: input.clone(), lineage };
+        for spec in transformations {
+            pipeline.add_transform(spec, keyed).map_err(|error| error.within(format!("transformation `{}`", spec.name)))?;
+        }
+        for (StageSpec { name, logic, state }, action) in validations {
+            let rule = match logic {
+                Logic::Sql(check) => {
+                    let text = check.split_whitespace().collect::<Vec<_>>().join(" ");
+                    Program::check(check, &pipeline.output).map(|program| Rule::Check { program, text })
+                }
+                Logic::Plugin(spec) => PluginStage::new(spec, Role::Rule, &pipeline.output, keyed, state.clone())
+                    .map(|plugin| Rule::Plugin(Box::new(plugin))),
+            };
+            let rule = rule.map_err(|error| error.within(format!("validation `{name}`")))?;
+            pipeline.validations.push(Validation { name: name.clone(), rule, action: *action });
+        }
+        Ok(pipeline)
+    }
+
+    fn add_transform(&mut self, spec: &StageSpec, keyed: bool) -> Result<()> {
+        let (output, lineage, transform) = match &spec.logic {
+            Logic::Sql(query) => {
+                let program = Program::query(query, &self.output)?;
+                (program.output.clone(), program.lineage.clone(), Transform::Sql(program))
+            }
+            Logic::Plugin(plugin) => {
+                let plugin = PluginStage::new(plugin, Role::Transform, &self.output, keyed, spec.state.clone())?;
+                let transform = PluginTransform::new(plugin, &self.output);
+                (transform.output.clone(), transform.lineage(), Transform::Plugin(Box::new(transform)))
+            }
+        };
+        self.lineage = lineage.into_iter().map(|column| *self.lineage.get(column?)?).collect();
+        self.output = output;
+        self.transforms.push((spec.name.clone(), transform));
+        Ok(())
+    }
+
+    /// Runs the stages that are still to do. Unless batches come `in_order`, stops before the first
+    /// stage with state.
+    pub fn run(&self, work: &mut Work, in_order: bool) -> Result<()> {
+        while let Some((name, transform)) = self.transforms.get(work.stages_done) {
+            match transform {
+                Transform::Plugin(transform) if transform.plugin.stage.is_stateful() && !in_order => return Ok(()),
+                Transform::Plugin(transform) => transform.apply(name, work)?,
+                Transform::Sql(program) => run_query(name, program, work)?,
+            }
+            work.retain(|_, _| true)?;
+            work.stages_done += 1;
+        }
+        if work.stages_done == self.transforms.len() && (in_order || !self.validations.iter().any(Validation::is_stateful)) {
+            validate(&self.validations, work)?;
+            work.stages_done += 1;
+        }
+        Ok(())
+    }
+}
+
+fn run_query(name: &str, program: &Program, work: &mut Work) -> Result<()> {
+    let input = work.view(&program.input)?;
+    let (mut parts, mut origins) = (Vec::new(), Vec::with_capacity(input.num_rows()));
+    isolate(0..input.num_rows(), |rows| Ok(program.run(input.slice(rows.start, rows.len()))), |rows, outcome| {
+        match outcome {
+            Ok((output, picked)) => {
+                origins.extend(picked.iter().map(|&row| work.origins[rows.start + row as usize]));
+                parts.push(output);
+            }
+            Err(trap) => drop(work.reject(work.origins[rows.start], Step::Transformation, Some(name), trap.reason)),
+        }
+        Ok(())
+    })?;
+    (work.rows, work.origins) = (concat_batches(&program.output, &parts)?, origins);
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! DataFusion as Weir sets it up, and its errors in Weir's words.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::planner::TypePlanner;
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
+use weir_core::types;
+
+const DAY: i64 = 86_400_000_000;
+
+/// With a `running_clock`, `now()` and its kin are read for each batch and not once when planning.
+pub fn session(running_clock: bool) -> SessionContext {
+    let mut config = SessionConfig::new();
+    let options = config.options_mut();
+    options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.parse_float_as_decimal = true;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    options.sql_parser.collect_spans = true;
+    options.execution.time_zone = Some("UTC".into());
+    let state = SessionStateBuilder::new().with_config(config).with_default_features();
+    let context = SessionContext::new_with_state(state.with_type_planner(Arc::new(Types)).build());
+    type Clock = fn(i64) -> ScalarValue;
+    let clocks: [(&str, Clock); 5] = [
+        ("now", |now| ScalarValue::TimestampMicrosecond(Some(now), Some("UTC".into()))),
+        ("current_timestamp", |now| ScalarValue::TimestampMicrosecond(Some(now), Some("UTC".into()))),
+        ("current_date", |now| ScalarValue::Date32(Some((now / DAY) as i32))),
+        ("today", |now| ScalarValue::Date32(Some((now / DAY) as i32))),
+        ("current_time", |now| ScalarValue::Time64Nanosecond(Some(now % DAY * 1000))),
+    ];
+    for (name, value) in clocks.into_iter().filter(|_| running_clock) {
+        let read = move |_: &[ColumnarValue]| {
+            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+            Ok(ColumnarValue::Scalar(value(now.as_micros() as i64)))
+        };
+        context.register_udf(create_udf(name, Vec::new(), value(0).data_type(), Volatility::Volatile, Arc::new(read)));
+    }
+    context
+}
+
+/// Timestamps are in microseconds, as in Delta: nanoseconds cover only the years 1677 to 2262.
+#[derive(Debug)]
+struct Types;
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>, DataFusionError> {
+        let planned = match sql_type {
+            ast::DataType::Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => types::timestamp_tz(),
+            ast::DataType::Timestamp(None, _) | ast::DataType::Datetime(None) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            ast::DataType::Uuid | ast::DataType::JSON | ast::DataType::JSONB => DataType::Utf8,
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(Field::new("", planned, true))))
+    }
+}
+
+/// The cause of an error, without DataFusion's wrappers.
+pub fn explain(error: &DataFusionError) -> String {
+    match error.find_root() {
+        DataFusionError::ArrowError(arrow, _) => match &**arrow {
+            ArrowError::DivideByZero => "division by zero".into(),
+            ArrowError::CastError(message) | ArrowError::ParseError(message) => message.clone(),
+            other => other.to_string(),
+        },
+        root => root.message().into_owned(),
+    }
+}

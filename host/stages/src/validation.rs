@@ -1,0 +1,111 @@
+//! Validations: every rule sees every row, and the gravest action decides.
+
+use std::ops::Range;
+
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use weir_core::{Op, Result};
+
+use crate::isolate::isolate;
+use crate::plugin::PluginStage;
+use crate::sql::Program;
+use crate::work::{Step, Warning, Work};
+
+/// What to do with a row that breaks a rule, mildest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
+    Warn,
+    Drop,
+    Quarantine,
+    Fail,
+}
+
+pub enum Rule {
+    Check { program: Program, text: String },
+    Plugin(Box<PluginStage>),
+}
+
+pub struct Validation {
+    pub name: String,
+    pub rule: Rule,
+    pub action: Action,
+}
+
+struct Breach<'a> {
+    row: usize,
+    rule: &'a str,
+    action: Action,
+    reason: String,
+}
+
+impl Validation {
+    pub fn is_stateful(&self) -> bool {
+        matches!(&self.rule, Rule::Plugin(plugin) if plugin.stage.is_stateful())
+    }
+
+    /// `checked` are the numbers of the rows to look at.
+    fn breaches<'a>(&'a self, work: &Work, checked: &[usize], mask: &BooleanArray, out: &mut Vec<Breach<'a>>) -> Result<()> {
+        let mut breach = |row: usize, action, reason| out.push(Breach { row: checked[row], rule: &self.name, action, reason });
+        // A rule that cannot be evaluated has said nothing about the row, which must not be lost.
+        let on_error = self.action.max(Action::Quarantine);
+        let part = |input: &RecordBatch, rows: Range<usize>| input.slice(rows.start, rows.len());
+        match &self.rule {
+            Rule::Check { program, text } => {
+                let input = filter_record_batch(&work.view(&program.input)?, mask)?;
+                isolate(0..checked.len(), |rows| Ok(program.run(part(&input, rows))), |rows, outcome| {
+                    match outcome {
+                        Err(trap) => breach(rows.start, on_error, trap.reason),
+                        Ok((verdicts, _)) => {
+                            let verdicts = verdicts.column(0).as_boolean();
+                            let broken = (0..verdicts.len()).filter(|&row| !verdicts.value(row) && verdicts.is_valid(row));
+                            broken.for_each(|row| breach(rows.start + row, self.action, format!("CHECK ({text}) is false")));
+                        }
+                    }
+                    Ok(())
+                })
+            }
+            Rule::Plugin(plugin) => {
+                let input = filter_record_batch(&plugin.input(work)?, mask)?;
+                let attempt = |rows| plugin.stage.check(&part(&input, rows), plugin.state.as_ref());
+                plugin.run(0..checked.len(), attempt, |rows, outcome| {
+                    match outcome {
+                        Err(reason) => breach(rows.start, on_error, reason),
+                        Ok(rejected) => rejected.into_iter().for_each(|it| breach(rows.start + it.row as usize, self.action, it.reason)),
+                    }
+                    Ok(())
+                })
+            }
+        }
+    }
+}
+
+pub fn validate(validations: &[Validation], work: &mut Work) -> Result<()> {
+    if validations.is_empty() {
+        return Ok(());
+    }
+    let mask: Vec<bool> = work.origins.iter().map(|&change| work.changes.ops[change as usize] != Op::Delete).collect();
+    let checked: Vec<usize> = (0..mask.len()).filter(|&row| mask[row]).collect();
+    let (mask, mut breaches) = (BooleanArray::from(mask), Vec::new());
+    for validation in validations {
+        let before = breaches.len();
+        validation.breaches(work, &checked, &mask, &mut breaches)?;
+        let mut warned = breaches[before..].iter().filter(|breach| breach.action == Action::Warn);
+        if let Some(first) = warned.next() {
+            let (rule, first_change) = (validation.name.clone(), work.origins[first.row]);
+            work.warnings.push(Warning { rule, rows: 1 + warned.count(), first_change });
+        }
+    }
+    let (mut gravest, mut dropped) = (vec![Action::Warn; work.changes.len()], vec![false; mask.len()]);
+    for breach in &breaches {
+        let change = work.origins[breach.row] as usize;
+        gravest[change] = gravest[change].max(breach.action);
+        dropped[breach.row] |= breach.action == Action::Drop;
+    }
+    for Breach { row, rule, reason, .. } in breaches {
+        let change = work.origins[row];
+        if gravest[change as usize] >= Action::Quarantine {
+            work.reject(change, Step::Validation, Some(rule), reason).fatal = gravest[change as usize] == Action::Fail;
+        }
+    }
+    work.retain(|row, _| !dropped[row])
+}

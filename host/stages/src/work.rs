@@ -1,0 +1,117 @@
+//! A batch of changes on its way through the stages.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Schema};
+use weir_core::{Changes, Key, Metadata, Result, types};
+
+/// Where in a flow a change was rejected.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Decode,
+    Transformation,
+    Validation,
+    Deduplication,
+    Write,
+}
+
+impl Step {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Decode => "decode",
+            Self::Transformation => "transformation",
+            Self::Validation => "validation",
+            Self::Deduplication => "deduplication",
+            Self::Write => "write",
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Rejection {
+    pub step: Step,
+    pub rules: Vec<String>,
+    pub reasons: Vec<String>,
+    /// The flow must stop here, quarantine or not.
+    pub fatal: bool,
+}
+
+/// Rows that broke a validation whose action is `WARN`.
+pub struct Warning {
+    pub rule: String,
+    pub rows: usize,
+    pub first_change: u32,
+}
+
+pub struct Work {
+    pub changes: Changes,
+    /// The record key of each change, if the source's columns give one; else empty.
+    pub keys: Vec<Option<Key>>,
+    /// What the stages so far have made of the changes.
+    pub rows: RecordBatch,
+    /// For each row its change, never descending.
+    pub origins: Vec<u32>,
+    /// By change.
+    pub rejected: BTreeMap<u32, Rejection>,
+    pub warnings: Vec<Warning>,
+    pub(crate) stages_done: usize,
+}
+
+impl Work {
+    pub fn new(changes: Changes, keys: Vec<Option<Key>>) -> Self {
+        let (rows, origins) = (changes.rows.clone(), (0..changes.len() as u32).collect());
+        Self { changes, keys, rows, origins, rejected: BTreeMap::new(), warnings: Vec::new(), stages_done: 0 }
+    }
+
+    /// Marks a change. Its rows stay until the next [`Self::retain`].
+    pub fn reject(&mut self, change: u32, step: Step, rule: Option<&str>, reason: String) -> &mut Rejection {
+        let blank = || Rejection { step, rules: Vec::new(), reasons: Vec::new(), fatal: false };
+        let rejection = self.rejected.entry(change).or_insert_with(blank);
+        if rule.is_none_or(|rule| rejection.rules.iter().all(|known| known != rule)) {
+            rejection.rules.extend(rule.map(str::to_owned));
+            rejection.reasons.push(reason);
+        }
+        rejection
+    }
+
+    /// Keeps the rows that pass `keep`, which is given a row and its change, and are not rejected.
+    pub fn retain(&mut self, keep: impl Fn(usize, u32) -> bool) -> Result<()> {
+        let mut rejected = self.rejected.keys().copied().peekable();
+        let kept = |(row, &change): (usize, &u32)| {
+            while rejected.next_if(|&other| other < change).is_some() {}
+            rejected.peek() != Some(&change) && keep(row, change)
+        };
+        let kept: Vec<bool> = self.origins.iter().enumerate().map(kept).collect();
+        if kept.contains(&false) {
+            let mut flags = kept.iter();
+            self.origins.retain(|_| flags.next() == Some(&true));
+            self.rows = filter_record_batch(&self.rows, &BooleanArray::from(kept))?;
+        }
+        Ok(())
+    }
+
+    pub fn metadata(&self, which: Metadata) -> Result<ArrayRef> {
+        self.changes.metadata(which, &UInt32Array::from(self.origins.clone()))
+    }
+
+    /// The columns of `wanted`, each one of the rows' own or else a metadata column.
+    pub(crate) fn view(&self, wanted: &Arc<Schema>) -> Result<RecordBatch> {
+        let column = |field: &Arc<Field>| match self.rows.column_by_name(field.name()) {
+            Some(own) => Ok(own.clone()),
+            None => match Metadata::ALL.into_iter().find(|which| which.name() == field.name()) {
+                Some(which) => self.metadata(which),
+                None => Ok(Key::column(self.origins.iter().map(|&change| *self.keys.get(change as usize)?))),
+            },
+        };
+        types::batch(wanted.clone(), wanted.fields().iter().map(column).collect::<Result<_>>()?, self.origins.len())
+    }
+}
+
+/// The columns about a change that a stage may name beside those of `own`, which hide them.
+pub(crate) fn extra_fields(own: &Schema, with_key: bool) -> impl Iterator<Item = Field> {
+    let key = with_key.then(|| Field::new(Key::COLUMN, DataType::Binary, true));
+    Metadata::ALL.map(Metadata::field).into_iter().chain(key).filter(|field| types::find(own, field.name()).is_none())
+}
