@@ -1,0 +1,1 @@
+"""Measures Weir beside its peers. Start it with `tests/benchmark/run`."""

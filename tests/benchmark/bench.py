@@ -1,0 +1,94 @@
+"""What a workload runs on: its scale, cached inputs, scratch folders, Weir and the peers."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from benchmark.measure import Sample, measure
+
+HERE = Path(__file__).resolve().parent
+WEIR = "Weir"
+
+# Raise this after changing what any workload generates, so that cached inputs are made again.
+INPUT_VERSION = 1
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@dataclass(frozen=True)
+class Project:
+    """A Weir project whose one flow fills the table `orders`."""
+
+    binary: Path
+    folder: Path
+    environment: dict[str, str]
+
+    @property
+    def table(self) -> Path:
+        return self.folder / "lake" / "public" / "orders"
+
+    def receive(self, *files: Path) -> None:
+        """Puts cached files in `in/`, without copying them."""
+        (self.folder / "in").mkdir(exist_ok=True)
+        for file in files:
+            os.link(file, self.folder / "in" / file.name)
+
+    def run_once(self, contender: str = WEIR) -> Sample:
+        command = [str(self.binary), "-C", str(self.folder), "run", "--once"]
+        return measure(contender, command, self.folder / "weir.log", self.environment)
+
+
+@dataclass(frozen=True)
+class Bench:
+    binary: Path
+    cache: Path
+    scratch: Path
+    scale: float
+    repeat: int
+    with_peers: bool
+
+    @property
+    def rounds(self) -> range:
+        return range(1, self.repeat + 1)
+
+    def scaled(self, count: int, multiple_of: int = 1) -> int:
+        return max(1, round(count * self.scale / multiple_of)) * multiple_of
+
+    def input(self, name: str, generate: Callable[[Path], None]) -> Path:
+        """A folder of generated files, made on first use."""
+        # Rows and checksums both come from DuckDB's hash function, which may change with its version.
+        folder = self.cache / "inputs" / f"v{INPUT_VERSION}-duckdb-{duckdb.__version__}" / name
+        if not folder.exists():
+            say(f"generating {folder}")
+            partial = folder.with_name(f"{name}.partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            generate(partial)
+            # Weir waits for a file that was just written to settle.
+            for file in partial.iterdir():
+                os.utime(file, (time.time() - 3600,) * 2)
+            partial.rename(folder)
+        return folder
+
+    def project(self, number: int, definitions: str, *plugins: str, **variables: str) -> Project:
+        folder = self.scratch / f"weir-{number}"
+        (folder / "plugins").mkdir(parents=True)
+        (folder / "project.sql").write_text(definitions)
+        for plugin in plugins:
+            shutil.copy(HERE.parents[1] / "plugins" / "dist" / f"{plugin}.wasm", folder / "plugins")
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("WEIR_")}
+        private = {"XDG_CONFIG_HOME": str(self.scratch / "config")}
+        return Project(self.binary, folder, inherited | private | variables)
+
+    def peer(self, contender: str, job: str, *arguments: str | Path) -> Sample:
+        """Runs one of the jobs in peers.py."""
+        command = [self.cache / "peers" / "bin" / "python", "-I", HERE / "peers.py", job, *arguments]
+        return measure(contender, command, self.scratch / "peer.log", os.environ)

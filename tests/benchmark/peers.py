@@ -1,0 +1,62 @@
+"""The peers' jobs: `peers.py JOB ARGUMENTS...`, run in the environment that peers.txt pins.
+
+Each job imports only what it uses, because the imports count towards its time and memory.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+
+def statement(sql: str) -> None:
+    import duckdb
+
+    duckdb.connect(config={"autoinstall_known_extensions": False}).execute(sql)
+
+
+def merge(path: str, result: str, *commits: str) -> None:
+    """Merges each Parquet file of changes, and writes to `result` what each MERGE alone cost."""
+    import pyarrow.parquet
+    from deltalake import DeltaTable
+
+    def size() -> int:
+        return sum(file.stat().st_size for file in Path(path).rglob("*") if file.is_file())
+
+    table, costs = DeltaTable(path), []
+    for commit in commits:
+        changes = pyarrow.parquet.read_table(commit)
+        values = {name: f"change.{name}" for name in changes.column_names if name != "op"}
+        before, wall, cpu = size(), time.monotonic(), time.process_time()
+        (
+            table.merge(changes, "stored.id = change.id", source_alias="change", target_alias="stored")
+            .when_matched_delete("change.op = 'd'")
+            .when_matched_update(values)
+            .when_not_matched_insert(values, "change.op <> 'd'")
+            .execute()
+        )
+        wall, cpu = time.monotonic() - wall, time.process_time() - cpu
+        costs.append({"wall_s": wall, "cpu_s": cpu, "written_mb": (size() - before) / 1e6})
+    Path(result).write_text(json.dumps(costs))
+
+
+def snapshot(url: str, path: str) -> None:
+    import connectorx
+    import pyarrow
+    from deltalake import write_deltalake
+
+    cores = len(os.sched_getaffinity(0))
+    rows = connectorx.read_sql(
+        url, "SELECT * FROM orders", return_type="arrow", partition_on="id", partition_num=cores
+    )
+    # connectorx widens every NUMERIC.
+    amount = rows["amount"].cast(pyarrow.decimal128(12, 2))
+    write_deltalake(path, rows.set_column(rows.column_names.index("amount"), "amount", amount))
+
+
+JOBS: dict[str, Callable[..., None]] = {"statement": statement, "merge": merge, "snapshot": snapshot}
+
+if __name__ == "__main__":
+    JOBS[sys.argv[1]](*sys.argv[2:])
