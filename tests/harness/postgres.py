@@ -178,7 +178,7 @@ class Postgres:
             for name, value in (self._settings | {"port": str(self.port)}).items():
                 configuration.write(f"{name} = '{value}'\n")
         if self._tls:
-            rules = (f"hostssl {what} all 127.0.0.1/32 scram-sha-256\n" for what in ("all", "replication"))
+            rules = (f"hostssl {what} all all scram-sha-256\n" for what in ("all", "replication"))
             (self._data / "pg_hba.conf").write_text("".join(rules))
 
     def _make_certificates(self) -> None:
