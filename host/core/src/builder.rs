@@ -39,7 +39,8 @@ pub struct ColumnBuilder {
 
 impl ColumnBuilder {
     pub fn new(data_type: &DataType, rows: usize) -> Self {
-        let integers = |least: i64, greatest: i64| Values::Integers(Vec::with_capacity(rows), least, greatest);
+        let integers =
+            |least: i64, greatest: i64| Values::Integers(Vec::with_capacity(rows), least, greatest);
         let offsets = || {
             let mut offsets = Vec::with_capacity(rows + 1);
             offsets.push(0);
@@ -53,7 +54,9 @@ impl ColumnBuilder {
             DataType::Int32 => integers(i32::MIN.into(), i32::MAX.into()),
             DataType::Int64 => integers(i64::MIN, i64::MAX),
             DataType::Date32 => integers(first_day, last_day),
-            DataType::Timestamp(..) => integers(first_day * 86_400_000_000, (last_day + 1) * 86_400_000_000 - 1),
+            DataType::Timestamp(..) => {
+                integers(first_day * 86_400_000_000, (last_day + 1) * 86_400_000_000 - 1)
+            }
             DataType::Float32 => Values::Reals(Vec::with_capacity(rows)),
             DataType::Float64 => Values::Doubles(Vec::with_capacity(rows)),
             DataType::Decimal128(precision, scale) => {
@@ -94,7 +97,9 @@ impl ColumnBuilder {
     #[inline]
     pub fn push_integer(&mut self, value: i64) -> Pushed {
         match &mut self.values {
-            Values::Integers(values, least, greatest) if (*least..=*greatest).contains(&value) => values.push(value),
+            Values::Integers(values, least, greatest) if (*least..=*greatest).contains(&value) => {
+                values.push(value)
+            }
             Values::Booleans(values) => values.push(value != 0),
             _ => return Err(Unfit),
         }
@@ -155,7 +160,8 @@ impl ColumnBuilder {
                 let value = std::str::from_utf8(value).map_err(|_| Unfit)?;
                 let single = self.data_type == DataType::Float32;
                 let parsed = if single { value.parse::<f32>().map(f64::from) } else { value.parse() };
-                let overflowed = |float: &f64| float.is_infinite() && value.contains(|c: char| c.is_ascii_digit());
+                let overflowed =
+                    |float: &f64| float.is_infinite() && value.contains(|c: char| c.is_ascii_digit());
                 self.push_float(parsed.ok().filter(|float| !overflowed(float)).ok_or(Unfit)?)
             }
             _ => self.push_integer(text::integer(value).ok_or(Unfit)?),
@@ -213,7 +219,11 @@ impl ColumnBuilder {
             DataType::Timestamp(..) => " (YYYY-MM-DD HH:MM:SS, to the microsecond, in the years 1 to 9999)",
             _ => "",
         };
-        format!("column `{column}`: {} does not fit {}{hint}", names::excerpt(value), types::name(&self.data_type))
+        format!(
+            "column `{column}`: {} does not fit {}{hint}",
+            names::excerpt(value),
+            types::name(&self.data_type)
+        )
     }
 
     pub fn finish(mut self) -> Result<ArrayRef> {
@@ -232,9 +242,12 @@ impl ColumnBuilder {
             (Values::Bytes(offsets, data), _) => {
                 Arc::new(BinaryArray::try_new(OffsetBuffer::new(offsets.into()), data.into(), nulls)?)
             }
-            (Values::List(offsets, items), DataType::List(item)) => {
-                Arc::new(ListArray::try_new(item.clone(), OffsetBuffer::new(offsets.into()), items.finish()?, nulls)?)
-            }
+            (Values::List(offsets, items), DataType::List(item)) => Arc::new(ListArray::try_new(
+                item.clone(),
+                OffsetBuffer::new(offsets.into()),
+                items.finish()?,
+                nulls,
+            )?),
             (Values::Struct(members), DataType::Struct(fields)) => {
                 let members = members.into_iter().map(Self::finish).collect::<Result<_>>()?;
                 Arc::new(StructArray::try_new_with_length(fields.clone(), members, nulls, rows)?)
@@ -253,7 +266,8 @@ pub struct RowsBuilder {
 
 impl RowsBuilder {
     pub fn new(schema: &SchemaRef, rows: usize) -> Self {
-        let columns = schema.fields().iter().map(|field| ColumnBuilder::new(field.data_type(), rows)).collect();
+        let columns =
+            schema.fields().iter().map(|field| ColumnBuilder::new(field.data_type(), rows)).collect();
         Self { schema: schema.clone(), columns, rows: 0 }
     }
 
@@ -266,7 +280,10 @@ impl RowsBuilder {
     /// Ends a row. Columns that got no value get NULL.
     #[inline]
     pub fn end_row(&mut self) {
-        self.columns.iter_mut().filter(|column| column.rows() == self.rows).for_each(ColumnBuilder::push_null);
+        self.columns
+            .iter_mut()
+            .filter(|column| column.rows() == self.rows)
+            .for_each(ColumnBuilder::push_null);
         self.rows += 1;
     }
 

@@ -3,7 +3,9 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray, StringBuilder, TimestampMicrosecondArray, UInt32Array};
+use arrow::array::{
+    ArrayRef, RecordBatch, StringArray, StringBuilder, TimestampMicrosecondArray, UInt32Array,
+};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
 
@@ -122,7 +124,13 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn new(table: Arc<str>, rows: RecordBatch, ops: Vec<Op>, positions: Positions, times: Vec<i64>) -> Self {
+    pub fn new(
+        table: Arc<str>,
+        rows: RecordBatch,
+        ops: Vec<Op>,
+        positions: Positions,
+        times: Vec<i64>,
+    ) -> Self {
         let (flaws, unchanged) = (Vec::new(), Vec::new());
         Self { table, rows, ops, positions, times, flaws, unchanged, refetch: None, new_keys: false }
     }
@@ -156,9 +164,11 @@ impl Changes {
                 let times = TimestampMicrosecondArray::from_iter_values(rows.map(|row| self.times[row]));
                 Arc::new(times.with_data_type(types::timestamp_tz()))
             }
-            Metadata::SourceTable => {
-                take(&StringArray::from(vec![&*self.table]), &UInt32Array::from_value(0, changes.len()), None)?
-            }
+            Metadata::SourceTable => take(
+                &StringArray::from(vec![&*self.table]),
+                &UInt32Array::from_value(0, changes.len()),
+                None,
+            )?,
         })
     }
 }

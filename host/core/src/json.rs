@@ -50,6 +50,7 @@ struct FloatEncoder<'a, T>(&'a [T]);
 impl<T: Copy + Into<f64> + std::fmt::Debug> Encoder for FloatEncoder<'_, T> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
         let value = self.0[row];
-        let _ = if value.into().is_finite() { write!(out, "{value:?}") } else { write!(out, "\"{value:?}\"") };
+        let _ =
+            if value.into().is_finite() { write!(out, "{value:?}") } else { write!(out, "\"{value:?}\"") };
     }
 }

@@ -119,7 +119,9 @@ enum Part<'a> {
 impl<'a> Part<'a> {
     fn of(column: &'a ArrayRef) -> Self {
         match column.data_type() {
-            DataType::Decimal128(_, scale) => Self::Decimal(column.as_primitive::<Decimal128Type>().values(), *scale),
+            DataType::Decimal128(_, scale) => {
+                Self::Decimal(column.as_primitive::<Decimal128Type>().values(), *scale)
+            }
             DataType::Float64 => Self::Float(column.as_primitive::<Float64Type>().values()),
             DataType::Binary => Self::Bytes(column.as_binary()),
             _ => Self::Integer(column.as_primitive::<Int64Type>().values()),

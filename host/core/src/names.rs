@@ -4,7 +4,11 @@ use std::fmt::Write;
 
 /// Whether two names are equal but for letter case.
 pub fn same(a: &str, b: &str) -> bool {
-    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
+    if a.is_ascii() && b.is_ascii() {
+        a.eq_ignore_ascii_case(b)
+    } else {
+        a.to_lowercase() == b.to_lowercase()
+    }
 }
 
 /// The known name that `name` is most likely a slip for.
@@ -16,7 +20,10 @@ pub fn nearest<'a>(name: &str, known: &'a [String]) -> Option<&'a str> {
         strsim::normalized_damerau_levenshtein(&name, &other).max(if contained { 0.6 } else { 0.0 })
     };
     let scored = known.iter().rev().map(|other| (likeness(other), other));
-    scored.filter(|(score, _)| *score >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name.as_str())
+    scored
+        .filter(|(score, _)| *score >= 0.5)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name.as_str())
 }
 
 /// Names for a message, cut short when there are many.
@@ -53,7 +60,10 @@ pub fn from_folder(folder: &str) -> String {
     let mut parts = folder.split('~');
     let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
     for part in parts {
-        match part.split_at_checked(2).and_then(|(code, rest)| Some((u8::from_str_radix(code, 16).ok()?, rest))) {
+        match part
+            .split_at_checked(2)
+            .and_then(|(code, rest)| Some((u8::from_str_radix(code, 16).ok()?, rest)))
+        {
             Some((byte, rest)) => bytes.extend([byte].iter().chain(rest.as_bytes())),
             None => bytes.extend(b"~".iter().chain(part.as_bytes())),
         }

@@ -56,7 +56,12 @@ impl Options {
     }
 
     /// The option as `parse` reads it; `expected` describes what that accepts.
-    pub fn parsed<T>(&self, key: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    pub fn parsed<T>(
+        &self,
+        key: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
         let Some(text) = self.text(key)? else { return Ok(None) };
         parse(&text).map(Some).ok_or_else(|| {
             let error = Error::new("bad-option", format!("'{key}' cannot be '{}'", text.value));

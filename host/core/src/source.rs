@@ -42,8 +42,9 @@ pub trait Source: Send + Sync {
     /// Whether it reports updates and deletes, and not only new rows.
     fn has_changes(&self) -> bool;
 
-    /// Finds the flow's tables and checks rights and settings. Changes nothing.
-    fn inspect(&self) -> Result<Inspection>;
+    /// Finds the flow's tables and checks rights and settings. Changes nothing. `position` is that of
+    /// a flow that has run.
+    fn inspect(&self, position: Option<&serde_json::Value>) -> Result<Inspection>;
 
     /// Starts reading just after `request.position`.
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
@@ -72,7 +73,8 @@ pub struct SourceTable {
     pub delete_carries: Option<(Vec<String>, String)>,
 }
 
-/// Answers with the source columns of the record key for a table, if the flow has one.
+/// Answers with the source columns of the record key if the destination mirrors the table's present
+/// rows, and so may be reloaded; with none if it is append only.
 pub type KeyOf = Arc<dyn Fn(&SourceTable) -> Result<Vec<String>> + Send + Sync>;
 
 pub struct ReadRequest {
@@ -83,8 +85,6 @@ pub struct ReadRequest {
     /// Must be called for a table before its first changes and whenever its columns change. An
     /// update that changes this key is reported as a delete and an insert.
     pub announce: KeyOf,
-    /// Whether the destination mirrors the source's present rows, and so may be reloaded.
-    pub mirror: bool,
     /// A batch should not be much larger.
     pub batch_rows: usize,
 }

@@ -80,7 +80,11 @@ pub fn decimal(text: &[u8], scale: i8) -> Option<i128> {
 
 pub fn boolean(text: &[u8]) -> Option<bool> {
     let among = |words: [&str; 5]| words.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(text));
-    if among(["true", "t", "1", "yes", "y"]) { Some(true) } else { among(["false", "f", "0", "no", "n"]).then_some(false) }
+    if among(["true", "t", "1", "yes", "y"]) {
+        Some(true)
+    } else {
+        among(["false", "f", "0", "no", "n"]).then_some(false)
+    }
 }
 
 /// Days since 1970 of `YYYY-MM-DD` or `YYYY/MM/DD`.
@@ -101,7 +105,9 @@ pub fn timestamp(text: &[u8]) -> Option<(i64, bool)> {
     let midnight = i64::from(date(day)?) * MICROS_PER_DAY;
     let (hour, minute, rest) = match rest {
         [] => return Some((midnight, false)),
-        [b'T' | b't' | b' ', _, _, b':', _, _, tail @ ..] => (unsigned(&rest[1..3])?, unsigned(&rest[4..6])?, tail),
+        [b'T' | b't' | b' ', _, _, b':', _, _, tail @ ..] => {
+            (unsigned(&rest[1..3])?, unsigned(&rest[4..6])?, tail)
+        }
         _ => return None,
     };
     let (second, rest) = match rest {
@@ -151,9 +157,15 @@ mod tests {
     fn numbers_are_exact_or_refused() {
         assert_eq!(integer(b"-9223372036854775808"), Some(i64::MIN));
         assert_eq!(integer(b"9223372036854775808"), None);
-        assert_eq!((integer(b"7.0"), integer(b"7.5"), integer(b"-"), integer(b"")), (Some(7), None, None, None));
+        assert_eq!(
+            (integer(b"7.0"), integer(b"7.5"), integer(b"-"), integer(b"")),
+            (Some(7), None, None, None)
+        );
         assert_eq!((decimal(b"12.500", 2), decimal(b"12.505", 2)), (Some(1250), None));
-        assert_eq!((decimal(b"-1.5e3", 2), decimal(b".5", 1), decimal(b"1,5", 1)), (Some(-150_000), Some(5), None));
+        assert_eq!(
+            (decimal(b"-1.5e3", 2), decimal(b".5", 1), decimal(b"1,5", 1)),
+            (Some(-150_000), Some(5), None)
+        );
         assert_eq!(decimal(b"1e30000", 0), None);
     }
 
@@ -161,7 +173,9 @@ mod tests {
     fn times_are_exact_or_refused() {
         assert_eq!(timestamp(b"1970-01-02T01:00:00.25+01:00"), Some((86_400_250_000, true)));
         assert_eq!(timestamp(b"1969-12-31 23:59:59.999999000"), Some((-1, false)));
-        for bad in ["1970-01-01T00:00:00.0000001", "2023-02-29", "01/02/2024", "2024-01-01 24:00:00", "infinity"] {
+        for bad in
+            ["1970-01-01T00:00:00.0000001", "2023-02-29", "01/02/2024", "2024-01-01 24:00:00", "infinity"]
+        {
             assert_eq!(timestamp(bad.as_bytes()), None, "{bad}");
         }
     }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Field, Fields, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Field, Fields, Schema, SchemaRef, TimeUnit,
+    TimestampMicrosecondType,
+};
 
 use crate::{Error, Result, names, text};
 
@@ -69,7 +72,9 @@ pub fn storable_field(field: &Field) -> Field {
 /// The decimal with these digits before and after the point, if there is one.
 pub fn decimal(whole_digits: i32, scale: i32) -> Option<DataType> {
     let (whole_digits, scale) = (whole_digits.max(0), scale.max(0));
-    (1..=38).contains(&(whole_digits + scale)).then(|| DataType::Decimal128((whole_digits + scale) as u8, scale as i8))
+    (1..=38)
+        .contains(&(whole_digits + scale))
+        .then(|| DataType::Decimal128((whole_digits + scale) as u8, scale as i8))
 }
 
 /// The digits before and after the point that an exact number type needs.
@@ -120,17 +125,21 @@ pub fn name(data_type: &DataType) -> String {
         T::Timestamp(_, Some(_)) => "TIMESTAMPTZ".into(),
         T::List(item) => format!("{}[]", name(item.data_type())),
         T::Struct(fields) => {
-            let member = |field: &Arc<Field>| format!("{} {}", names::quoted(field.name()), name(field.data_type()));
+            let member =
+                |field: &Arc<Field>| format!("{} {}", names::quoted(field.name()), name(field.data_type()));
             format!("STRUCT<{}>", fields.iter().map(member).collect::<Vec<_>>().join(", "))
         }
-        T::Map(entries, _) => map_parts(entries).map_or("MAP".into(), |(k, v)| format!("MAP<{}, {}>", name(k), name(v))),
+        T::Map(entries, _) => {
+            map_parts(entries).map_or("MAP".into(), |(k, v)| format!("MAP<{}, {}>", name(k), name(v)))
+        }
         other => other.to_string(),
     }
 }
 
 /// The column of that name: the exact one, or else one that differs in case.
 pub fn find(schema: &Schema, name: &str) -> Option<usize> {
-    let position = |same: fn(&str, &str) -> bool| schema.fields().iter().position(|field| same(field.name(), name));
+    let position =
+        |same: fn(&str, &str) -> bool| schema.fields().iter().position(|field| same(field.name(), name));
     position(|a, b| a == b).or_else(|| position(names::same))
 }
 
@@ -162,14 +171,26 @@ pub fn cast_exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, String
 /// Fails if a value is beyond what its type may hold in a table. The error is for the quarantine.
 pub fn check_range(values: &dyn Array) -> Result<(), String> {
     let fits = match values.data_type() {
-        DataType::Decimal128(digits, _) => values.as_primitive::<Decimal128Type>().validate_decimal_precision(*digits).is_ok(),
-        DataType::Date32 => values.as_primitive::<Date32Type>().iter().flatten().all(|day| text::DAYS.contains(&day.into())),
+        DataType::Decimal128(digits, _) => {
+            values.as_primitive::<Decimal128Type>().validate_decimal_precision(*digits).is_ok()
+        }
+        DataType::Date32 => {
+            values.as_primitive::<Date32Type>().iter().flatten().all(|day| text::DAYS.contains(&day.into()))
+        }
         DataType::Timestamp(TimeUnit::Microsecond, _) => {
             values.as_primitive::<TimestampMicrosecondType>().iter().flatten().all(text::timestamp_in_range)
         }
-        DataType::List(item) if [DataType::Utf8, DataType::Int32, DataType::Int64].contains(item.data_type()) => true,
-        DataType::List(_) => return values.as_list::<i32>().iter().flatten().try_for_each(|items| check_range(&items)),
-        DataType::Struct(_) => return values.as_struct().columns().iter().try_for_each(|member| check_range(member)),
+        DataType::List(item)
+            if [DataType::Utf8, DataType::Int32, DataType::Int64].contains(item.data_type()) =>
+        {
+            true
+        }
+        DataType::List(_) => {
+            return values.as_list::<i32>().iter().flatten().try_for_each(|items| check_range(&items));
+        }
+        DataType::Struct(_) => {
+            return values.as_struct().columns().iter().try_for_each(|member| check_range(member));
+        }
         _ => true,
     };
     if fits { Ok(()) } else { Err(format!("a value does not fit {}", name(values.data_type()))) }
@@ -178,9 +199,8 @@ pub fn check_range(values: &dyn Array) -> Result<(), String> {
 fn may_round(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         (DataType::Timestamp(a, _), DataType::Timestamp(b, _)) => a > b,
-        (DataType::List(a) | DataType::LargeList(a), DataType::List(b)) | (DataType::Map(a, _), DataType::Map(b, _)) => {
-            may_round(a.data_type(), b.data_type())
-        }
+        (DataType::List(a) | DataType::LargeList(a), DataType::List(b))
+        | (DataType::Map(a, _), DataType::Map(b, _)) => may_round(a.data_type(), b.data_type()),
         (DataType::Struct(a), DataType::Struct(b)) => {
             a.iter().zip(b).any(|(a, b)| may_round(a.data_type(), b.data_type()))
         }
@@ -191,7 +211,11 @@ fn may_round(from: &DataType, to: &DataType) -> bool {
 
 /// A batch that keeps its row count even without columns.
 pub fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+    Ok(RecordBatch::try_new_with_options(
+        schema,
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
 }
 
 /// The rows in the shape of `schema`: columns matched by name, widened, and NULL where missing.
@@ -208,7 +232,11 @@ pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
                 .map_err(|reason| Error::new("type-change", format!("column `{}`: {reason}", field.name()))),
         }
     };
-    batch(schema.clone(), schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?, rows.num_rows())
+    batch(
+        schema.clone(),
+        schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?,
+        rows.num_rows(),
+    )
 }
 
 #[cfg(test)]
@@ -231,6 +259,8 @@ mod tests {
         let nanos = |value| Arc::new(TimestampNanosecondArray::from(vec![value])) as ArrayRef;
         assert!(cast_exactly(&nanos(1_000), &timestamp()).is_ok());
         assert!(cast_exactly(&nanos(1_001), &timestamp()).is_err());
-        assert!(cast_exactly(&(Arc::new(Float64Array::from(vec![1.5])) as ArrayRef), &DataType::Int64).is_err());
+        assert!(
+            cast_exactly(&(Arc::new(Float64Array::from(vec![1.5])) as ArrayRef), &DataType::Int64).is_err()
+        );
     }
 }

@@ -62,7 +62,15 @@ pub fn new_file(partition_values: Properties, partitions: &[String]) -> Add {
     let modification_time = LAST.fetch_add(1, Ordering::Relaxed);
     let folder = partition::folder(&partition_values, partitions);
     let path = format!("{folder}part-{modification_time}-{}.parquet", uuid::Uuid::new_v4().simple());
-    Add { path, partition_values, size: 0, modification_time, data_change: true, stats: None, deletion_vector: None }
+    Add {
+        path,
+        partition_values,
+        size: 0,
+        modification_time,
+        data_change: true,
+        stats: None,
+        deletion_vector: None,
+    }
 }
 
 /// Writes the file that `add` names, and fills in its size and statistics. No rows, no file.
@@ -74,7 +82,8 @@ pub fn write(
 ) -> Result<Option<Add>> {
     let stored = schema.fields().iter().filter(|field| !add.partition_values.contains_key(field.name()));
     let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
-    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), stored.clone(), writer_options()).or_bug()?;
+    let mut writer =
+        ArrowWriter::try_new_with_options(Vec::new(), stored.clone(), writer_options()).or_bug()?;
     for rows in batches {
         writer.write(&types::conform(&rows?, &stored)?).or_bug()?;
         if writer.memory_size() > CHUNK_BYTES {
@@ -160,20 +169,25 @@ impl Scan {
 
     fn open(&self, name: &str, schema: &Schema) -> Result<ParquetRecordBatchReader, ParquetError> {
         let object = Object { store: self.store.clone(), name: name.into(), size: self.add.size };
-        let options =
-            ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_offset_index_policy(PageIndexPolicy::Optional);
+        let options = ArrowReaderOptions::new()
+            .with_skip_arrow_metadata(true)
+            .with_offset_index_policy(PageIndexPolicy::Optional);
         let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(object, options)?;
         let total = builder.metadata().file_metadata().num_rows() as usize;
         let bytes: i64 = builder.metadata().row_groups().iter().map(|group| group.total_byte_size()).sum();
         let batch_rows = (BATCH_BYTES * total / (bytes as usize).max(1)).clamp(1, BATCH_ROWS);
         let stored = builder.schema().fields().iter().enumerate();
-        let wanted = stored.filter(|(_, field)| types::find(schema, field.name()).is_some()).map(|(index, _)| index);
+        let wanted =
+            stored.filter(|(_, field)| types::find(schema, field.name()).is_some()).map(|(index, _)| index);
         let projection = ProjectionMask::roots(builder.parquet_schema(), wanted);
         let ranges: Vec<_> = match &self.rows {
             Rows::Only(rows) => rows.iter().map(|row| row as usize..row as usize + 1).collect(),
             Rows::Except(rows) => {
                 let starts = [0].into_iter().chain(rows.iter().map(|row| row as usize + 1));
-                starts.zip(rows.iter().map(|row| row as usize).chain([total])).map(|(start, end)| start..end).collect()
+                starts
+                    .zip(rows.iter().map(|row| row as usize).chain([total]))
+                    .map(|(start, end)| start..end)
+                    .collect()
             }
         };
         let ranges = ranges.into_iter().filter(|range| range.start < range.end && range.end <= total);

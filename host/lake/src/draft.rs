@@ -3,7 +3,6 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
-
 use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, filter_record_batch, partition, take_record_batch};
 use arrow::datatypes::SchemaRef;
@@ -103,14 +102,20 @@ impl Chunk {
     }
 
     /// Takes from `keys` those that changed here, and gives their rows with the key of each.
-    pub fn take_current(&mut self, keys: &mut Vec<Key>, schema: &SchemaRef) -> Result<(Vec<RecordBatch>, Vec<Key>)> {
+    pub fn take_current(
+        &mut self,
+        keys: &mut Vec<Key>,
+        schema: &SchemaRef,
+    ) -> Result<(Vec<RecordBatch>, Vec<Key>)> {
         let unmapped = self.changes.iter().enumerate().skip(self.mapped);
         self.latest.extend(unmapped.map(|(change, (key, _))| (*key, change as u32)));
         self.mapped = self.changes.len();
         let mut found = Vec::new();
         keys.retain(|key| {
             let change = self.latest.get(key);
-            found.extend(change.into_iter().flat_map(|&at| self.changes[at as usize].1.clone()).map(|row| (row, *key)));
+            found.extend(
+                change.into_iter().flat_map(|&at| self.changes[at as usize].1.clone()).map(|row| (row, *key)),
+            );
             change.is_none()
         });
         found.sort_unstable();
@@ -120,17 +125,23 @@ impl Chunk {
             let rows = UInt32Array::from_iter_values(same.iter().map(|(row, _)| row - self.starts[batch]));
             Ok(take_record_batch(&types::conform(&self.batches[batch], schema)?, &rows)?)
         };
-        let batches = found.chunk_by(|a, b| batch_of(a.0) == batch_of(b.0)).map(pick).collect::<Result<_>>()?;
+        let batches =
+            found.chunk_by(|a, b| batch_of(a.0) == batch_of(b.0)).map(pick).collect::<Result<_>>()?;
         Ok((batches, found.into_iter().map(|(_, key)| key).collect()))
     }
 
     pub fn seal(mut self, schema: &SchemaRef, layout: &Layout) -> Result<Sealed> {
-        let mut order: Vec<(Key, u32)> = self.changes.iter().zip(0..).map(|((key, _), change)| (*key, change)).collect();
+        let mut order: Vec<(Key, u32)> =
+            self.changes.iter().zip(0..).map(|((key, _), change)| (*key, change)).collect();
         order.sort_unstable();
-        let last = order.chunk_by(|a, b| a.0 == b.0).map(|same| &self.changes[same[same.len() - 1].1 as usize]);
+        let last =
+            order.chunk_by(|a, b| a.0 == b.0).map(|same| &self.changes[same[same.len() - 1].1 as usize]);
         let last: Vec<(Key, Range<u32>)> = last.cloned().collect();
         let mut kept = vec![false; self.rows as usize];
-        last.iter().flat_map(|(_, rows)| rows.clone()).chain(&self.unkeyed).for_each(|row| kept[row as usize] = true);
+        last.iter()
+            .flat_map(|(_, rows)| rows.clone())
+            .chain(&self.unkeyed)
+            .for_each(|row| kept[row as usize] = true);
         let mut batches = Vec::new();
         for (rows, start) in std::mem::take(&mut self.batches).iter().zip(&self.starts) {
             let keep = BooleanArray::from(kept[*start as usize..][..rows.num_rows()].to_vec());
@@ -138,15 +149,23 @@ impl Chunk {
         }
         let survivors: Vec<u32> = (0..self.rows).filter(|&row| kept[row as usize]).collect();
         let (files, origins) = lay_out(batches, survivors, schema, layout)?;
-        let mut locations = vec![Location { file: FileId(0), row: 0 }; if last.is_empty() { 0 } else { kept.len() }];
+        let mut locations =
+            vec![Location { file: FileId(0), row: 0 }; if last.is_empty() { 0 } else { kept.len() }];
         let in_files = files.iter().flat_map(|(add, batches)| {
-            let (file, rows) = (FileId::of(&add.path), batches.iter().map(RecordBatch::num_rows).sum::<usize>());
+            let (file, rows) =
+                (FileId::of(&add.path), batches.iter().map(RecordBatch::num_rows).sum::<usize>());
             (0..rows as u32).map(move |row| Location { file, row })
         });
         if !last.is_empty() {
-            origins.iter().zip(in_files).for_each(|(&origin, location)| locations[origin as usize] = location);
+            origins
+                .iter()
+                .zip(in_files)
+                .for_each(|(&origin, location)| locations[origin as usize] = location);
         }
-        let entries = last.iter().flat_map(|(key, rows)| rows.clone().map(|row| (*key, locations[row as usize]))).collect();
+        let entries = last
+            .iter()
+            .flat_map(|(key, rows)| rows.clone().map(|row| (*key, locations[row as usize])))
+            .collect();
         Ok(Sealed { keys: last.into_iter().map(|(key, _)| key).collect(), entries, files })
     }
 }
@@ -154,7 +173,12 @@ impl Chunk {
 type Files = Vec<(Add, Vec<RecordBatch>)>;
 
 /// Splits rows into a sorted file for each partition, and puts `origins`, one a row, in that order.
-fn lay_out(batches: Vec<RecordBatch>, origins: Vec<u32>, schema: &SchemaRef, layout: &Layout) -> Result<(Files, Vec<u32>)> {
+fn lay_out(
+    batches: Vec<RecordBatch>,
+    origins: Vec<u32>,
+    schema: &SchemaRef,
+    layout: &Layout,
+) -> Result<(Files, Vec<u32>)> {
     let Layout { partitions, sorting, .. } = layout;
     if origins.is_empty() {
         return Ok((Vec::new(), origins));

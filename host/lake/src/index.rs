@@ -30,7 +30,10 @@ impl Location {
     }
 
     fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        Some(Self { file: FileId(u64::from_le_bytes(*bytes.first_chunk()?)), row: u32::from_le_bytes(*bytes.last_chunk()?) })
+        Some(Self {
+            file: FileId(u64::from_le_bytes(*bytes.first_chunk()?)),
+            row: u32::from_le_bytes(*bytes.last_chunk()?),
+        })
     }
 }
 
@@ -55,8 +58,10 @@ pub struct Index {
 impl Index {
     pub fn open(folder: PathBuf, stamp: String) -> Self {
         let load = || {
-            let manifest: Manifest = serde_json::from_slice(&std::fs::read(folder.join(MANIFEST)).ok()?).ok()?;
-            let runs = manifest.runs.iter().map(|name| Run::open(&folder, name)).collect::<Option<Vec<_>>>()?;
+            let manifest: Manifest =
+                serde_json::from_slice(&std::fs::read(folder.join(MANIFEST)).ok()?).ok()?;
+            let runs =
+                manifest.runs.iter().map(|name| Run::open(&folder, name)).collect::<Option<Vec<_>>>()?;
             (manifest.format == FORMAT && manifest.stamp == stamp).then_some((runs, manifest.covered))
         };
         let (runs, covered) = load().unwrap_or_default();
@@ -92,7 +97,9 @@ impl Index {
     pub fn find(&self, keys: &[Key]) -> Result<Vec<(Location, Key)>> {
         let mut found = Vec::new();
         for run in &self.runs {
-            run.find(keys, |index, value| found.extend(Location::from_bytes(value).map(|at| (at, keys[index]))))?;
+            run.find(keys, |index, value| {
+                found.extend(Location::from_bytes(value).map(|at| (at, keys[index])))
+            })?;
         }
         found.sort_unstable();
         found.dedup();
@@ -113,7 +120,8 @@ impl Index {
             self.runs.clear();
         }
         let runs = self.runs.iter().map(|run| run.name.clone()).collect();
-        let manifest = Manifest { format: FORMAT, stamp: self.stamp.clone(), runs, covered: self.covered.clone() };
+        let manifest =
+            Manifest { format: FORMAT, stamp: self.stamp.clone(), runs, covered: self.covered.clone() };
         let (staged, text) = (self.folder.join("index.new"), serde_json::to_vec(&manifest).or_bug()?);
         std::fs::create_dir_all(&self.folder)
             .and_then(|()| std::fs::write(&staged, text))

@@ -14,6 +14,7 @@ mod upkeep;
 pub use data::Scan;
 pub use delta::log::Snapshot;
 pub use delta::partition::can_partition_by;
+pub use delta::schema::merge as merge_schemas;
 pub use draft::Write;
 pub use publish::{Prepared, SyncNumber};
 pub use state::StateStore;

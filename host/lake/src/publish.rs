@@ -56,13 +56,21 @@ impl Table {
         }
         let mask = |(id, rows): (&FileId, &RoaringBitmap)| {
             let file = draft.files.get(id).unwrap_or_else(|| &self.snapshot.files[id].add);
-            Ok(Mask { file: Add { stats: None, deletion_vector: None, ..file.clone() }, rows: DeletionVector::inline(rows)? })
+            Ok(Mask {
+                file: Add { stats: None, deletion_vector: None, ..file.clone() },
+                rows: DeletionVector::inline(rows)?,
+            })
         };
         let masks = draft.masked.iter().map(mask).collect::<Result<_>>()?;
         let mut files: Vec<Add> = draft.files.into_values().collect();
         files.sort_by_key(|add| add.modification_time);
         let (layout, schema) = (self.layout.clone(), schema::to_json(&self.schema)?);
         Ok(Some(Prepared { layout, schema, truncated, widened: draft.widened, files, masks }))
+    }
+
+    /// Whether the files of `prepared` are there, which they are not if the table was deleted.
+    pub fn has_files_of(&self, prepared: &Prepared) -> bool {
+        prepared.files.iter().all(|add| self.snapshot.store.get_range(&add.path, 0..1).is_ok())
     }
 
     /// Commits `prepared`, unless the table has that sync of `writer` already.
@@ -80,15 +88,25 @@ impl Table {
                 self.schema = schema::merge(&self.snapshot.schema, &self.schema)?;
             }
             let mut actions = self.metadata_actions()?;
-            actions.push(Action { txn: Some(Txn { app_id: writer.into(), version: sync.0 as i64 }), ..Action::default() });
+            actions.push(Action {
+                txn: Some(Txn { app_id: writer.into(), version: sync.0 as i64 }),
+                ..Action::default()
+            });
             let masks = self.place_masks(prepared)?;
             let vectors = self.file_actions(prepared, masks, &mut actions)?;
             if self.snapshot.commit("STREAMING UPDATE", actions)? {
                 vectors.into_iter().for_each(|(add, rows)| self.snapshot.remember_deleted(&add.path, rows));
-                return if self.layout.key.is_empty() { Ok(()) } else { self.index.save(&self.snapshot.files) };
+                return if self.layout.key.is_empty() {
+                    Ok(())
+                } else {
+                    self.index.save(&self.snapshot.files)
+                };
             }
         }
-        Err(Error::retry("conflict", format!("another writer keeps committing to {}", self.snapshot.store.location())))
+        Err(Error::retry(
+            "conflict",
+            format!("another writer keeps committing to {}", self.snapshot.store.location()),
+        ))
     }
 
     /// The actions that bring the table's protocol and metadata up to its schema and layout.
@@ -96,7 +114,10 @@ impl Table {
         let vectors = !self.layout.key.is_empty() && !self.layout.copy_on_write;
         let local_times = schema::has_local_timestamp(&DataType::Struct(self.schema.fields().clone()));
         let features = [vectors.then_some("deletionVectors"), local_times.then_some("timestampNtz")];
-        let protocol = Protocol::with(self.snapshot.protocol.as_ref(), &features.into_iter().flatten().collect::<Vec<_>>());
+        let protocol = Protocol::with(
+            self.snapshot.protocol.as_ref(),
+            &features.into_iter().flatten().collect::<Vec<_>>(),
+        );
         let mut metadata = self.snapshot.metadata.clone().unwrap_or_else(|| Metadata {
             id: uuid::Uuid::new_v4().to_string(),
             name: None,
@@ -111,7 +132,9 @@ impl Table {
             metadata.schema_string = schema::to_json(&self.schema)?;
         }
         metadata.partition_columns.clone_from(&self.layout.partitions);
-        metadata.configuration.insert(KEY_PROPERTY.into(), Some(serde_json::to_string(&self.layout.key).or_bug()?));
+        metadata
+            .configuration
+            .insert(KEY_PROPERTY.into(), Some(serde_json::to_string(&self.layout.key).or_bug()?));
         if vectors {
             metadata.configuration.insert("delta.enableDeletionVectors".into(), Some("true".into()));
         }
@@ -128,7 +151,8 @@ impl Table {
         let (mut masks, mut moved) = (Masks::new(), Vec::new());
         for Mask { file, rows } in &prepared.masks {
             let (id, rows) = (FileId::of(&file.path), rows.read(&store)?);
-            if self.snapshot.files.contains_key(&id) || prepared.files.iter().any(|add| add.path == file.path) {
+            if self.snapshot.files.contains_key(&id) || prepared.files.iter().any(|add| add.path == file.path)
+            {
                 masks.insert(id, rows);
                 continue;
             }
@@ -141,7 +165,8 @@ impl Table {
             moved.sort_unstable();
             moved.dedup();
             // As part of the draft, the new files keep their entries if the index is merged.
-            self.draft.files = prepared.files.iter().map(|add| (FileId::of(&add.path), add.clone())).collect();
+            self.draft.files =
+                prepared.files.iter().map(|add| (FileId::of(&add.path), add.clone())).collect();
             let found = self.locate(&moved);
             let own = std::mem::take(&mut self.draft.files);
             for (at, _) in found?.into_iter().filter(|(at, _)| !own.contains_key(&at.file)) {
@@ -152,7 +177,12 @@ impl Table {
     }
 
     /// Adds the actions for data files, and returns the files that got a vector, with its rows.
-    fn file_actions(&self, prepared: &Prepared, mut masks: Masks, actions: &mut Vec<Action>) -> Result<Vec<(Add, RoaringBitmap)>> {
+    fn file_actions(
+        &self,
+        prepared: &Prepared,
+        mut masks: Masks,
+        actions: &mut Vec<Action>,
+    ) -> Result<Vec<(Add, RoaringBitmap)>> {
         let store = &self.snapshot.store;
         let mut touched: Vec<(Add, RoaringBitmap)> = Vec::new();
         for (id, file) in &self.snapshot.files {
@@ -174,11 +204,16 @@ impl Table {
         touched.sort_by_key(|(add, _)| add.modification_time);
         // A vector needs the row count of its file, which another tool may have left out.
         let rewrite_all = prepared.widened || self.layout.copy_on_write;
-        let (rewritten, masked): (Vec<_>, Vec<_>) = touched.into_iter().partition(|(add, _)| rewrite_all || add.rows().is_none());
-        let rewrite = |(add, deleted)| self.rewrite(vec![Scan { store: store.clone(), add, rows: Rows::Except(Arc::new(deleted)) }]);
+        let (rewritten, masked): (Vec<_>, Vec<_>) =
+            touched.into_iter().partition(|(add, _)| rewrite_all || add.rows().is_none());
+        let rewrite = |(add, deleted)| {
+            self.rewrite(vec![Scan { store: store.clone(), add, rows: Rows::Except(Arc::new(deleted)) }])
+        };
         let rewritten: Vec<Option<Add>> = rewritten.into_par_iter().map(rewrite).collect::<Result<_>>()?;
         actions.extend(rewritten.into_iter().flatten().map(|add| add.into_action(true)));
-        for ((add, _), vector) in masked.iter().zip(deletion::write(store, masked.iter().map(|(_, rows)| rows))?) {
+        for ((add, _), vector) in
+            masked.iter().zip(deletion::write(store, masked.iter().map(|(_, rows)| rows))?)
+        {
             let stats = add.stats.as_deref().and_then(stats::loosened);
             actions.push(Add { stats, deletion_vector: Some(vector), ..add.clone() }.into_action(true));
         }

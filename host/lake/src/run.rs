@@ -84,7 +84,9 @@ impl RunWriter {
             self.block.extend(key.to_bytes().into_iter().chain(offset.to_le_bytes()));
         }
         self.end_block()?;
-        self.file.write_all(&[end.to_le_bytes(), MAGIC].concat()).or_retry("cache", unwritable(&self.path))?;
+        self.file
+            .write_all(&[end.to_le_bytes(), MAGIC].concat())
+            .or_retry("cache", unwritable(&self.path))?;
         let file = self.file.into_inner().or_retry("cache", unwritable(&self.path))?;
         Ok(Run { name: self.name, path: self.path, file, fences: self.fences, end })
     }
@@ -118,7 +120,9 @@ impl Run {
         let end = u64::from_le_bytes(trailer.strip_suffix(&MAGIC)?.try_into().ok()?);
         let mut directory = Vec::new();
         read_checked(&file, end, trailer_start, &mut directory)?;
-        let fence = |bytes: &[u8]| Some((Key::from_bytes(*bytes.first_chunk()?), u64::from_le_bytes(*bytes.last_chunk()?)));
+        let fence = |bytes: &[u8]| {
+            Some((Key::from_bytes(*bytes.first_chunk()?), u64::from_le_bytes(*bytes.last_chunk()?)))
+        };
         let fences = directory.chunks_exact(FENCE_BYTES).map(fence).collect::<Option<_>>()?;
         Some(Self { name: name.to_owned(), path, file, fences, end })
     }
@@ -147,7 +151,8 @@ impl Run {
     /// Calls `found` with the position in `keys`, which ascend strictly, and the value of each match.
     pub fn find(&self, keys: &[Key], mut found: impl FnMut(usize, &[u8])) -> Result<()> {
         let mut buffer = Vec::new();
-        let mut next = self.fences.first().map_or(keys.len(), |fence| keys.partition_point(|key| *key < fence.0));
+        let mut next =
+            self.fences.first().map_or(keys.len(), |fence| keys.partition_point(|key| *key < fence.0));
         while let Some(key) = keys.get(next) {
             let block = self.fences.partition_point(|fence| fence.0 <= *key) - 1;
             self.read_block(block, &mut buffer)?;
@@ -196,13 +201,19 @@ pub fn merge_if_due(
     let newer_bytes = |index: usize| runs[index + 1..].iter().map(|run| run.end).sum::<u64>();
     let first = (0..runs.len()).find(|&index| runs[index].end <= newer_bytes(index));
     let Some(first) = first.filter(|first| runs.len() - first >= LEAST_MERGED) else { return Ok(Vec::new()) };
-    let mut cursors: Vec<Cursor> =
-        runs[first..].iter().rev().map(|run| Cursor { run, next_block: 0, buffer: Vec::new(), offset: 0 }).collect();
+    let mut cursors: Vec<Cursor> = runs[first..]
+        .iter()
+        .rev()
+        .map(|run| Cursor { run, next_block: 0, buffer: Vec::new(), offset: 0 })
+        .collect();
     let mut heads = cursors.iter_mut().map(Cursor::key).collect::<Result<Vec<_>>>()?;
     let mut writer = RunWriter::create(folder)?;
-    while let Some((_, least)) = heads.iter().enumerate().filter_map(|(index, key)| Some(((*key)?, index))).min() {
+    while let Some((_, least)) =
+        heads.iter().enumerate().filter_map(|(index, key)| Some(((*key)?, index))).min()
+    {
         let cursor = &mut cursors[least];
-        let (key, value, rest) = split_entry(&cursor.buffer[cursor.offset..]).ok_or_else(|| Error::bug("a torn entry"))?;
+        let (key, value, rest) =
+            split_entry(&cursor.buffer[cursor.offset..]).ok_or_else(|| Error::bug("a torn entry"))?;
         if keep(key, value, first == 0)? {
             writer.push(key, value)?;
         }
@@ -218,7 +229,9 @@ pub fn merge_if_due(
 /// Removes the files of `folder` that belong to none of `runs`.
 pub fn remove_strays(folder: &Path, runs: &[Run]) {
     for path in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if path.extension().is_some_and(|extension| extension == "run") && runs.iter().all(|run| run.path != path) {
+        if path.extension().is_some_and(|extension| extension == "run")
+            && runs.iter().all(|run| run.path != path)
+        {
             let _ = std::fs::remove_file(path);
         }
     }

@@ -40,7 +40,8 @@ impl StateStore {
         let mut runs = Vec::new();
         for name in names {
             let fetch = || {
-                std::fs::create_dir_all(&folder).or_retry("cache", || format!("cannot create {}", folder.display()))?;
+                std::fs::create_dir_all(&folder)
+                    .or_retry("cache", || format!("cannot create {}", folder.display()))?;
                 store.download(name, &folder.join(name))?;
                 Run::open(&folder, name).ok_or_else(|| store.damaged(name, "its checksum is wrong"))
             };
@@ -48,13 +49,24 @@ impl StateStore {
         }
         run::remove_strays(&folder, &runs);
         let uploaded = store.list()?.into_iter().map(|entry| entry.name).collect();
-        let inner = Inner { store, folder, recent: KeyMap::default(), recent_bytes: 0, runs, uploaded, clock: i64::MIN };
+        let inner = Inner {
+            store,
+            folder,
+            recent: KeyMap::default(),
+            recent_bytes: 0,
+            runs,
+            uploaded,
+            clock: i64::MIN,
+        };
         Ok(Self { inner: Arc::new(Mutex::new(inner)), hasher })
     }
 
     /// The part of the state that belongs to `owner`.
     pub fn namespace(&self, owner: &str) -> Arc<dyn State> {
-        Arc::new(Namespace { store: self.clone(), namespace: self.hasher.bytes(format!("state of {owner}").as_bytes()) })
+        Arc::new(Namespace {
+            store: self.clone(),
+            namespace: self.hasher.bytes(format!("state of {owner}").as_bytes()),
+        })
     }
 
     /// Makes all puts durable and names the runs that hold them. `clock` is the source's time.
@@ -116,7 +128,8 @@ impl State for Namespace {
     fn get(&self, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>> {
         let keys: Vec<Key> = keys.iter().map(|key| self.key(key)).collect();
         let inner = self.store.inner.lock();
-        let mut missing: Vec<Key> = keys.iter().copied().filter(|key| !inner.recent.contains_key(key)).collect();
+        let mut missing: Vec<Key> =
+            keys.iter().copied().filter(|key| !inner.recent.contains_key(key)).collect();
         missing.sort_unstable();
         missing.dedup();
         let mut stored = KeyMap::default();
@@ -130,7 +143,8 @@ impl State for Namespace {
 
     fn put_until(&self, key: &[u8], value: Option<&[u8]>, expiry: Option<i64>) -> Result<()> {
         let present = [u8::from(value.is_some())];
-        let stored = [&present[..], &expiry.unwrap_or(i64::MAX).to_le_bytes(), value.unwrap_or_default()].concat();
+        let stored =
+            [&present[..], &expiry.unwrap_or(i64::MAX).to_le_bytes(), value.unwrap_or_default()].concat();
         let mut inner = self.store.inner.lock();
         inner.recent_bytes += stored.len() + 64;
         inner.recent.insert(self.key(key), stored);
@@ -149,7 +163,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open("lake", folder.path()).unwrap();
         let cache = folder.path().join("cache");
-        let open = |names: &[String]| StateStore::open(store.clone(), cache.clone(), KeyHasher::new([1; 16]), names).unwrap();
+        let open = |names: &[String]| {
+            StateStore::open(store.clone(), cache.clone(), KeyHasher::new([1; 16]), names).unwrap()
+        };
         let mut random = fastrand::Rng::with_seed(7);
         let (mut committed, mut names) = (HashMap::new(), Vec::new());
         for round in 0..40 {

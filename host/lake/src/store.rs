@@ -71,7 +71,8 @@ impl Store {
     }
 
     fn path(&self, name: &str) -> Result<Path> {
-        Path::parse(format!("{}/{name}", self.prefix)).or_fail("lake", || format!("cannot use the path {name}"))
+        Path::parse(format!("{}/{name}", self.prefix))
+            .or_fail("lake", || format!("cannot use the path {name}"))
     }
 
     fn failed(&self, doing: &str, name: &str, error: impl std::fmt::Display) -> Error {
@@ -99,12 +100,14 @@ impl Store {
     }
 
     pub fn get_range(&self, name: &str, range: Range<u64>) -> Result<Bytes> {
-        block_on(self.disk.objects.get_range(&self.path(name)?, range)).map_err(|e| self.failed("read", name, e))
+        block_on(self.disk.objects.get_range(&self.path(name)?, range))
+            .map_err(|e| self.failed("read", name, e))
     }
 
     pub fn put(&self, name: &str, bytes: impl Into<Bytes>) -> Result<()> {
         let path = self.path(name)?;
-        block_on(self.disk.objects.put(&path, bytes.into().into())).map_err(|e| self.failed("write", name, e))?;
+        block_on(self.disk.objects.put(&path, bytes.into().into()))
+            .map_err(|e| self.failed("write", name, e))?;
         self.sync_file(name)?;
         self.sync_folders(name)
     }
@@ -152,11 +155,13 @@ impl Store {
     }
 
     pub fn download(&self, name: &str, local: &std::path::Path) -> Result<()> {
-        let size = block_on(self.disk.objects.head(&self.path(name)?)).map_err(|e| self.damaged(name, e))?.size;
+        let size =
+            block_on(self.disk.objects.head(&self.path(name)?)).map_err(|e| self.damaged(name, e))?.size;
         let describe = || format!("cannot write {}", local.display());
         let mut file = File::create(local).or_retry("cache", describe)?;
         for start in (0..size).step_by(PART_BYTES as usize) {
-            file.write_all(&self.get_range(name, start..size.min(start + PART_BYTES))?).or_retry("cache", describe)?;
+            file.write_all(&self.get_range(name, start..size.min(start + PART_BYTES))?)
+                .or_retry("cache", describe)?;
         }
         Ok(())
     }
@@ -171,9 +176,12 @@ impl Store {
     /// Deletes everything in this folder, and the folder.
     pub fn clear(&self) -> Result<()> {
         self.disk.synced.lock().clear();
-        let folder = self.disk.objects.path_to_filesystem(&self.prefix).map_err(|e| self.failed("delete", "", e))?;
+        let folder =
+            self.disk.objects.path_to_filesystem(&self.prefix).map_err(|e| self.failed("delete", "", e))?;
         match std::fs::remove_dir_all(folder) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(self.failed("delete", "", error)),
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                Err(self.failed("delete", "", error))
+            }
             _ => Ok(()),
         }
     }
@@ -200,11 +208,16 @@ impl Store {
     }
 
     fn on_disk(&self, name: &str) -> Result<PathBuf> {
-        self.disk.objects.path_to_filesystem(&self.path(name)?).map_err(|error| self.failed("find", name, error))
+        self.disk
+            .objects
+            .path_to_filesystem(&self.path(name)?)
+            .map_err(|error| self.failed("find", name, error))
     }
 
     fn sync_file(&self, name: &str) -> Result<()> {
-        File::open(self.on_disk(name)?).and_then(|file| file.sync_all()).map_err(|e| self.failed("sync", name, e))
+        File::open(self.on_disk(name)?)
+            .and_then(|file| file.sync_all())
+            .map_err(|e| self.failed("sync", name, e))
     }
 
     /// Syncs the file's folder, and the first time also those above it, which may be new.

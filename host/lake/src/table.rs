@@ -53,7 +53,8 @@ impl Table {
     pub fn open(store: Store, cache: PathBuf, hasher: KeyHasher) -> Result<Self> {
         let snapshot = Snapshot::load(store)?;
         snapshot.check_protocol(true)?;
-        let property = snapshot.metadata.as_ref().and_then(|table| table.configuration.get(KEY_PROPERTY)?.as_ref());
+        let property =
+            snapshot.metadata.as_ref().and_then(|table| table.configuration.get(KEY_PROPERTY)?.as_ref());
         let key: Vec<String> = property.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let index = open_index(&cache, hasher, &key);
         let layout = Layout { key, partitions: snapshot.partitions().to_vec(), ..Layout::default() };
@@ -163,7 +164,9 @@ impl Table {
                 None => continue,
             };
             let gone = [deleted, self.draft.masked.get(&id)];
-            live.extend(same.iter().filter(|(at, _)| !gone.iter().flatten().any(|rows| rows.contains(at.row))));
+            live.extend(
+                same.iter().filter(|(at, _)| !gone.iter().flatten().any(|rows| rows.contains(at.row))),
+            );
         }
         Ok(live)
     }
@@ -246,10 +249,16 @@ impl Table {
         self.draft.wait(0)?;
         let mut scans = if self.draft.truncated { Vec::new() } else { self.snapshot.scans()? };
         let nothing = Rows::Except(Arc::new(RoaringBitmap::new()));
-        let new = |add: &_| Scan { store: self.snapshot.store.clone(), add: Clone::clone(add), rows: nothing.clone() };
+        let new = |add: &_| Scan {
+            store: self.snapshot.store.clone(),
+            add: Clone::clone(add),
+            rows: nothing.clone(),
+        };
         scans.extend(self.draft.files.values().map(new));
         for scan in &mut scans {
-            if let (Rows::Except(rows), Some(masked)) = (&mut scan.rows, self.draft.masked.get(&FileId::of(&scan.add.path))) {
+            if let (Rows::Except(rows), Some(masked)) =
+                (&mut scan.rows, self.draft.masked.get(&FileId::of(&scan.add.path)))
+            {
                 *Arc::make_mut(rows) |= masked;
             }
         }
@@ -258,5 +267,8 @@ impl Table {
 }
 
 fn open_index(cache: &std::path::Path, hasher: KeyHasher, key: &[String]) -> Index {
-    Index::open(cache.to_owned(), hex::encode(hasher.bytes(format!("index of {key:?}").as_bytes()).to_bytes()))
+    Index::open(
+        cache.to_owned(),
+        hex::encode(hasher.bytes(format!("index of {key:?}").as_bytes()).to_bytes()),
+    )
 }

@@ -50,7 +50,11 @@ impl Table {
         let (store, mut actions) = (&self.snapshot.store, Vec::new());
         for group in groups {
             let scan = |file: &&DataFile| {
-                Ok(Scan { store: store.clone(), add: file.add.clone(), rows: Rows::Except(file.deleted(store)?.clone()) })
+                Ok(Scan {
+                    store: store.clone(),
+                    add: file.add.clone(),
+                    rows: Rows::Except(file.deleted(store)?.clone()),
+                })
             };
             let merged = self.rewrite(group.iter().map(scan).collect::<Result<_>>()?)?;
             actions.extend(group.iter().map(|file| file.add.removal(false)));
@@ -77,9 +81,13 @@ impl Table {
             live.extend(add.deletion_vector.as_ref().and_then(|vector| vector.file()));
         }
         let entries = snapshot.store.list()?;
-        let logged = |name: &str| Version::of_file(name.strip_prefix(FOLDER)?.strip_prefix('/')?).map(|(version, _)| version);
+        let logged = |name: &str| {
+            Version::of_file(name.strip_prefix(FOLDER)?.strip_prefix('/')?).map(|(version, _)| version)
+        };
         // Every version within the retention can be read from this checkpoint and what follows it.
-        let base = entries.iter().rfind(|entry| entry.name.ends_with(".checkpoint.parquet") && entry.modified_ms <= horizon);
+        let base = entries
+            .iter()
+            .rfind(|entry| entry.name.ends_with(".checkpoint.parquet") && entry.modified_ms <= horizon);
         let base = base.and_then(|entry| logged(&entry.name));
         let expired = |entry: &&crate::store::Entry| {
             let name = &entry.name;
@@ -90,7 +98,10 @@ impl Table {
             let is_data = [".parquet", ".bin"].iter().any(|suffix| name.ends_with(suffix));
             let hidden = name.split('/').any(|part| part.starts_with(['_', '.']) && !part.contains('='));
             let retired = snapshot.retired.get(name).and_then(|remove| remove.deletion_timestamp);
-            is_data && !hidden && !live.contains(name) && retired.map_or(entry.modified_ms < orphan_horizon, |at| at <= horizon)
+            is_data
+                && !hidden
+                && !live.contains(name)
+                && retired.map_or(entry.modified_ms < orphan_horizon, |at| at <= horizon)
         };
         let expired: Vec<_> = entries.iter().filter(expired).collect();
         if !expired.is_empty() {

@@ -22,7 +22,9 @@ pub fn lower_type(name: &str, data_type: &DataType, nodes: &mut Vec<TypeNode>) -
         DataType::Int64 => Kind::Int64,
         DataType::Float32 => Kind::Float32,
         DataType::Float64 => Kind::Float64,
-        &DataType::Decimal128(precision, scale) => Kind::Decimal(DecimalType { precision, scale: scale as u8 }),
+        &DataType::Decimal128(precision, scale) => {
+            Kind::Decimal(DecimalType { precision, scale: scale as u8 })
+        }
         DataType::Utf8 => Kind::Text,
         DataType::Binary => Kind::Binary,
         DataType::Date32 => Kind::Date,
@@ -36,7 +38,9 @@ pub fn lower_type(name: &str, data_type: &DataType, nodes: &mut Vec<TypeNode>) -
     nodes.push(TypeNode { name: name.to_owned(), kind });
     match data_type {
         DataType::List(inner) | DataType::Map(inner, _) => lower_type("", inner.data_type(), nodes),
-        DataType::Struct(members) => members.iter().try_for_each(|m| lower_type(m.name(), m.data_type(), nodes)),
+        DataType::Struct(members) => {
+            members.iter().try_for_each(|m| lower_type(m.name(), m.data_type(), nodes))
+        }
         _ => Ok(()),
     }
 }
@@ -67,10 +71,14 @@ fn lift_node(nodes: &mut std::slice::Iter<TypeNode>, depth: usize) -> Option<Fie
         Kind::Timestamp => types::timestamp(),
         Kind::TimestampTz => types::timestamp_tz(),
         Kind::List => types::list(child()?.data_type().clone()),
-        Kind::Map => types::map_parts(&child()?).map(|(key, value)| types::map(key.clone(), value.clone()))?,
+        Kind::Map => {
+            types::map_parts(&child()?).map(|(key, value)| types::map(key.clone(), value.clone()))?
+        }
         Kind::Struct(count) => {
             let members: Fields = (0..count).map(|_| child()).collect::<Option<_>>()?;
-            let named = |(index, member): (usize, &Arc<Field>)| members.find(member.name()).map(|found| found.0) == Some(index);
+            let named = |(index, member): (usize, &Arc<Field>)| {
+                members.find(member.name()).map(|found| found.0) == Some(index)
+            };
             (count > 0 && members.iter().enumerate().all(named)).then(|| DataType::Struct(members.clone()))?
         }
     };
@@ -86,11 +94,15 @@ fn bits(values: &BooleanBuffer) -> Vec<u8> {
 /// Offsets as bytes that start at 0, and the range that they cover.
 fn rebased(offsets: &[i32]) -> (Vec<u8>, std::ops::Range<usize>) {
     let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
-    (offsets.iter().flat_map(|offset| (offset - first).to_le_bytes()).collect(), first as usize..last as usize)
+    (
+        offsets.iter().flat_map(|offset| (offset - first).to_le_bytes()).collect(),
+        first as usize..last as usize,
+    )
 }
 
 pub fn lower(column: &dyn Array, out: &mut Vec<Buffers>) {
-    let validity = column.nulls().filter(|nulls| nulls.null_count() > 0).map_or(Vec::new(), |nulls| bits(nulls.inner()));
+    let validity =
+        column.nulls().filter(|nulls| nulls.null_count() > 0).map_or(Vec::new(), |nulls| bits(nulls.inner()));
     let (offsets, data, children): (_, _, Vec<ArrayRef>) = match column.data_type() {
         DataType::Boolean => (Vec::new(), bits(column.as_boolean().values()), Vec::new()),
         DataType::Utf8 | DataType::Binary => {
@@ -109,7 +121,11 @@ pub fn lower(column: &dyn Array, out: &mut Vec<Buffers>) {
         DataType::Struct(_) => (Vec::new(), Vec::new(), column.as_struct().columns().to_vec()),
         fixed => {
             let (data, width) = (column.to_data(), fixed.primitive_width().unwrap_or(0));
-            (Vec::new(), data.buffers()[0][data.offset() * width..][..column.len() * width].to_vec(), Vec::new())
+            (
+                Vec::new(),
+                data.buffers()[0][data.offset() * width..][..column.len() * width].to_vec(),
+                Vec::new(),
+            )
         }
     };
     out.push(Buffers { length: column.len() as u32, validity, offsets, data });
@@ -137,8 +153,13 @@ fn lift_offsets(bytes: &[u8], rows: usize) -> Result<OffsetBuffer<i32>, String> 
     Ok(OffsetBuffer::new(offsets.into()))
 }
 
-fn lift(data_type: &DataType, buffers: &mut impl Iterator<Item = Buffers>, rows: usize) -> Result<ArrayRef, String> {
-    let Buffers { length, validity, offsets, data } = buffers.next().ok_or("it has fewer arrays than its type")?;
+fn lift(
+    data_type: &DataType,
+    buffers: &mut impl Iterator<Item = Buffers>,
+    rows: usize,
+) -> Result<ArrayRef, String> {
+    let Buffers { length, validity, offsets, data } =
+        buffers.next().ok_or("it has fewer arrays than its type")?;
     if length as usize != rows {
         return Err(format!("it has {length} values where {rows} are due"));
     }
@@ -151,18 +172,27 @@ fn lift(data_type: &DataType, buffers: &mut impl Iterator<Item = Buffers>, rows:
             if offsets[rows] as usize > data.len() {
                 return Err("its offsets point past its data".into());
             }
-            flat.add_buffer(offsets.into_inner().into_inner()).add_buffer(Buffer::from_vec(data)).build().map(make_array)
+            flat.add_buffer(offsets.into_inner().into_inner())
+                .add_buffer(Buffer::from_vec(data))
+                .build()
+                .map(make_array)
         }
         DataType::List(inner) | DataType::Map(inner, _) => {
             let offsets = lift_offsets(&offsets, rows)?;
             let values = lift(inner.data_type(), buffers, offsets[rows] as usize)?;
             match values.as_struct_opt().filter(|_| matches!(data_type, DataType::Map(..))) {
-                Some(pairs) => MapArray::try_new(inner.clone(), offsets, pairs.clone(), nulls, false).map(|map| Arc::new(map) as _),
-                None => ListArray::try_new(inner.clone(), offsets, values, nulls).map(|list| Arc::new(list) as _),
+                Some(pairs) => MapArray::try_new(inner.clone(), offsets, pairs.clone(), nulls, false)
+                    .map(|map| Arc::new(map) as _),
+                None => {
+                    ListArray::try_new(inner.clone(), offsets, values, nulls).map(|list| Arc::new(list) as _)
+                }
             }
         }
         DataType::Struct(members) => {
-            let columns = members.iter().map(|member| lift(member.data_type(), buffers, rows)).collect::<Result<_, _>>()?;
+            let columns = members
+                .iter()
+                .map(|member| lift(member.data_type(), buffers, rows))
+                .collect::<Result<_, _>>()?;
             StructArray::try_new(members.clone(), columns, nulls).map(|record| Arc::new(record) as _)
         }
         fixed if Some(data.len()) != fixed.primitive_width().map(|width| width * rows) => {

@@ -134,7 +134,8 @@ impl Instance {
                 if let Some(message) = host.last_error.take() {
                     tracing::warn!("plugin {}: {message}", host.plugin);
                 }
-                let entries: Vec<_> = puts.into_iter().map(|(key, value)| StateEntry { key, value }).collect();
+                let entries: Vec<_> =
+                    puts.into_iter().map(|(key, value)| StateEntry { key, value }).collect();
                 state.map_or(Ok(()), |state| state.put(&entries)).map(|()| Ok(value))
             }
             Ok(Err(reason)) => Ok(Err(shorten(&reason).into())),
@@ -159,7 +160,9 @@ impl Host {
     }
 
     fn state(&self) -> wasmtime::Result<Arc<dyn State>> {
-        self.state.clone().ok_or_else(|| wasmtime::format_err!("it used state in `init`, or without a stateful plan"))
+        self.state
+            .clone()
+            .ok_or_else(|| wasmtime::format_err!("it used state in `init`, or without a stateful plan"))
     }
 }
 
@@ -213,7 +216,10 @@ impl state::Host for Host {
         for (key, value) in entries {
             let value_bytes = value.as_ref().map_or(0, Vec::len);
             self.put_bytes += key.len() + value_bytes + 64;
-            if key.len() > STATE_KEY_BYTES || value_bytes > STATE_VALUE_BYTES || self.put_bytes > TRANSFER_BYTES {
+            if key.len() > STATE_KEY_BYTES
+                || value_bytes > STATE_VALUE_BYTES
+                || self.put_bytes > TRANSFER_BYTES
+            {
                 bail!("it put more state than allowed (4 KiB a key, 1 MiB a value, 128 MiB a call)");
             }
             self.puts.insert(key, value);

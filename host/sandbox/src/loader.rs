@@ -58,25 +58,32 @@ impl Sandbox {
 
     fn load_file(&self, name: &str) -> Result<Arc<Plugin>> {
         let files = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let stem = |file: std::fs::DirEntry| Some(file.file_name().to_str()?.strip_suffix(".wasm")?.to_owned());
+        let stem =
+            |file: std::fs::DirEntry| Some(file.file_name().to_str()?.strip_suffix(".wasm")?.to_owned());
         let mut known: Vec<String> = files.filter_map(stem).collect();
         known.sort_by_key(|known| (known != name, known.clone()));
         let Some(found) = known.iter().find(|known| names::same(known, name)) else {
             let mut error = Error::unknown("plugin", name, &known);
             let nearest = error.fix.take().map_or(String::new(), |nearest| nearest + "\n");
-            return Err(error.fix(format!("{nearest}a plugin is a file NAME.wasm in {}", self.folder.display())));
+            return Err(
+                error.fix(format!("{nearest}a plugin is a file NAME.wasm in {}", self.folder.display()))
+            );
         };
         let path = self.folder.join(format!("{found}.wasm"));
         let describe = || format!("cannot load {}", path.display());
         if std::fs::metadata(&path).or_fail("plugin", describe)?.len() > MAX_FILE_BYTES {
-            return Err(Error::new("limit", format!("{}: it is larger than {} MiB", describe(), MAX_FILE_BYTES >> 20)));
+            return Err(Error::new(
+                "limit",
+                format!("{}: it is larger than {} MiB", describe(), MAX_FILE_BYTES >> 20),
+            ));
         }
         let bytes = std::fs::read(&path).or_fail("plugin", describe)?;
         let hash = hex::encode(sha256(&bytes));
         let mut compiled = self.compiled.lock();
         if !compiled.contains_key(&hash) {
             let linker = RUNTIME.as_ref().map_err(Clone::clone)?;
-            let ready = self.compile(linker.engine(), &bytes, &hash).and_then(|code| linker.instantiate_pre(&code));
+            let ready =
+                self.compile(linker.engine(), &bytes, &hash).and_then(|code| linker.instantiate_pre(&code));
             let ready = ready.map_err(|error| {
                 Error::new("plugin", format!("{}: {error:#}", describe()))
                     .fix("build it against wit/plugin.wit, as docs/plugins.md shows")
@@ -89,19 +96,25 @@ impl Sandbox {
     fn compile(&self, engine: &Engine, bytes: &[u8], hash: &str) -> wasmtime::Result<Component> {
         let mut settings = std::hash::DefaultHasher::new();
         engine.precompile_compatibility_hash().hash(&mut settings);
-        let cached = self.cache.as_ref().map(|folder| folder.join(format!("{hash}-{:016x}.code", settings.finish())));
+        let cached =
+            self.cache.as_ref().map(|folder| folder.join(format!("{hash}-{:016x}.code", settings.finish())));
         if let Some(component) = cached.as_deref().and_then(|path| read_cached(engine, path)) {
             return Ok(component);
         }
         let component = match bytes {
-            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => Component::from_binary(engine, &wrap(bytes)?)?,
+            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
+                // Wrapping assumes a valid module.
+                wasmtime::Module::validate(engine, bytes)?;
+                Component::from_binary(engine, &wrap(bytes)?)?
+            }
             [0, b'a', b's', b'm', ..] => Component::from_binary(engine, bytes)?,
             _ => wasmtime::bail!("it is not WebAssembly"),
         };
         if let Some((path, folder)) = cached.as_ref().zip(self.cache.as_ref()) {
             let code = component.serialize()?;
             // A cache that cannot be written costs only time.
-            let _ = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(path, [sha256(&code).as_ref(), &code].concat()));
+            let _ = std::fs::create_dir_all(folder)
+                .and_then(|()| std::fs::write(path, [sha256(&code).as_ref(), &code].concat()));
         }
         Ok(component)
     }
@@ -116,7 +129,9 @@ fn wrap(module: &[u8]) -> wasmtime::Result<Vec<u8>> {
             .adapter("wasi_snapshot_preview1", WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?
             .encode()
     };
-    encode().map_err(|error| wasmtime::format_err!("{error:#}"))
+    let encoded =
+        std::panic::catch_unwind(encode).map_err(|_| wasmtime::format_err!("its embedded WIT is damaged"))?;
+    encoded.map_err(|error| wasmtime::format_err!("{error:#}"))
 }
 
 #[allow(unsafe_code, reason = "wasmtime cannot verify machine code")]

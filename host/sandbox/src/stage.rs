@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use wasmtime::Store;
 use weir_core::{Error, Result, State, names, types};
 
+use crate::Plugin;
 use crate::columns::{lift_column, lift_type, lower, lower_type};
 use crate::contract::exports::weir::plugin::{dedup, rule, transform};
 use crate::contract::weir::plugin::types as wit;
 use crate::instance::{Host, Instance, Outcome, STATE_VALUE_BYTES, TIME_LIMIT, shorten};
-use crate::Plugin;
 
 /// A call with several rows gets this share of the time. It is split if that is not enough, so a
 /// row that loops is found quickly, and only a single row is ever blamed for the full time.
@@ -65,10 +65,16 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(plugin: Arc<Plugin>, role: Role, options: Vec<(String, String)>, input: Schema) -> Result<Self> {
+    pub fn new(
+        plugin: Arc<Plugin>,
+        role: Role,
+        options: Vec<(String, String)>,
+        input: Schema,
+    ) -> Result<Self> {
         let field = |field: &Arc<Field>| {
             let mut data_type = Vec::new();
-            lower_type("", field.data_type(), &mut data_type).map(|()| wit::Field { name: field.name().clone(), data_type })
+            lower_type("", field.data_type(), &mut data_type)
+                .map(|()| wit::Field { name: field.name().clone(), data_type })
         };
         let setup = wit::Setup { options, input: input.fields().iter().map(field).collect::<Result<_>>()? };
         let mut stage = Self { plugin, role, setup, input, plan: Plan::default(), idle: Mutex::default() };
@@ -102,7 +108,10 @@ impl Stage {
         if !exports.exports(ready.engine()).any(|(name, _)| name.starts_with(&interface)) {
             let exported: Vec<&str> = exports.exports(ready.engine()).map(|(name, _)| name).collect();
             let error = Error::new("plugin", format!("the plugin `{name}` does not export {interface}"));
-            return Err(error.fix(format!("use it as what it exports: {}", if exported.is_empty() { "nothing".into() } else { names::list(&exported) })));
+            return Err(error.fix(format!(
+                "use it as what it exports: {}",
+                if exported.is_empty() { "nothing".into() } else { names::list(&exported) }
+            )));
         }
         let mut instance = Instance::new(ready.engine(), name);
         let started = instance.call(*TIME_LIMIT, None, |store| {
@@ -111,7 +120,10 @@ impl Stage {
                 Role::Transform => {
                     let guest = transform::GuestIndices::new(ready)?.load(&mut *store, &running)?;
                     let plan = guest.call_init(store, &self.setup)?;
-                    (plan.and_then(|plan| self.plan(&plan.reads, &plan.writes, plan.stateful)), Guest::Transform(guest))
+                    (
+                        plan.and_then(|plan| self.plan(&plan.reads, &plan.writes, plan.stateful)),
+                        Guest::Transform(guest),
+                    )
                 }
                 Role::Rule => {
                     let guest = rule::GuestIndices::new(ready)?.load(&mut *store, &running)?;
@@ -126,7 +138,8 @@ impl Stage {
             };
             Ok(plan.map(|plan| (guest, plan)))
         })?;
-        let (guest, plan) = started.map_err(|trap| Error::new("plugin", format!("plugin `{name}`: {}", trap.reason)))?;
+        let (guest, plan) =
+            started.map_err(|trap| Error::new("plugin", format!("plugin `{name}`: {}", trap.reason)))?;
         Ok(((instance, guest), plan))
     }
 
@@ -134,12 +147,17 @@ impl Stage {
         if reads.len().max(writes.len()) > types::MAX_COLUMNS {
             return Err(format!("its plan names more than {} columns", types::MAX_COLUMNS));
         }
-        let read = |name: &String| types::find(&self.input, name).ok_or_else(|| format!("it reads the unknown column `{name}`"));
+        let read = |name: &String| {
+            types::find(&self.input, name).ok_or_else(|| format!("it reads the unknown column `{name}`"))
+        };
         let write = |(index, field): (usize, &wit::Field)| {
-            if field.name.is_empty() || writes[..index].iter().any(|other| names::same(&other.name, &field.name)) {
+            if field.name.is_empty()
+                || writes[..index].iter().any(|other| names::same(&other.name, &field.name))
+            {
                 return Err(format!("it writes a column without a name of its own: `{}`", field.name));
             }
-            let data_type = lift_type(&field.data_type).map_err(|why| format!("column `{}`: {why}", field.name))?;
+            let data_type =
+                lift_type(&field.data_type).map_err(|why| format!("column `{}`: {why}", field.name))?;
             Ok(Field::new(&field.name, data_type, true))
         };
         let reads = reads.iter().map(read).collect::<Result<_, _>>()?;
@@ -157,7 +175,12 @@ impl Stage {
             Some(idle) => idle,
             None => match self.start()? {
                 (started, plan) if plan == self.plan => started,
-                _ => return Err(Error::new("plugin", format!("plugin `{}`: its plan changed", self.plugin.name))),
+                _ => {
+                    return Err(Error::new(
+                        "plugin",
+                        format!("plugin `{}`: its plan changed", self.plugin.name),
+                    ));
+                }
             },
         };
         let lowered = |column: &ArrayRef| {
@@ -165,9 +188,13 @@ impl Stage {
             lower(column, &mut buffers);
             buffers
         };
-        let batch = wit::Batch { rows: rows.num_rows() as u32, columns: rows.columns().iter().map(lowered).collect() };
+        let batch = wit::Batch {
+            rows: rows.num_rows() as u32,
+            columns: rows.columns().iter().map(lowered).collect(),
+        };
         let limit = if rows.num_rows() > 1 { *TIME_LIMIT / BATCH_TIME_DIVISOR } else { *TIME_LIMIT };
-        let outcome = instance.call(limit, state.filter(|_| self.plan.stateful), |store| call(&guest, store, &batch))?;
+        let outcome = instance
+            .call(limit, state.filter(|_| self.plan.stateful), |store| call(&guest, store, &batch))?;
         if outcome.is_ok() && !instance.is_worn() {
             self.idle.lock().push((instance, guest));
         }
@@ -187,14 +214,19 @@ impl Stage {
             return Err("it returned row numbers that descend or lie outside the batch".into());
         }
         if columns.len() != self.plan.writes.len() {
-            return Err(format!("it returned {} columns where its plan has {}", columns.len(), self.plan.writes.len()));
+            return Err(format!(
+                "it returned {} columns where its plan has {}",
+                columns.len(),
+                self.plan.writes.len()
+            ));
         }
         let length = rows.as_ref().map_or(input_rows as usize, Vec::len);
         if length > MAX_OUTPUT_ROWS {
             return Err(format!("it returned more than {MAX_OUTPUT_ROWS} rows"));
         }
         let lift = |(field, buffers): (&Field, _)| {
-            lift_column(field.data_type(), buffers, length).map_err(|why| format!("it returned a bad column `{}`: {why}", field.name()))
+            lift_column(field.data_type(), buffers, length)
+                .map_err(|why| format!("it returned a bad column `{}`: {why}", field.name()))
         };
         let columns = self.plan.writes.iter().zip(columns).map(lift).collect::<Result<_, _>>()?;
         Ok(Transformed { rows, columns, rejected: rejections(rejected, input_rows)? })
@@ -221,7 +253,8 @@ impl Stage {
             let Guest::Dedup(guest) = guest else { wasmtime::bail!("it is not a deduplication policy") };
             Ok(guest.call_decide(store, batch, &lowered[0])?.and_then(|verdict| {
                 let bit = |row: usize| Some(verdict.keep.get(row / 8)? >> (row % 8) & 1 == 1);
-                let keep = (0..rows.num_rows()).map(bit).collect::<Option<_>>().ok_or("its verdict is too short")?;
+                let keep =
+                    (0..rows.num_rows()).map(bit).collect::<Option<_>>().ok_or("its verdict is too short")?;
                 Ok(Decision { keep, store: binary(verdict.store, batch.rows)? })
             }))
         })
@@ -241,8 +274,13 @@ fn binary(buffers: wit::Array, rows: u32) -> Result<BinaryArray, String> {
 }
 
 fn rejections(rejected: Vec<wit::Rejection>, rows: u32) -> Result<Vec<Rejection>, String> {
-    let checked = |wit::Rejection { row, reason }| (row < rows).then(|| Rejection { row, reason: shorten(&reason) });
-    let mut rejected: Vec<_> = rejected.into_iter().map(checked).collect::<Option<_>>().ok_or("it rejected a row outside the batch")?;
+    let checked =
+        |wit::Rejection { row, reason }| (row < rows).then(|| Rejection { row, reason: shorten(&reason) });
+    let mut rejected: Vec<_> = rejected
+        .into_iter()
+        .map(checked)
+        .collect::<Option<_>>()
+        .ok_or("it rejected a row outside the batch")?;
     rejected.sort_by_key(|rejection| rejection.row);
     rejected.dedup_by_key(|rejection| rejection.row);
     Ok(rejected)

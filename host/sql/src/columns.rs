@@ -20,8 +20,11 @@ pub(crate) fn column_list(cursor: &mut Cursor) -> Result<(SchemaRef, Vec<String>
             let name = cursor.name("a column name")?;
             add_field(&mut fields, &name, data_type(cursor, 0)?)?;
             if cursor.is_word(0, "NOT") {
-                let error = Error::new("syntax", "a source's columns take no constraints").at(&cursor.place());
-                return Err(error.fix(format!("use a validation: CHECK ({} IS NOT NULL)", names::quoted(&name))));
+                let error =
+                    Error::new("syntax", "a source's columns take no constraints").at(&cursor.place());
+                return Err(
+                    error.fix(format!("use a validation: CHECK ({} IS NOT NULL)", names::quoted(&name)))
+                );
             }
             if cursor.eat_words("PRIMARY KEY") {
                 key.push(name);
@@ -43,7 +46,9 @@ pub(crate) fn column_list(cursor: &mut Cursor) -> Result<(SchemaRef, Vec<String>
 
 fn add_field(fields: &mut Vec<Field>, name: &Located, data_type: DataType) -> Result<()> {
     if fields.iter().any(|field| names::same(field.name(), name)) {
-        return Err(Error::new("duplicate", format!("the column `{}` is named twice", name.value)).at(&name.place));
+        return Err(
+            Error::new("duplicate", format!("the column `{}` is named twice", name.value)).at(&name.place)
+        );
     }
     if fields.len() == types::MAX_COLUMNS {
         return Err(Error::new("limit", format!("more than {} columns", types::MAX_COLUMNS)).at(&name.place));
@@ -118,7 +123,9 @@ fn data_type(cursor: &mut Cursor, mut depth: usize) -> Result<DataType> {
         }
         Family::Decimal => match arguments(cursor)?[..] {
             [precision] => types::decimal(precision, 0),
-            [precision, scale] if (0..=precision).contains(&scale) => types::decimal(precision - scale, scale),
+            [precision, scale] if (0..=precision).contains(&scale) => {
+                types::decimal(precision - scale, scale)
+            }
             _ => None,
         }
         .ok_or_else(|| {

@@ -136,7 +136,8 @@ impl<'a> Cursor<'a> {
     }
 
     fn offset(&self, location: Location) -> usize {
-        let line = self.line_starts.get(location.line.saturating_sub(1) as usize).map_or(self.text.len(), |at| *at);
+        let line =
+            self.line_starts.get(location.line.saturating_sub(1) as usize).map_or(self.text.len(), |at| *at);
         let character = self.text[line..].char_indices().nth(location.column.saturating_sub(1) as usize);
         character.map_or(self.text.len(), |(at, _)| line + at)
     }

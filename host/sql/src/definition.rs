@@ -91,7 +91,10 @@ impl Definition {
             (Kind::Transformation, Clause::Transformations),
             (Kind::Validation, Clause::Validations),
         ];
-        clauses.into_iter().flat_map(|(kind, clause)| flow.list(clause).iter().map(move |name| (kind, name))).collect()
+        clauses
+            .into_iter()
+            .flat_map(|(kind, clause)| flow.list(clause).iter().map(move |name| (kind, name)))
+            .collect()
     }
 }
 
@@ -181,7 +184,10 @@ impl Clause {
 
     pub(crate) fn is_list(self) -> bool {
         use Clause::{PartitionKeyFields, RecordKeyFields, SortingKeyFields, Transformations, Validations};
-        matches!(self, RecordKeyFields | PartitionKeyFields | SortingKeyFields | Transformations | Validations)
+        matches!(
+            self,
+            RecordKeyFields | PartitionKeyFields | SortingKeyFields | Transformations | Validations
+        )
     }
 }
 

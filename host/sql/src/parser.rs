@@ -7,8 +7,8 @@ use weir_core::{Error, Located, Options, Place, Result, Setting, names};
 use crate::columns::column_list;
 use crate::cursor::Cursor;
 use crate::definition::{
-    Action, Body, Clause, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition, Statement,
-    WhenExists,
+    Action, Body, Clause, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition,
+    Statement, WhenExists,
 };
 
 const MAX_NAME_BYTES: usize = 80;
@@ -108,7 +108,9 @@ fn create(cursor: &mut Cursor) -> Result<Statement> {
         (false, false) => WhenExists::Fail,
         (true, false) => WhenExists::Replace,
         (false, true) => WhenExists::Keep,
-        (true, true) => return Err(Error::new("syntax", "OR REPLACE and IF NOT EXISTS exclude each other").at(&place)),
+        (true, true) => {
+            return Err(Error::new("syntax", "OR REPLACE and IF NOT EXISTS exclude each other").at(&place));
+        }
     };
     let name = cursor.name("a name")?;
     if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
@@ -132,7 +134,9 @@ fn once<T>(slot: &mut Option<T>, value: T, what: &str, place: &Place) -> Result<
 }
 
 fn missing(name: &Located, what: &str, example: &str) -> Error {
-    Error::new("syntax", format!("`{}` needs {what}", name.value)).at(&name.place).fix(format!("add {example}"))
+    Error::new("syntax", format!("`{}` needs {what}", name.value))
+        .at(&name.place)
+        .fix(format!("add {example}"))
 }
 
 fn assigned(cursor: &mut Cursor) -> Result<Located> {
@@ -183,13 +187,16 @@ fn stage(cursor: &mut Cursor, kind: Kind, name: &Located) -> Result<Body> {
         match cursor.choose("clause", &parts)? {
             Part::ForTables => once(&mut for_tables, cursor.name("a pattern")?, "FOR TABLES", &place)?,
             Part::With => with(cursor, &mut options)?,
-            Part::OnViolation => once(&mut action, cursor.choose("action", &Action::ALL)?, "ON VIOLATION", &place)?,
+            Part::OnViolation => {
+                once(&mut action, cursor.choose("action", &Action::ALL)?, "ON VIOLATION", &place)?
+            }
             Part::Type => {
                 assigned(cursor)?.choose(&format!("type of {kind}"), &[("PLUGIN", ())])?;
                 once(&mut logic, Logic::Plugin, "the logic", &place)?;
             }
             Part::As => {
-                let next_statement = |at: &Cursor| at.is_word(0, "CREATE") && matches!(at.peek_at(1), Token::Word(_));
+                let next_statement =
+                    |at: &Cursor| at.is_word(0, "CREATE") && matches!(at.peek_at(1), Token::Word(_));
                 once(&mut logic, Logic::Sql(cursor.raw("a query", next_statement)?), "the logic", &place)?;
             }
             Part::Check => {
@@ -254,7 +261,9 @@ fn with(cursor: &mut Cursor, options: &mut Options) -> Result<()> {
         }
         let value = assigned(cursor)?;
         if options.0.iter().any(|setting| names::same(&setting.key, &key)) {
-            return Err(Error::new("duplicate", format!("the option '{}' is given twice", key.value)).at(&key.place));
+            return Err(
+                Error::new("duplicate", format!("the option '{}' is given twice", key.value)).at(&key.place)
+            );
         }
         options.0.push(Setting { key, value });
         if !cursor.eat(&Token::Comma) {
@@ -289,12 +298,16 @@ mod tests {
             let first = canonical(text);
             assert_eq!(canonical(&first), first);
         }
-        assert_eq!(canonical("create validation v check (a>0)"), "CREATE VALIDATION v CHECK (a>0) ON VIOLATION QUARANTINE");
+        assert_eq!(
+            canonical("create validation v check (a>0)"),
+            "CREATE VALIDATION v CHECK (a>0) ON VIOLATION QUARANTINE"
+        );
     }
 
     #[test]
     fn a_mistake_has_its_place_and_the_nearest_word() {
-        let error = parse("t.sql", "CREATE FLOW f\n  SOURCE = 's' TABEL_NAME = 't'").err().unwrap().to_string();
+        let error =
+            parse("t.sql", "CREATE FLOW f\n  SOURCE = 's' TABEL_NAME = 't'").err().unwrap().to_string();
         assert!(error.starts_with("t.sql:2:16:") && error.contains("`TABLE_NAME`"), "{error}");
     }
 

@@ -29,8 +29,9 @@ fn source(f: &mut Formatter<'_>, source: &SourceDefinition) -> fmt::Result {
     let declaration = &source.declaration;
     if let Some(schema) = &declaration.columns {
         let fields = schema.fields().iter();
-        let mut parts: Vec<String> =
-            fields.map(|field| format!("{} {}", names::quoted(field.name()), types::name(field.data_type()))).collect();
+        let mut parts: Vec<String> = fields
+            .map(|field| format!("{} {}", names::quoted(field.name()), types::name(field.data_type())))
+            .collect();
         if !declaration.key.is_empty() {
             let key: Vec<String> = declaration.key.iter().map(|name| names::quoted(name)).collect();
             parts.push(format!("PRIMARY KEY ({})", key.join(", ")));

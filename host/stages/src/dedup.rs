@@ -38,7 +38,9 @@ impl<'a> Memory<'a> {
 
     fn get(&self, key: &[u8], now: i64) -> Option<&[u8]> {
         let (time, value) = self.known.get(key)?.split_first_chunk()?;
-        self.window.is_none_or(|window| now.saturating_sub(i64::from_le_bytes(*time)) < window).then_some(value)
+        self.window
+            .is_none_or(|window| now.saturating_sub(i64::from_le_bytes(*time)) < window)
+            .then_some(value)
     }
 
     fn put(&mut self, key: &'a [u8], value: &[u8], now: i64) -> Result<()> {
@@ -50,8 +52,14 @@ impl<'a> Memory<'a> {
 }
 
 impl Dedup {
-    pub fn new(plugin: Option<&PluginSpec>, window: Option<Duration>, input: &Schema, keyed: bool) -> Result<Self> {
-        let plugin = plugin.map(|spec| PluginStage::new(spec, Role::Dedup, input, keyed, None)).transpose()?;
+    pub fn new(
+        plugin: Option<&PluginSpec>,
+        window: Option<Duration>,
+        input: &Schema,
+        keyed: bool,
+    ) -> Result<Self> {
+        let plugin =
+            plugin.map(|spec| PluginStage::new(spec, Role::Dedup, input, keyed, None)).transpose()?;
         Ok(Self { plugin, window: window.map(|window| window.as_micros() as i64) })
     }
 
@@ -66,7 +74,8 @@ impl Dedup {
 
     fn first_of_each(&self, work: &Work, keys: &[Option<Key>], state: &dyn State) -> Result<Vec<bool>> {
         let keys: Vec<Option<[u8; 16]>> = keys.iter().map(|key| key.map(Key::to_bytes)).collect();
-        let mut memory = Memory::load(state, self.window, keys.iter().flatten().map(|key| &key[..]).collect())?;
+        let mut memory =
+            Memory::load(state, self.window, keys.iter().flatten().map(|key| &key[..]).collect())?;
         let mut keep = vec![true; keys.len()];
         for (row, key) in keys.iter().enumerate() {
             let Some(key) = key else { continue };
@@ -86,35 +95,48 @@ impl Dedup {
     fn ask(&self, plugin: &PluginStage, work: &mut Work, state: &dyn State) -> Result<Vec<bool>> {
         let input = plugin.input(work)?;
         let (mut answers, mut trapped) = (Vec::new(), Vec::new());
-        plugin.run(0..input.num_rows(), |rows| plugin.stage.keys(&input.slice(rows.start, rows.len())), |rows, outcome| {
-            match outcome {
-                Ok(keys) => answers.push((rows, keys)),
-                Err(reason) => trapped.push((rows.start, reason)),
-            }
-            Ok(())
-        })?;
+        plugin.run(
+            0..input.num_rows(),
+            |rows| plugin.stage.keys(&input.slice(rows.start, rows.len())),
+            |rows, outcome| {
+                match outcome {
+                    Ok(keys) => answers.push((rows, keys)),
+                    Err(reason) => trapped.push((rows.start, reason)),
+                }
+                Ok(())
+            },
+        )?;
         let keyed = answers.iter().flat_map(|(rows, keys)| rows.clone().zip(keys));
         let keyed: Vec<(usize, &[u8])> = keyed.filter_map(|(row, key)| Some((row, key?))).collect();
-        let input = take_record_batch(&input, &UInt32Array::from_iter_values(keyed.iter().map(|(row, _)| *row as u32)))?;
+        let input = take_record_batch(
+            &input,
+            &UInt32Array::from_iter_values(keyed.iter().map(|(row, _)| *row as u32)),
+        )?;
         let mut memory = Memory::load(state, self.window, keyed.iter().map(|(_, key)| *key).collect())?;
         let now = |row: usize| work.changes.times[work.origins[row] as usize];
         let (mut keep, mut start, mut seen) = (vec![true; work.origins.len()], 0, HashSet::new());
         while start < keyed.len() {
             seen.clear();
             let distinct = keyed[start..].iter().take_while(|(_, key)| seen.insert(*key)).count();
-            let stored: BinaryArray = keyed[start..][..distinct].iter().map(|(row, key)| memory.get(key, now(*row))).collect();
+            let stored: BinaryArray =
+                keyed[start..][..distinct].iter().map(|(row, key)| memory.get(key, now(*row))).collect();
             let attempt = |rows: Range<usize>| {
-                plugin.stage.decide(&input.slice(rows.start, rows.len()), &stored.slice(rows.start - start, rows.len()))
+                plugin.stage.decide(
+                    &input.slice(rows.start, rows.len()),
+                    &stored.slice(rows.start - start, rows.len()),
+                )
             };
             plugin.run(start..start + distinct, attempt, |rows, outcome| match outcome {
                 Err(reason) => {
                     trapped.push((keyed[rows.start].0, reason));
                     Ok(())
                 }
-                Ok(decision) => keyed[rows].iter().zip(decision.keep).zip(&decision.store).try_for_each(|((&(row, key), kept), store)| {
-                    keep[row] = kept;
-                    store.map_or(Ok(()), |value| memory.put(key, value, now(row)))
-                }),
+                Ok(decision) => keyed[rows].iter().zip(decision.keep).zip(&decision.store).try_for_each(
+                    |((&(row, key), kept), store)| {
+                        keep[row] = kept;
+                        store.map_or(Ok(()), |value| memory.put(key, value, now(row)))
+                    },
+                ),
             })?;
             start += distinct;
         }

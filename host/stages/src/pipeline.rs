@@ -50,9 +50,12 @@ impl Pipeline {
         validations: &[(StageSpec, Action)],
     ) -> Result<Self> {
         let lineage = (0..input.fields().len()).map(Some).collect();
-        let mut pipeline = Self { transforms: Vec::new(), validations: Vec::new(), output: input.clone(), lineage };
+        let mut pipeline =
+            Self { transforms: Vec::new(), validations: Vec::new(), output: input.clone(), lineage };
         for spec in transformations {
-            pipeline.add_transform(spec, keyed).map_err(|error| error.within(format!("transformation `{}`", spec.name)))?;
+            pipeline
+                .add_transform(spec, keyed)
+                .map_err(|error| error.within(format!("transformation `{}`", spec.name)))?;
         }
         for (StageSpec { name, logic, state }, action) in validations {
             let rule = match logic {
@@ -60,8 +63,10 @@ impl Pipeline {
                     let text = check.split_whitespace().collect::<Vec<_>>().join(" ");
                     Program::check(check, &pipeline.output).map(|program| Rule::Check { program, text })
                 }
-                Logic::Plugin(spec) => PluginStage::new(spec, Role::Rule, &pipeline.output, keyed, state.clone())
-                    .map(|plugin| Rule::Plugin(Box::new(plugin))),
+                Logic::Plugin(spec) => {
+                    PluginStage::new(spec, Role::Rule, &pipeline.output, keyed, state.clone())
+                        .map(|plugin| Rule::Plugin(Box::new(plugin)))
+                }
             };
             let rule = rule.map_err(|error| error.within(format!("validation `{name}`")))?;
             pipeline.validations.push(Validation { name: name.clone(), rule, action: *action });
@@ -76,7 +81,8 @@ impl Pipeline {
                 (program.output.clone(), program.lineage.clone(), Transform::Sql(program))
             }
             Logic::Plugin(plugin) => {
-                let plugin = PluginStage::new(plugin, Role::Transform, &self.output, keyed, spec.state.clone())?;
+                let plugin =
+                    PluginStage::new(plugin, Role::Transform, &self.output, keyed, spec.state.clone())?;
                 let transform = PluginTransform::new(plugin, &self.output);
                 (transform.output.clone(), transform.lineage(), Transform::Plugin(Box::new(transform)))
             }
@@ -92,14 +98,18 @@ impl Pipeline {
     pub fn run(&self, work: &mut Work, in_order: bool) -> Result<()> {
         while let Some((name, transform)) = self.transforms.get(work.stages_done) {
             match transform {
-                Transform::Plugin(transform) if transform.plugin.stage.is_stateful() && !in_order => return Ok(()),
+                Transform::Plugin(transform) if transform.plugin.stage.is_stateful() && !in_order => {
+                    return Ok(());
+                }
                 Transform::Plugin(transform) => transform.apply(name, work)?,
                 Transform::Sql(program) => run_query(name, program, work)?,
             }
             work.retain(|_, _| true)?;
             work.stages_done += 1;
         }
-        if work.stages_done == self.transforms.len() && (in_order || !self.validations.iter().any(Validation::is_stateful)) {
+        if work.stages_done == self.transforms.len()
+            && (in_order || !self.validations.iter().any(Validation::is_stateful))
+        {
             validate(&self.validations, work)?;
             work.stages_done += 1;
         }
@@ -110,16 +120,22 @@ impl Pipeline {
 fn run_query(name: &str, program: &Program, work: &mut Work) -> Result<()> {
     let input = work.view(&program.input)?;
     let (mut parts, mut origins) = (Vec::new(), Vec::with_capacity(input.num_rows()));
-    isolate(0..input.num_rows(), |rows| Ok(program.run(input.slice(rows.start, rows.len()))), |rows, outcome| {
-        match outcome {
-            Ok((output, picked)) => {
-                origins.extend(picked.iter().map(|&row| work.origins[rows.start + row as usize]));
-                parts.push(output);
+    isolate(
+        0..input.num_rows(),
+        |rows| Ok(program.run(input.slice(rows.start, rows.len()))),
+        |rows, outcome| {
+            match outcome {
+                Ok((output, picked)) => {
+                    origins.extend(picked.iter().map(|&row| work.origins[rows.start + row as usize]));
+                    parts.push(output);
+                }
+                Err(trap) => {
+                    work.reject(work.origins[rows.start], Step::Transformation, Some(name), trap.reason);
+                }
             }
-            Err(trap) => drop(work.reject(work.origins[rows.start], Step::Transformation, Some(name), trap.reason)),
-        }
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
     (work.rows, work.origins) = (concat_batches(&program.output, &parts)?, origins);
     Ok(())
 }

@@ -33,7 +33,13 @@ pub struct PluginStage {
 }
 
 impl PluginStage {
-    pub fn new(spec: &PluginSpec, role: Role, input: &Schema, keyed: bool, state: Option<Arc<dyn State>>) -> Result<Self> {
+    pub fn new(
+        spec: &PluginSpec,
+        role: Role,
+        input: &Schema,
+        keyed: bool,
+        state: Option<Arc<dyn State>>,
+    ) -> Result<Self> {
         let own = input.fields().iter().map(|field| field.as_ref().clone());
         let visible = Schema::new(own.chain(extra_fields(input, keyed)).collect::<Vec<_>>());
         let stage = Stage::new(spec.plugin.clone(), role, spec.options.clone(), visible.clone());
@@ -57,15 +63,23 @@ impl PluginStage {
             let name = &self.stage.plugin().name;
             let (traps, time_outs) = {
                 let mut streak = self.streak.lock();
-                *streak = outcome.as_ref().err().map_or((0, 0), |trap| (streak.0 + 1, streak.1 + u32::from(trap.timed_out)));
+                *streak = outcome
+                    .as_ref()
+                    .err()
+                    .map_or((0, 0), |trap| (streak.0 + 1, streak.1 + u32::from(trap.timed_out)));
                 *streak
             };
             match outcome {
                 Err(Trap { reason, .. }) if traps >= TRAPS_IN_A_ROW || time_outs >= TIME_OUTS_IN_A_ROW => {
-                    let error = Error::new("plugin", format!("plugin `{name}` failed on {traps} rows in a row: {reason}"));
+                    let error = Error::new(
+                        "plugin",
+                        format!("plugin `{name}` failed on {traps} rows in a row: {reason}"),
+                    );
                     Err(error.fix("mend the plugin and run again; the flow resumes where it last committed"))
                 }
-                outcome => settle(rows, outcome.map_err(|trap| format!("plugin `{name}` failed: {}", trap.reason))),
+                outcome => {
+                    settle(rows, outcome.map_err(|trap| format!("plugin `{name}` failed: {}", trap.reason)))
+                }
             }
         })
     }
@@ -105,12 +119,15 @@ impl PluginTransform {
         let attempt = |rows: Range<usize>| stage.apply(&input.slice(rows.start, rows.len()), state.as_ref());
         self.plugin.run(0..input.num_rows(), attempt, |rows, outcome| {
             let mut reject = |row: usize, reason| {
- work.reject(work.origins[row], Step::Transformation, Some(name), reason);
-};
+                work.reject(work.origins[row], Step::Transformation, Some(name), reason);
+            };
             match outcome {
                 Err(reason) => reject(rows.start, reason),
                 Ok(output) => {
-                    output.rejected.into_iter().for_each(|it| reject(rows.start + it.row as usize, it.reason));
+                    output
+                        .rejected
+                        .into_iter()
+                        .for_each(|it| reject(rows.start + it.row as usize, it.reason));
                     match output.rows {
                         Some(own) => picked.extend(own.iter().map(|row| rows.start as u32 + row)),
                         None => picked.extend(rows.start as u32..rows.end as u32),

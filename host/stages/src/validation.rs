@@ -44,25 +44,40 @@ impl Validation {
     }
 
     /// `checked` are the numbers of the rows to look at.
-    fn breaches<'a>(&'a self, work: &Work, checked: &[usize], mask: &BooleanArray, out: &mut Vec<Breach<'a>>) -> Result<()> {
-        let mut breach = |row: usize, action, reason| out.push(Breach { row: checked[row], rule: &self.name, action, reason });
+    fn breaches<'a>(
+        &'a self,
+        work: &Work,
+        checked: &[usize],
+        mask: &BooleanArray,
+        out: &mut Vec<Breach<'a>>,
+    ) -> Result<()> {
+        let mut breach = |row: usize, action, reason| {
+            out.push(Breach { row: checked[row], rule: &self.name, action, reason })
+        };
         // A rule that cannot be evaluated has said nothing about the row, which must not be lost.
         let on_error = self.action.max(Action::Quarantine);
         let part = |input: &RecordBatch, rows: Range<usize>| input.slice(rows.start, rows.len());
         match &self.rule {
             Rule::Check { program, text } => {
                 let input = filter_record_batch(&work.view(&program.input)?, mask)?;
-                isolate(0..checked.len(), |rows| Ok(program.run(part(&input, rows))), |rows, outcome| {
-                    match outcome {
-                        Err(trap) => breach(rows.start, on_error, trap.reason),
-                        Ok((verdicts, _)) => {
-                            let verdicts = verdicts.column(0).as_boolean();
-                            let broken = (0..verdicts.len()).filter(|&row| !verdicts.value(row) && verdicts.is_valid(row));
-                            broken.for_each(|row| breach(rows.start + row, self.action, format!("CHECK ({text}) is false")));
+                isolate(
+                    0..checked.len(),
+                    |rows| Ok(program.run(part(&input, rows))),
+                    |rows, outcome| {
+                        match outcome {
+                            Err(trap) => breach(rows.start, on_error, trap.reason),
+                            Ok((verdicts, _)) => {
+                                let verdicts = verdicts.column(0).as_boolean();
+                                let broken = (0..verdicts.len())
+                                    .filter(|&row| !verdicts.value(row) && verdicts.is_valid(row));
+                                broken.for_each(|row| {
+                                    breach(rows.start + row, self.action, format!("CHECK ({text}) is false"))
+                                });
+                            }
                         }
-                    }
-                    Ok(())
-                })
+                        Ok(())
+                    },
+                )
             }
             Rule::Plugin(plugin) => {
                 let input = filter_record_batch(&plugin.input(work)?, mask)?;
@@ -70,7 +85,9 @@ impl Validation {
                 plugin.run(0..checked.len(), attempt, |rows, outcome| {
                     match outcome {
                         Err(reason) => breach(rows.start, on_error, reason),
-                        Ok(rejected) => rejected.into_iter().for_each(|it| breach(rows.start + it.row as usize, self.action, it.reason)),
+                        Ok(rejected) => rejected
+                            .into_iter()
+                            .for_each(|it| breach(rows.start + it.row as usize, self.action, it.reason)),
                     }
                     Ok(())
                 })
@@ -83,7 +100,8 @@ pub fn validate(validations: &[Validation], work: &mut Work) -> Result<()> {
     if validations.is_empty() {
         return Ok(());
     }
-    let mask: Vec<bool> = work.origins.iter().map(|&change| work.changes.ops[change as usize] != Op::Delete).collect();
+    let mask: Vec<bool> =
+        work.origins.iter().map(|&change| work.changes.ops[change as usize] != Op::Delete).collect();
     let checked: Vec<usize> = (0..mask.len()).filter(|&row| mask[row]).collect();
     let (mask, mut breaches) = (BooleanArray::from(mask), Vec::new());
     for validation in validations {
@@ -104,7 +122,8 @@ pub fn validate(validations: &[Validation], work: &mut Work) -> Result<()> {
     for Breach { row, rule, reason, .. } in breaches {
         let change = work.origins[row];
         if gravest[change as usize] >= Action::Quarantine {
-            work.reject(change, Step::Validation, Some(rule), reason).fatal = gravest[change as usize] == Action::Fail;
+            work.reject(change, Step::Validation, Some(rule), reason).fatal =
+                gravest[change as usize] == Action::Fail;
         }
     }
     work.retain(|row, _| !dropped[row])

@@ -106,12 +106,20 @@ impl Work {
                 None => Ok(Key::column(self.origins.iter().map(|&change| *self.keys.get(change as usize)?))),
             },
         };
-        types::batch(wanted.clone(), wanted.fields().iter().map(column).collect::<Result<_>>()?, self.origins.len())
+        types::batch(
+            wanted.clone(),
+            wanted.fields().iter().map(column).collect::<Result<_>>()?,
+            self.origins.len(),
+        )
     }
 }
 
 /// The columns about a change that a stage may name beside those of `own`, which hide them.
 pub(crate) fn extra_fields(own: &Schema, with_key: bool) -> impl Iterator<Item = Field> {
     let key = with_key.then(|| Field::new(Key::COLUMN, DataType::Binary, true));
-    Metadata::ALL.map(Metadata::field).into_iter().chain(key).filter(|field| types::find(own, field.name()).is_none())
+    Metadata::ALL
+        .map(Metadata::field)
+        .into_iter()
+        .chain(key)
+        .filter(|field| types::find(own, field.name()).is_none())
 }

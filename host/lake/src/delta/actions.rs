@@ -143,7 +143,12 @@ impl Add {
 impl Protocol {
     /// The least protocol that has `features` and those of `present`.
     pub fn with(present: Option<&Self>, features: &[&str]) -> Self {
-        let plain = Self { min_reader_version: 1, min_writer_version: 2, reader_features: None, writer_features: None };
+        let plain = Self {
+            min_reader_version: 1,
+            min_writer_version: 2,
+            reader_features: None,
+            writer_features: None,
+        };
         let mut protocol = present.cloned().unwrap_or(plain);
         for &feature in features {
             (protocol.min_reader_version, protocol.min_writer_version) = (3, 7);
@@ -159,8 +164,14 @@ impl Protocol {
 
     /// What the table asks of a reader, or of a writer, that Weir does not do.
     pub fn unsupported(&self, writing: bool) -> Option<String> {
-        const KNOWN: [&str; 6] =
-            ["deletionVectors", "timestampNtz", "vacuumProtocolCheck", "variantType", "appendOnly", "invariants"];
+        const KNOWN: [&str; 6] = [
+            "deletionVectors",
+            "timestampNtz",
+            "vacuumProtocolCheck",
+            "variantType",
+            "appendOnly",
+            "invariants",
+        ];
         if ![1, 3].contains(&self.min_reader_version) {
             return Some(format!("reader version {}", self.min_reader_version));
         }

@@ -15,7 +15,9 @@ use super::actions::Action;
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 fn record(fields: &[(&str, DataType)]) -> DataType {
-    DataType::Struct(fields.iter().map(|(name, data_type)| Field::new(*name, data_type.clone(), true)).collect())
+    DataType::Struct(
+        fields.iter().map(|(name, data_type)| Field::new(*name, data_type.clone(), true)).collect(),
+    )
 }
 
 fn schema() -> Schema {
@@ -47,8 +49,12 @@ fn schema() -> Schema {
         ("configuration", map()),
         ("createdTime", Int64),
     ];
-    let protocol =
-        [("minReaderVersion", Int32), ("minWriterVersion", Int32), ("readerFeatures", list()), ("writerFeatures", list())];
+    let protocol = [
+        ("minReaderVersion", Int32),
+        ("minWriterVersion", Int32),
+        ("readerFeatures", list()),
+        ("writerFeatures", list()),
+    ];
     Schema::new(vec![
         Field::new("txn", record(&[("appId", Utf8), ("version", Int64)]), true),
         Field::new("add", record(&add), true),
@@ -75,10 +81,11 @@ pub fn encode(actions: &[Action]) -> Outcome<Vec<u8>> {
 pub fn decode(bytes: Bytes) -> Outcome<Vec<Action>> {
     let builder = ParquetRecordBatchReaderBuilder::try_new(bytes)?;
     let known = schema();
-    let is_known = |path: &[String]| match (known.field_with_name(&path[0]).map(Field::data_type), path.get(1)) {
-        (Ok(DataType::Struct(members)), Some(member)) => members.find(member).is_some(),
-        _ => false,
-    };
+    let is_known =
+        |path: &[String]| match (known.field_with_name(&path[0]).map(Field::data_type), path.get(1)) {
+            (Ok(DataType::Struct(members)), Some(member)) => members.find(member).is_some(),
+            _ => false,
+        };
     let stored = builder.parquet_schema();
     let leaves = (0..stored.num_columns()).filter(|&leaf| is_known(stored.column(leaf).path().parts()));
     let projection = ProjectionMask::leaves(stored, leaves);

@@ -45,7 +45,8 @@ impl DeletionVector {
     /// The file that holds it, relative to the table.
     pub fn file(&self) -> Option<String> {
         let text = &self.path_or_inline_dv;
-        let (folder, id) = text.split_at_checked(text.len().checked_sub(20)?).filter(|_| self.storage_type == "u")?;
+        let (folder, id) =
+            text.split_at_checked(text.len().checked_sub(20)?).filter(|_| self.storage_type == "u")?;
         let id = uuid::Uuid::from_slice(&z85::decode(id).ok()?).ok()?;
         Some(format!("{folder}{}deletion_vector_{id}.bin", if folder.is_empty() { "" } else { "/" }))
     }
@@ -57,17 +58,26 @@ impl DeletionVector {
             Some(file) => {
                 let start = u64::from(self.offset.unwrap_or(1)) + 4;
                 let bytes = store.get_range(file, start..start + size as u64 + 4)?;
-                let checked = bytes.split_at_checked(size).filter(|(data, sum)| crc32fast::hash(data).to_be_bytes() == **sum);
+                let checked = bytes
+                    .split_at_checked(size)
+                    .filter(|(data, sum)| crc32fast::hash(data).to_be_bytes() == **sum);
                 checked.and_then(|(data, _)| deserialize(data))
             }
-            None => z85::decode(&self.path_or_inline_dv).ok().and_then(|bytes| deserialize(bytes.get(..size)?)),
+            None => {
+                z85::decode(&self.path_or_inline_dv).ok().and_then(|bytes| deserialize(bytes.get(..size)?))
+            }
         };
-        rows.ok_or_else(|| store.damaged(file.as_deref().unwrap_or("_delta_log"), "a deletion vector is unreadable"))
+        rows.ok_or_else(|| {
+            store.damaged(file.as_deref().unwrap_or("_delta_log"), "a deletion vector is unreadable")
+        })
     }
 }
 
 /// Stores the vectors of one commit, several to a file.
-pub fn write<'a>(store: &Store, vectors: impl Iterator<Item = &'a RoaringBitmap>) -> Result<Vec<DeletionVector>> {
+pub fn write<'a>(
+    store: &Store,
+    vectors: impl Iterator<Item = &'a RoaringBitmap>,
+) -> Result<Vec<DeletionVector>> {
     let mut written = Vec::new();
     let mut packs: Vec<(uuid::Uuid, Vec<u8>)> = Vec::new();
     for rows in vectors {

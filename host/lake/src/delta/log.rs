@@ -140,7 +140,8 @@ impl Snapshot {
         }
         while let Some(bytes) = self.store.get(&self.next_version().file("json"))? {
             let actions = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>();
-            let actions = actions.map_err(|error| self.store.damaged(&self.next_version().file("json"), error))?;
+            let actions =
+                actions.map_err(|error| self.store.damaged(&self.next_version().file("json"), error))?;
             self.apply(actions, self.next_version())?;
         }
         Ok(self.version != before)
@@ -155,19 +156,25 @@ impl Snapshot {
         let versions: Vec<_> = entries.iter().filter_map(|entry| Version::of_file(&entry.name)).collect();
         match (versions.iter().rfind(|(_, rest)| *rest == ".checkpoint.parquet"), versions.first()) {
             (Some(&(version, _)), _) => Ok(Some(Hint { version, size: 0, parts: None })),
-            (None, Some((Version(1..), _))) => Err(self.store.damaged(FOLDER, "the start of the log is missing")),
+            (None, Some((Version(1..), _))) => {
+                Err(self.store.damaged(FOLDER, "the start of the log is missing"))
+            }
             (None, _) => Ok(None),
         }
     }
 
     fn read_checkpoint(&mut self, hint: &Hint) -> Result<()> {
         let suffixes = match hint.parts {
-            Some(parts @ 2..) => (1..=parts).map(|part| format!("checkpoint.{part:010}.{parts:010}.parquet")).collect(),
+            Some(parts @ 2..) => {
+                (1..=parts).map(|part| format!("checkpoint.{part:010}.{parts:010}.parquet")).collect()
+            }
             _ => vec!["checkpoint.parquet".to_owned()],
         };
         let mut actions = Vec::new();
         for name in suffixes.iter().map(|suffix| hint.version.file(suffix)) {
-            actions.extend(checkpoint::decode(self.store.require(&name)?).map_err(|e| self.store.damaged(&name, e))?);
+            actions.extend(
+                checkpoint::decode(self.store.require(&name)?).map_err(|e| self.store.damaged(&name, e))?,
+            );
         }
         *self = Self { checkpointed: Some(hint.version), ..Self::empty(self.store.clone()) };
         self.apply(actions, hint.version)
@@ -188,7 +195,8 @@ impl Snapshot {
                 self.files.insert(FileId::of(&add.path), DataFile::new(add));
             }
             if let Some(metadata) = action.meta_data {
-                self.schema = schema::from_json(&metadata.schema_string).map_err(|e| e.within(self.store.location()))?;
+                self.schema = schema::from_json(&metadata.schema_string)
+                    .map_err(|e| e.within(self.store.location()))?;
                 self.metadata = Some(metadata);
             }
             self.protocol = action.protocol.or(self.protocol.take());
@@ -202,8 +210,10 @@ impl Snapshot {
         let Some(feature) = self.protocol.as_ref().and_then(|protocol| protocol.unsupported(writing)) else {
             return Ok(());
         };
-        let message = format!("the table at {} needs Delta's {feature}, which Weir lacks", self.store.location());
-        Err(Error::new("delta", message).fix("drop that feature with the tool that turned it on, or use another table"))
+        let message =
+            format!("the table at {} needs Delta's {feature}, which Weir lacks", self.store.location());
+        Err(Error::new("delta", message)
+            .fix("drop that feature with the tool that turned it on, or use another table"))
     }
 
     /// Commits the next version. Returns false if another writer took it.
@@ -237,7 +247,9 @@ impl Snapshot {
 
     pub(crate) fn checkpoint_if_due(&mut self) -> Result<()> {
         let last = self.checkpointed.map_or(0, |version| version.0);
-        let Some(version) = self.version.filter(|version| version.0 >= last + CHECKPOINT_EVERY) else { return Ok(()) };
+        let Some(version) = self.version.filter(|version| version.0 >= last + CHECKPOINT_EVERY) else {
+            return Ok(());
+        };
         let mut actions = vec![
             Action { protocol: self.protocol.clone(), ..Action::default() },
             Action { meta_data: self.metadata.clone(), ..Action::default() },
@@ -247,11 +259,18 @@ impl Snapshot {
         }
         actions.extend(self.ordered_files().into_iter().map(|file| file.add.clone().into_action(false)));
         let mut seen = HashSet::new();
-        for remove in self.retired.values().filter(|remove| seen.insert((&remove.path, &remove.deletion_vector))) {
-            actions.push(Action { remove: Some(Remove { data_change: false, ..remove.clone() }), ..Action::default() });
+        for remove in
+            self.retired.values().filter(|remove| seen.insert((&remove.path, &remove.deletion_vector)))
+        {
+            actions.push(Action {
+                remove: Some(Remove { data_change: false, ..remove.clone() }),
+                ..Action::default()
+            });
         }
-        self.store.put_if_absent(&version.file("checkpoint.parquet"), checkpoint::encode(&actions).or_bug()?)?;
-        self.store.put(HINT, serde_json::to_vec(&Hint { version, size: actions.len(), parts: None }).or_bug()?)?;
+        self.store
+            .put_if_absent(&version.file("checkpoint.parquet"), checkpoint::encode(&actions).or_bug()?)?;
+        self.store
+            .put(HINT, serde_json::to_vec(&Hint { version, size: actions.len(), parts: None }).or_bug()?)?;
         self.checkpointed = Some(version);
         Ok(())
     }

@@ -41,7 +41,8 @@ pub fn folder(values: &Properties, columns: &[String]) -> String {
 pub fn column(values: &Properties, field: &Field, rows: usize) -> Result<ArrayRef> {
     let text = values.get(field.name()).and_then(Option::as_deref).filter(|text| !text.is_empty());
     let text: ArrayRef = Arc::new(StringArray::from(vec![text]));
-    let value = cast_with_options(&text, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
-        .or_fail("delta", || format!("cannot read the partition value of `{}`", field.name()))?;
+    let value =
+        cast_with_options(&text, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
+            .or_fail("delta", || format!("cannot read the partition value of `{}`", field.name()))?;
     Ok(take(&value, &UInt32Array::from_value(0, rows), None)?)
 }

@@ -69,7 +69,9 @@ fn type_from_json(value: &Value) -> Option<DataType> {
         "array" => Some(types::list(type_from_json(&value["elementType"])?)),
         "map" => Some(types::map(type_from_json(&value["keyType"])?, type_from_json(&value["valueType"])?)),
         "struct" => {
-            let field = |field: &Value| Some(Field::new(field["name"].as_str()?, type_from_json(&field["type"])?, true));
+            let field = |field: &Value| {
+                Some(Field::new(field["name"].as_str()?, type_from_json(&field["type"])?, true))
+            };
             Some(DataType::Struct(value["fields"].as_array()?.iter().map(field).collect::<Option<Fields>>()?))
         }
         _ => None,
@@ -92,7 +94,8 @@ pub fn merge(table: &Schema, input: &Schema) -> Result<SchemaRef> {
     for (index, field) in input.fields().iter().enumerate() {
         let name = field.name();
         if let Some(twin) = input.fields()[..index].iter().find(|other| names::same(other.name(), name)) {
-            let message = format!("the columns `{}` and `{name}` have one name in a Delta table", twin.name());
+            let message =
+                format!("the columns `{}` and `{name}` have one name in a Delta table", twin.name());
             return Err(Error::new("column-name", message).fix("rename one of them in a transformation"));
         }
         let Some(found) = types::find(table, name) else {

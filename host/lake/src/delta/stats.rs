@@ -15,7 +15,8 @@ pub fn of_file(schema: &Schema, footer: &ParquetMetaData) -> Result<String> {
     let (mut least, mut greatest, mut nulls) = (Map::new(), Map::new(), Map::new());
     for field in schema.fields().iter().take(COLUMNS).filter(|field| !field.data_type().is_nested()) {
         let name = field.name();
-        let column = StatisticsConverter::try_new(name, schema, footer.file_metadata().schema_descr()).or_bug()?;
+        let column =
+            StatisticsConverter::try_new(name, schema, footer.file_metadata().schema_descr()).or_bug()?;
         let groups = footer.row_groups();
         let null_count: u64 = column.row_group_null_counts(groups).or_bug()?.iter().flatten().sum();
         nulls.insert(name.clone(), null_count.into());
@@ -32,7 +33,8 @@ pub fn of_file(schema: &Schema, footer: &ParquetMetaData) -> Result<String> {
 /// Floats have no bounds, because Parquet's leave out NaN; nor have decimals that a reader might
 /// round on their way through a double.
 fn bound(of_groups: &ArrayRef, upper: bool) -> Option<Value> {
-    let extreme = sort_limit(of_groups, Some(SortOptions { descending: upper, nulls_first: false }), Some(1)).ok()?;
+    let extreme =
+        sort_limit(of_groups, Some(SortOptions { descending: upper, nulls_first: false }), Some(1)).ok()?;
     if extreme.is_empty() || extreme.is_null(0) {
         return None;
     }
@@ -42,9 +44,13 @@ fn bound(of_groups: &ArrayRef, upper: bool) -> Option<Value> {
         DataType::Date32 => text::date(shown.as_bytes()).map(|_| shown.into()),
         DataType::Timestamp(_, zone) => {
             let micros = extreme.as_primitive::<TimestampMicrosecondType>().value(0);
-            let millis = micros.checked_add(if upper { 999 } else { 0 }).filter(|&at| text::timestamp_in_range(at))?;
+            let millis =
+                micros.checked_add(if upper { 999 } else { 0 }).filter(|&at| text::timestamp_in_range(at))?;
             let time = chrono::DateTime::from_timestamp_millis(millis.div_euclid(1000))?;
-            Some(format!("{}{}", time.format("%Y-%m-%dT%H:%M:%S%.3f"), if zone.is_some() { "Z" } else { "" }).into())
+            Some(
+                format!("{}{}", time.format("%Y-%m-%dT%H:%M:%S%.3f"), if zone.is_some() { "Z" } else { "" })
+                    .into(),
+            )
         }
         DataType::Decimal128(precision, scale) if *precision <= 15 && *scale <= 4 => shown.parse().ok(),
         other if other.is_integer() => shown.parse().ok(),
@@ -54,7 +60,8 @@ fn bound(of_groups: &ArrayRef, upper: bool) -> Option<Value> {
 
 /// The statistics of a file that has a deletion vector: its bounds may belong to deleted rows.
 pub fn loosened(stats: &str) -> Option<String> {
-    let mut stats: std::collections::BTreeMap<&str, &serde_json::value::RawValue> = serde_json::from_str(stats).ok()?;
+    let mut stats: std::collections::BTreeMap<&str, &serde_json::value::RawValue> =
+        serde_json::from_str(stats).ok()?;
     stats.insert("tightBounds", serde_json::value::RawValue::FALSE);
     serde_json::to_string(&stats).ok()
 }

@@ -1,0 +1,60 @@
+//! The files source: a folder or glob that keeps receiving CSV, JSON Lines, Parquet or Debezium JSON.
+
+mod arrivals;
+mod columns;
+mod config;
+mod csv;
+mod infer;
+mod input;
+mod json;
+mod listing;
+mod parquet;
+mod reader;
+
+use std::sync::Arc;
+
+use weir_core::Result;
+use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
+
+use crate::config::{Config, Format};
+
+pub const CONNECTOR: Connector = Connector {
+    name: "files",
+    validate: config::validate,
+    bind: |declaration, binding| Ok(Box::new(Files(Arc::new(Config::new(declaration, Some(binding))?)))),
+};
+
+struct Files(Arc<Config>);
+
+impl Source for Files {
+    fn has_changes(&self) -> bool {
+        self.0.format == Format::Debezium
+    }
+
+    fn inspect(&self, position: Option<&serde_json::Value>) -> Result<Inspection> {
+        let config = &self.0;
+        let (files, mut columns) =
+            (config.location.list(config.format)?.files, columns::Columns::new(config, position)?);
+        let mut inspection = Inspection::default();
+        if columns.is_empty() {
+            // A file that cannot be read may be unfinished, and will be reported in its turn.
+            columns.extend(reader::sample(config, &columns, files.iter()));
+        }
+        if columns.is_empty() {
+            inspection
+                .warnings
+                .push("there are no files to take columns from yet, so its stages are not checked".into());
+        } else {
+            inspection.tables.push(config.table(&columns));
+        }
+        Ok(inspection)
+    }
+
+    fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(reader::FileReader::new(self.0.clone(), request)?))
+    }
+
+    fn release(&self) -> Result<()> {
+        Ok(())
+    }
+}

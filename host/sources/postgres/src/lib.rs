@@ -1,0 +1,58 @@
+//! The Postgres source: a consistent snapshot by binary `COPY`, then logical replication with pgoutput.
+
+mod catalog;
+mod config;
+mod decode;
+mod position;
+mod reader;
+mod refetch;
+mod setup;
+mod snapshot;
+mod stream;
+mod tables;
+mod values;
+mod wire;
+
+use std::sync::Arc;
+
+use weir_core::Result;
+use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
+
+use crate::config::Config;
+use crate::position::Position;
+use crate::wire::Connection;
+
+pub const CONNECTOR: Connector = Connector {
+    name: "postgres",
+    validate: config::validate,
+    bind: |declaration, binding| Ok(Box::new(Postgres(Arc::new(Config::new(declaration, binding)?)))),
+};
+
+struct Postgres(Arc<Config>);
+
+impl Source for Postgres {
+    fn has_changes(&self) -> bool {
+        true
+    }
+
+    fn inspect(&self, position: Option<&serde_json::Value>) -> Result<Inspection> {
+        let (config, known) = (&self.0, position.map(Position::parse).transpose()?);
+        let mut connection = Connection::open(&config.address()?, false)?;
+        let tables = catalog::describe(&mut connection, config)?;
+        let mut inspection = setup::examine(&mut connection, config, &tables, known.as_ref())?;
+        let mut position = known.unwrap_or_default();
+        for table in &tables {
+            let state = position.reconcile(table, &mut inspection.warnings);
+            inspection.tables.push(table.announcement(&state.columns));
+        }
+        Ok(inspection)
+    }
+
+    fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(reader::PostgresReader::open(self.0.clone(), request)?))
+    }
+
+    fn release(&self) -> Result<()> {
+        setup::release(&self.0)
+    }
+}

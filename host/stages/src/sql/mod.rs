@@ -1,6 +1,7 @@
 //! SQL on DataFusion: the dialect that stages and queries share, and row-wise programs.
 
 mod names;
+mod numbers;
 mod program;
 mod session;
 mod unnest;

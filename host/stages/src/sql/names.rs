@@ -36,7 +36,11 @@ fn parser(sql: &Located) -> Result<Parser<'static>, ParserError> {
 }
 
 fn finish<T>(mut parser: Parser, parsed: T) -> Result<T, ParserError> {
-    if parser.consume_token(&Token::EOF) { Ok(parsed) } else { parser.expected("the end", parser.peek_token()) }
+    if parser.consume_token(&Token::EOF) {
+        Ok(parsed)
+    } else {
+        parser.expected("the end", parser.peek_token())
+    }
 }
 
 fn syntax_error(error: &ParserError, place: &Place) -> Error {
@@ -46,23 +50,27 @@ fn syntax_error(error: &ParserError, place: &Place) -> Error {
         Some((message, Place { line: line.parse().ok()?, column: column.parse().ok()?, ..place.clone() }))
     });
     let (message, place) = located.unwrap_or((&text, place.clone()));
-    Error::new("syntax", message.replacen("Expected: ", "expected ", 1).replacen("found: ", "found ", 1)).at(&place)
+    Error::new("syntax", message.replacen("Expected: ", "expected ", 1).replacen("found: ", "found ", 1))
+        .at(&place)
 }
 
 impl Query {
     pub fn parse(sql: &Located) -> Result<Self> {
-        let parsed = parser(sql).and_then(|mut parser| parser.parse_statement().and_then(|it| finish(parser, it)));
+        let parsed =
+            parser(sql).and_then(|mut parser| parser.parse_statement().and_then(|it| finish(parser, it)));
         Self::new(parsed, &sql.place)
     }
 
     /// `SELECT expression FROM input`.
-    pub(crate) fn of_expression(sql: &Located) -> Result<Self> {
+    pub fn of_expression(sql: &Located) -> Result<Self> {
         let parse = || {
             let mut parser = parser(sql)?;
             let expr = parser.parse_expr().and_then(|expr| finish(parser, expr))?;
-            let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT 1 FROM input")?.parse_query()?;
+            let mut query =
+                Parser::new(&GenericDialect).try_with_sql("SELECT 1 FROM input")?.parse_query()?;
             if let SetExpr::Select(select) = &mut *query.body {
-                select.projection = vec![SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', " check") }];
+                select.projection =
+                    vec![SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', " check") }];
             }
             Ok(Statement::Query(query))
         };
@@ -85,8 +93,14 @@ impl Query {
 
     /// The tables that it reads, each as the parts of its name.
     pub fn tables(&self) -> Vec<Located<Vec<String>>> {
-        let stored = self.seen.tables.iter().filter(|table| !matches!(&table.name[..], [name] if self.seen.subqueries.contains(name)));
-        stored.map(|table| Located { value: table.name.clone(), place: self.place_at(table.location) }).collect()
+        let stored = self
+            .seen
+            .tables
+            .iter()
+            .filter(|table| !matches!(&table.name[..], [name] if self.seen.subqueries.contains(name)));
+        stored
+            .map(|table| Located { value: table.name.clone(), place: self.place_at(table.location) })
+            .collect()
     }
 
     pub(crate) fn mentions(&self, name: &str) -> bool {
@@ -99,11 +113,24 @@ impl Query {
     }
 
     /// `schemas` are those of [`Self::tables`], which `context` knows. `*` leaves out `hidden`.
-    pub fn plan(&mut self, context: &SessionContext, schemas: &[SchemaRef], hidden: &[String]) -> Result<LogicalPlan> {
-        let mut spelling = Spelling { known: Vec::new(), of_table: HashMap::new(), seen: &self.seen, hidden, respelled: HashMap::new() };
+    pub fn plan(
+        &mut self,
+        context: &SessionContext,
+        schemas: &[SchemaRef],
+        hidden: &[String],
+    ) -> Result<LogicalPlan> {
+        let mut spelling = Spelling {
+            known: Vec::new(),
+            of_table: HashMap::new(),
+            seen: &self.seen,
+            hidden,
+            respelled: HashMap::new(),
+        };
         for (table, schema) in self.tables().iter().zip(schemas) {
             let columns = weir_core::types::column_names(schema);
-            for alias in self.seen.tables.iter().filter(|other| other.name == table.value).map(|other| &other.alias) {
+            for alias in
+                self.seen.tables.iter().filter(|other| other.name == table.value).map(|other| &other.alias)
+            {
                 spelling.of_table.insert(alias.clone(), columns.clone());
             }
             spelling.known.extend(columns);
@@ -112,9 +139,29 @@ impl Query {
         let mut statement = self.statement.clone();
         let _ = statement.visit(&mut spelling);
         self.respelled = spelling.respelled;
+        self.hide_aliases_from_unnest(&mut statement);
         let state = context.state();
         let planned = state.statement_to_plan(DataFusionStatement::Statement(Box::new(statement)));
         futures::executor::block_on(planned).map_err(|error| self.error(context, &error))
+    }
+
+    /// Beside `unnest`, DataFusion takes `lower(email) AS email` for an ambiguous name.
+    fn hide_aliases_from_unnest(&mut self, statement: &mut Statement) {
+        let Statement::Query(query) = statement else { return };
+        let (SetExpr::Select(select), None, true) =
+            (&mut *query.body, &query.order_by, self.mentions("unnest"))
+        else {
+            return;
+        };
+        if matches!(&select.group_by, ast::GroupByExpr::Expressions(keys, _) if keys.is_empty()) {
+            for item in &mut select.projection {
+                if let SelectItem::ExprWithAlias { alias, .. } = item {
+                    let written = self.spelling(&alias.value).to_owned();
+                    alias.value.push(' ');
+                    self.respelled.insert(alias.value.clone(), written);
+                }
+            }
+        }
     }
 
     pub fn error(&self, context: &SessionContext, error: &DataFusionError) -> Error {
@@ -127,17 +174,25 @@ impl Query {
             && let SchemaError::FieldNotFound { field, valid_fields } = &**cause
         {
             let mut seen = HashSet::new();
-            let known = valid_fields.iter().map(|column| &column.name).filter(|name| **name != field.name && seen.insert(*name));
+            let known = valid_fields
+                .iter()
+                .map(|column| &column.name)
+                .filter(|name| **name != field.name && seen.insert(*name));
             return Error::unknown("column", &field.flat_name(), known).at(&place_of(&field.name));
         }
-        if let Some((name, _)) = message.strip_prefix("Invalid function '").and_then(|rest| rest.split_once('\'')) {
+        if let Some((name, _)) =
+            message.strip_prefix("Invalid function '").and_then(|rest| rest.split_once('\''))
+        {
             let state = context.state();
-            let mut known: Vec<_> = state.scalar_functions().keys().chain(state.aggregate_functions().keys()).collect();
+            let mut known: Vec<_> =
+                state.scalar_functions().keys().chain(state.aggregate_functions().keys()).collect();
             known.sort();
             return Error::unknown("function", name, known).at(&place_of(name));
         }
         let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
-        let place = span.map_or(self.place.clone(), |span| self.place_at(Location::new(span.start.line, span.start.column)));
+        let place = span.map_or(self.place.clone(), |span| {
+            self.place_at(Location::new(span.start.line, span.start.column))
+        });
         Error::new("sql", message).at(&place)
     }
 }
@@ -204,7 +259,9 @@ impl VisitorMut for Survey {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
         let mut own_alias = None;
-        if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor {
+        if let TableFactor::Table { alias: Some(alias), .. }
+        | TableFactor::Derived { alias: Some(alias), .. } = factor
+        {
             own_alias = Some(lower(&mut alias.name));
             self.aliases.extend(alias.columns.iter().map(|column| column.name.value.clone()));
         }
@@ -213,7 +270,11 @@ impl VisitorMut for Survey {
             let location = idents(name).next().map_or(Location::empty(), |ident| ident.span.start);
             let name: Vec<String> = idents(name).map(lower).collect();
             self.qualifiers.extend(name.clone());
-            self.tables.push(TableUse { alias: own_alias.or(name.last().cloned()).unwrap_or_default(), name, location });
+            self.tables.push(TableUse {
+                alias: own_alias.or(name.last().cloned()).unwrap_or_default(),
+                name,
+                location,
+            });
         }
         ControlFlow::Continue(())
     }
@@ -222,7 +283,9 @@ impl VisitorMut for Survey {
         match expr {
             Expr::Identifier(ident) => self.words.push(ident.clone()),
             Expr::CompoundIdentifier(parts) => self.words.extend(parts.iter().cloned()),
-            Expr::Function(function) => self.words.extend(idents(&mut function.name).map(|ident| ident.clone())),
+            Expr::Function(function) => {
+                self.words.extend(idents(&mut function.name).map(|ident| ident.clone()))
+            }
             _ => {}
         }
         ControlFlow::Continue(())
@@ -246,7 +309,11 @@ impl Spelling<'_> {
             exact.or_else(|| known.iter().find(|name| names::same(name, &ident.value))).cloned()
         };
         let alias = || self.seen.aliases.iter().find(|name| names::same(name, &ident.value)).cloned();
-        if let Some(name) = among(own).or_else(|| among(&self.known)).or_else(alias).filter(|_| ident.quote_style != Some('"')) {
+        if let Some(name) = among(own)
+            .or_else(|| among(&self.known))
+            .or_else(alias)
+            .filter(|_| ident.quote_style != Some('"'))
+        {
             ident.value = name;
         }
     }
@@ -258,12 +325,21 @@ impl Spelling<'_> {
             None => Vec::new(),
         };
         if let Some(except) = options.opt_except.take() {
-            excluded.extend([except.first_element].into_iter().chain(except.additional_elements).map(|name| vec![name].into()));
+            excluded.extend(
+                [except.first_element]
+                    .into_iter()
+                    .chain(except.additional_elements)
+                    .map(|name| vec![name].into()),
+            );
         }
         excluded.iter_mut().flat_map(idents).for_each(|ident| self.fix(ident, None));
         excluded.extend(self.hidden.iter().filter(|_| over_table).map(|name| vec![Ident::new(name)].into()));
         options.opt_exclude = (!excluded.is_empty()).then_some(ExcludeSelectItem::Multiple(excluded));
-        options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items).for_each(|item| self.fix(&mut item.column_name, None));
+        options
+            .opt_replace
+            .iter_mut()
+            .flat_map(|replace| &mut replace.items)
+            .for_each(|item| self.fix(&mut item.column_name, None));
     }
 }
 
@@ -272,7 +348,9 @@ impl VisitorMut for Spelling<'_> {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
         let over_table = select.from.iter().any(|from| match &from.relation {
-            TableFactor::Table { name, .. } => !self.seen.subqueries.contains(name.to_string().trim_matches(['"', '`'])),
+            TableFactor::Table { name, .. } => {
+                !self.seen.subqueries.contains(name.to_string().trim_matches(['"', '`']))
+            }
             _ => false,
         });
         for item in &mut select.projection {
@@ -283,7 +361,10 @@ impl VisitorMut for Spelling<'_> {
                     self.respelled.entry(alias.value.clone()).or_insert(written);
                 }
                 SelectItem::Wildcard(options) => self.fix_wildcard(options, over_table),
-                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options) => {
+                SelectItem::QualifiedWildcard(
+                    SelectItemQualifiedWildcardKind::ObjectName(table),
+                    options,
+                ) => {
                     idents(table).for_each(|part| drop(lower(part)));
                     self.fix_wildcard(options, over_table);
                 }
@@ -312,7 +393,9 @@ impl VisitorMut for Spelling<'_> {
                         Some(whole) => *digits = whole.to_string(),
                         None => {
                             let cast = format!("CAST('{digits}' AS DOUBLE)");
-                            let parsed = Parser::new(&GenericDialect).try_with_sql(&cast).and_then(|mut it| it.parse_expr());
+                            let parsed = Parser::new(&GenericDialect)
+                                .try_with_sql(&cast)
+                                .and_then(|mut it| it.parse_expr());
                             *expr = parsed.unwrap_or_else(|_| expr.clone());
                         }
                     }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{filter, filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchemaRef, DataFusionError, not_impl_err};
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Unnest};
+use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::BinaryExpr;
 use weir_core::{Error, Located, Result, ResultExt, names, types};
 use weir_sandbox::Trap;
 
@@ -44,10 +44,16 @@ impl Program {
 
     /// A program with one boolean for each row.
     pub fn check(sql: &Located, rows: &Schema) -> Result<Self> {
-        let program = Self::compile(Query::of_expression(sql)?, rows).map_err(|error| error.at(&sql.place))?;
+        let program =
+            Self::compile(Query::of_expression(sql)?, rows).map_err(|error| error.at(&sql.place))?;
         let found = program.output.field(0).data_type();
-        if *found != DataType::Boolean || program.operations.iter().any(|step| matches!(step, Operation::Unnest(_))) {
-            let error = Error::new("sql", format!("a CHECK must give one BOOLEAN for a row, and this gives {}", types::name(found)));
+        if *found != DataType::Boolean
+            || program.operations.iter().any(|step| matches!(step, Operation::Unnest(_)))
+        {
+            let error = Error::new(
+                "sql",
+                format!("a CHECK must give one BOOLEAN for a row, and this gives {}", types::name(found)),
+            );
             return Err(error.at(&sql.place).fix("compare it with something, as in CHECK (amount >= 0)"));
         }
         Ok(program)
@@ -59,9 +65,12 @@ impl Program {
             let error = Error::new("unknown-name", format!("unknown table `{}`", other.join(".")));
             return Err(error.at(&other.place).fix("a stage reads its rows FROM input"));
         }
-        let extra: Vec<Field> = extra_fields(rows, false).filter(|field| query.mentions(field.name())).collect();
+        let extra: Vec<Field> =
+            extra_fields(rows, false).filter(|field| query.mentions(field.name())).collect();
         let hidden: Vec<String> = extra.iter().map(|field| field.name().clone()).collect();
-        let input = Arc::new(Schema::new(rows.fields().iter().cloned().chain(extra.into_iter().map(Arc::new)).collect::<Vec<_>>()));
+        let input = Arc::new(Schema::new(
+            rows.fields().iter().cloned().chain(extra.into_iter().map(Arc::new)).collect::<Vec<_>>(),
+        ));
         let context = session(true);
         context.register_table("input", Arc::new(EmptyTable::new(input.clone()))).or_bug()?;
         let plan = query.plan(&context, &vec![input.clone(); tables.len()], &hidden)?;
@@ -69,12 +78,16 @@ impl Program {
         let state = context.state();
         let mut program = Self { output: input.clone(), input, lineage: Vec::new(), operations: Vec::new() };
         let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {});
-        let plan = plan.and_then(|plan| program.add(&plan, &state).map(|()| plan)).map_err(|e| query.error(&context, &e))?;
+        let plan = plan
+            .and_then(|plan| program.add(&plan, &state).map(|()| plan))
+            .map_err(|e| query.error(&context, &e))?;
         let mut fields: Vec<Field> = Vec::new();
         for field in plan.schema().fields() {
             let name = query.spelling(field.name());
             if fields.iter().any(|other| names::same(other.name(), name)) {
-                return Err(Error::new("sql", format!("two columns are named `{name}`")).fix("rename one with AS"));
+                return Err(
+                    Error::new("sql", format!("two columns are named `{name}`")).fix("rename one with AS")
+                );
             }
             fields.push(types::storable_field(field).with_name(name));
         }
@@ -94,17 +107,30 @@ impl Program {
             }
             LogicalPlan::Projection(node) => {
                 let input = node.input.schema();
-                let carried = |expr: &Expr| self.lineage[input.maybe_index_of_column(expr.clone().unalias_nested().data.try_as_col()?)?];
+                let carried = |expr: &Expr| {
+                    self.lineage
+                        [input.maybe_index_of_column(expr.clone().unalias_nested().data.try_as_col()?)?]
+                };
                 self.lineage = node.expr.iter().map(carried).collect();
-                let exprs = node.expr.iter().map(|expr| physical(expr, input, state)).collect::<Fallible<_>>()?;
+                let exprs =
+                    node.expr.iter().map(|expr| physical(expr, input, state)).collect::<Fallible<_>>()?;
                 self.operations.push(Operation::Project(exprs, node.schema.inner().clone()));
             }
             LogicalPlan::Unnest(node) if unnest::is_supported(node) => {
-                let opened = |index| node.struct_type_columns.contains(&index) || node.list_type_columns.iter().any(|list| list.0 == index);
-                self.lineage = node.dependency_indices.iter().map(|&index| self.lineage[index].filter(|_| !opened(index))).collect();
+                let opened = |index| {
+                    node.struct_type_columns.contains(&index)
+                        || node.list_type_columns.iter().any(|list| list.0 == index)
+                };
+                self.lineage = node
+                    .dependency_indices
+                    .iter()
+                    .map(|&index| self.lineage[index].filter(|_| !opened(index)))
+                    .collect();
                 self.operations.push(Operation::Unnest(Box::new(node.clone())));
             }
-            LogicalPlan::Unnest(_) => return not_impl_err!("unnest to different depths in one SELECT; use a subquery for each"),
+            LogicalPlan::Unnest(_) => {
+                return not_impl_err!("unnest to different depths in one SELECT; use a subquery for each");
+            }
             _ => {}
         }
         Ok(())
@@ -116,11 +142,13 @@ impl Program {
             .map_err(|_| "a function could not handle this row's values".to_owned())?
             .map_err(|error| explain(&error))?;
         let store = |(column, field): (&ArrayRef, &Arc<Field>)| {
-            let stored = types::cast_exactly(column, field.data_type()).and_then(|stored| types::check_range(&stored).map(|()| stored));
+            let stored = types::cast_exactly(column, field.data_type())
+                .and_then(|stored| types::check_range(&stored).map(|()| stored));
             stored.map_err(|why| format!("column `{}`: {why}", field.name()))
         };
         let columns = rows.columns().iter().zip(self.output.fields()).map(store).collect::<Result<_, _>>()?;
-        let rows = types::batch(self.output.clone(), columns, picked.len()).map_err(|error| error.message.clone())?;
+        let rows = types::batch(self.output.clone(), columns, picked.len())
+            .map_err(|error| error.message.clone())?;
         Ok((rows, picked.values().to_vec()))
     }
 
@@ -134,7 +162,10 @@ impl Program {
             }
             rows = match operation {
                 Operation::Filter(condition) => {
-                    let keep = arrow::compute::cast(&condition.evaluate(&rows)?.into_array(count)?, &DataType::Boolean)?;
+                    let keep = arrow::compute::cast(
+                        &condition.evaluate(&rows)?.into_array(count)?,
+                        &DataType::Boolean,
+                    )?;
                     picked = filter(&picked, keep.as_boolean())?.as_primitive().clone();
                     filter_record_batch(&rows, keep.as_boolean())?
                 }
@@ -155,31 +186,42 @@ impl Program {
 
 /// The columns under the names of `planned`, whose idea of what may be NULL is not relied on.
 fn batch_like(planned: &Schema, columns: Vec<ArrayRef>, rows: usize) -> Fallible<RecordBatch> {
-    let fields = planned.fields().iter().zip(&columns).map(|(field, column)| Field::new(field.name(), column.data_type().clone(), true));
+    let fields = planned
+        .fields()
+        .iter()
+        .zip(&columns)
+        .map(|(field, column)| Field::new(field.name(), column.data_type().clone(), true));
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    Ok(RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+    Ok(RecordBatch::try_new_with_options(
+        schema,
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
 }
 
 fn physical(expr: &Expr, schema: &DFSchemaRef, state: &SessionState) -> Fallible<Arc<dyn PhysicalExpr>> {
-    use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
-    let context = SimplifyContext::builder().with_schema(schema.clone()).with_config_options(state.config_options().clone());
+    let context = SimplifyContext::builder()
+        .with_schema(schema.clone())
+        .with_config_options(state.config_options().clone());
     let simplified = ExprSimplifier::new(context.with_current_time().build()).simplify(expr.clone())?;
-    // DataFusion's integers wrap around unless told otherwise.
-    let checked = state.create_physical_expr(simplified, schema)?.transform_up(|expr| {
-        Ok(match expr.downcast_ref::<BinaryExpr>() {
-            Some(binary) => Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true)) as Arc<dyn PhysicalExpr>),
-            None => Transformed::no(expr),
-        })
-    })?;
-    Ok(checked.data)
+    state.create_physical_expr(simplified, schema)
 }
 
 fn refuse_unless_row_wise(plan: &LogicalPlan) -> Result<()> {
-    let has_subquery = |expr: &Expr| expr.exists(|expr| Ok(matches!(expr, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_))));
+    let has_subquery = |expr: &Expr| {
+        expr.exists(|expr| {
+            Ok(matches!(expr, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_)))
+        })
+    };
     let what = match plan {
-        _ if plan.expressions().iter().any(|expr| has_subquery(expr).unwrap_or(true)) => "a subquery in an expression",
+        _ if plan.expressions().iter().any(|expr| has_subquery(expr).unwrap_or(true)) => {
+            "a subquery in an expression"
+        }
         LogicalPlan::TableScan(_) => return Ok(()),
-        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Unnest(_) | LogicalPlan::SubqueryAlias(_) => {
+        LogicalPlan::Projection(_)
+        | LogicalPlan::Filter(_)
+        | LogicalPlan::Unnest(_)
+        | LogicalPlan::SubqueryAlias(_) => {
             return plan.inputs().into_iter().try_for_each(refuse_unless_row_wise);
         }
         LogicalPlan::Aggregate(_) => "an aggregate",
@@ -191,6 +233,9 @@ fn refuse_unless_row_wise(plan: &LogicalPlan) -> Result<()> {
         LogicalPlan::Join(_) => "a join",
         _ => return Err(Error::new("not-row-wise", "a stage must be a SELECT that reads FROM input")),
     };
-    let error = Error::new("not-row-wise", format!("{what} looks beyond one row, so its result would depend on where batches end"));
+    let error = Error::new(
+        "not-row-wise",
+        format!("{what} looks beyond one row, so its result would depend on where batches end"),
+    );
     Err(error.fix("keep to projections, filters, scalar functions and unnest(…) in the select list;\nwork across rows belongs in a view or a sink over the flow's table"))
 }

@@ -9,9 +9,12 @@ use datafusion::common::{DataFusionError, ScalarValue};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::optimizer::Analyzer;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 use weir_core::types;
+
+use super::numbers::Numbers;
 
 const DAY: i64 = 86_400_000_000;
 
@@ -24,7 +27,11 @@ pub fn session(running_clock: bool) -> SessionContext {
     options.sql_parser.map_string_types_to_utf8view = false;
     options.sql_parser.collect_spans = true;
     options.execution.time_zone = Some("UTC".into());
-    let state = SessionStateBuilder::new().with_config(config).with_default_features();
+    let mut rules = Analyzer::new().rules;
+    rules.insert(0, Arc::new(Numbers::FloatsWin));
+    rules.push(Arc::new(Numbers::OverflowFails));
+    let state =
+        SessionStateBuilder::new().with_config(config).with_default_features().with_analyzer_rules(rules);
     let context = SessionContext::new_with_state(state.with_type_planner(Arc::new(Types)).build());
     type Clock = fn(i64) -> ScalarValue;
     let clocks: [(&str, Clock); 5] = [
@@ -39,7 +46,13 @@ pub fn session(running_clock: bool) -> SessionContext {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
             Ok(ColumnarValue::Scalar(value(now.as_micros() as i64)))
         };
-        context.register_udf(create_udf(name, Vec::new(), value(0).data_type(), Volatility::Volatile, Arc::new(read)));
+        context.register_udf(create_udf(
+            name,
+            Vec::new(),
+            value(0).data_type(),
+            Volatility::Volatile,
+            Arc::new(read),
+        ));
     }
     context
 }
@@ -51,8 +64,12 @@ struct Types;
 impl TypePlanner for Types {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>, DataFusionError> {
         let planned = match sql_type {
-            ast::DataType::Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => types::timestamp_tz(),
-            ast::DataType::Timestamp(None, _) | ast::DataType::Datetime(None) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            ast::DataType::Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
+                types::timestamp_tz()
+            }
+            ast::DataType::Timestamp(None, _) | ast::DataType::Datetime(None) => {
+                DataType::Timestamp(TimeUnit::Microsecond, None)
+            }
             ast::DataType::Uuid | ast::DataType::JSON | ast::DataType::JSONB => DataType::Utf8,
             _ => return Ok(None),
         };

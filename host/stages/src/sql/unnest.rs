@@ -26,9 +26,12 @@ fn open(lists: &[ArrayRef], rows: usize, handling: NullHandling) -> Result<(Vec<
         _ => length(list, row),
     };
     let longest = |row| lists.iter().map(|list| rows_for(list, row)).max().unwrap_or(1);
-    let slots: Vec<(usize, i32)> = (0..rows).flat_map(|row| (0..longest(row)).map(move |item| (row, item))).collect();
+    let slots: Vec<(usize, i32)> =
+        (0..rows).flat_map(|row| (0..longest(row)).map(move |item| (row, item))).collect();
     let items = |list: &ListArray| {
-        let index = |&(row, item): &(usize, i32)| (item < length(list, row)).then(|| (list.value_offsets()[row] + item) as u32);
+        let index = |&(row, item): &(usize, i32)| {
+            (item < length(list, row)).then(|| (list.value_offsets()[row] + item) as u32)
+        };
         Ok(take(list.values(), &slots.iter().map(index).collect::<UInt32Array>(), None)?)
     };
     Ok((lists.iter().map(items).collect::<Result<_>>()?, slots.iter().map(|(row, _)| *row as u32).collect()))
@@ -41,7 +44,8 @@ pub fn is_supported(plan: &Unnest) -> bool {
 
 /// The output's columns, and the input row of each output row.
 pub fn run(plan: &Unnest, columns: &[ArrayRef], rows: usize) -> Result<(Vec<ArrayRef>, UInt32Array)> {
-    let mut opened: Vec<ArrayRef> = plan.list_type_columns.iter().map(|(index, _)| columns[*index].clone()).collect();
+    let mut opened: Vec<ArrayRef> =
+        plan.list_type_columns.iter().map(|(index, _)| columns[*index].clone()).collect();
     let mut picked = UInt32Array::from_iter_values(0..rows as u32);
     for _ in 0..plan.list_type_columns.first().map_or(0, |(_, list)| list.depth) {
         let (items, owners) = open(&opened, picked.len(), plan.options.null_handling)?;

@@ -1,0 +1,140 @@
+//! The catalog: every definition, as numbered snapshots in the lake.
+
+pub mod apply;
+pub mod secrets;
+
+use serde::{Deserialize, Serialize};
+use weir_core::{Error, KeyHasher, Located, Result, ResultExt, names};
+use weir_lake::Store;
+use weir_sql::{Body, Definition, Kind, Statement};
+
+use crate::numbered::Numbered;
+
+#[derive(Clone)]
+pub struct Entry {
+    /// Stays while the object is replaced, and is new after it was dropped.
+    pub id: String,
+    pub version: u64,
+    pub definition: Definition,
+    /// Its text in the project's files when it was last applied, if it came from there.
+    pub applied: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredEntry {
+    id: String,
+    version: u64,
+    text: String,
+    applied: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    key_secret: uuid::Bytes,
+    objects: Vec<StoredEntry>,
+}
+
+#[derive(Clone)]
+pub struct Catalog {
+    log: Numbered,
+    number: u64,
+    /// Keys every hash of a record key in this lake.
+    key_secret: [u8; 16],
+    pub entries: Vec<Entry>,
+}
+
+impl Catalog {
+    pub fn load(lake: &Store) -> Result<Self> {
+        let log = Numbered(lake.child("_weir/catalog")?);
+        let fresh = || (0, Stored { key_secret: uuid::Uuid::new_v4().into_bytes(), objects: Vec::new() });
+        let (number, Stored { key_secret, objects }) = log.latest()?.unwrap_or_else(fresh);
+        let entry = |StoredEntry { id, version, text, applied }| match weir_sql::parse("catalog", &text)?
+            .pop()
+            .map(|it| it.value)
+        {
+            Some(Statement::Create(definition, _)) => Ok(Entry { id, version, definition, applied }),
+            _ => Err(log.0.damaged("", "an entry is not a definition")),
+        };
+        let entries = objects.into_iter().map(entry).collect::<Result<_>>()?;
+        Ok(Self { log, number, key_secret, entries })
+    }
+
+    pub fn is_outdated(&self) -> Result<bool> {
+        self.log.exists(self.number + 1)
+    }
+
+    /// Stores this as the successor of what was loaded. Returns false if someone else was first.
+    pub fn commit(&mut self) -> Result<bool> {
+        let stored = |entry: &Entry| {
+            let (id, text, applied) = (entry.id.clone(), entry.definition.to_string(), entry.applied.clone());
+            // What could not be read back must not be stored.
+            weir_sql::parse("catalog", &text).or_bug().map(|_| StoredEntry {
+                id,
+                version: entry.version,
+                text,
+                applied,
+            })
+        };
+        let objects = self.entries.iter().map(stored).collect::<Result<_>>()?;
+        self.number += 1;
+        self.log.put(self.number, &Stored { key_secret: self.key_secret, objects })
+    }
+
+    pub fn hasher(&self) -> KeyHasher {
+        KeyHasher::new(self.key_secret)
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(move |entry| entry.definition.kind() == kind)
+    }
+
+    pub fn find(&self, kind: Kind, name: &str) -> Option<&Entry> {
+        self.all(kind).find(|entry| names::same(&entry.definition.name, name))
+    }
+
+    pub fn require(&self, kind: Kind, name: &Located) -> Result<&Entry> {
+        let known = self.all(kind).map(|entry| &entry.definition.name.value);
+        self.find(kind, name).ok_or_else(|| Error::unknown(kind.name(), name, known).at(&name.place))
+    }
+
+    /// Adds or replaces a definition.
+    pub fn put(&mut self, definition: Definition) -> &mut Entry {
+        let same = |entry: &Entry| {
+            entry.definition.kind() == definition.kind()
+                && names::same(&entry.definition.name, &definition.name)
+        };
+        let index = self.entries.iter().position(same).unwrap_or(self.entries.len());
+        match self.entries.get_mut(index) {
+            Some(entry) => {
+                entry.version += u64::from(entry.definition.to_string() != definition.to_string());
+                entry.definition = definition;
+            }
+            None => self.entries.push(Entry {
+                id: uuid::Uuid::new_v4().simple().to_string(),
+                version: 1,
+                definition,
+                applied: None,
+            }),
+        }
+        &mut self.entries[index]
+    }
+
+    /// The flows that name `entry`, or it alone if it is a flow.
+    pub fn flows_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+        let Definition { name, body } = &entry.definition;
+        self.all(Kind::Flow).filter(move |flow| match body {
+            Body::Flow(_) => flow.id == entry.id,
+            _ => flow
+                .definition
+                .references()
+                .iter()
+                .any(|(kind, used)| *kind == entry.definition.kind() && names::same(used, name)),
+        })
+    }
+
+    /// Changes whenever the flow or anything that it names does.
+    pub fn fingerprint(&self, flow: &Entry) -> String {
+        let used = flow.definition.references().into_iter().filter_map(|(kind, name)| self.find(kind, name));
+        [flow].into_iter().chain(used).map(|entry| format!("{}@{} ", entry.id, entry.version)).collect()
+    }
+}

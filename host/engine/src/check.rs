@@ -1,0 +1,159 @@
+//! Finding mistakes before any data moves.
+
+use weir_core::source::Inspection;
+use weir_core::{Class, Error, Result};
+use weir_sql::{Body, Kind, Logic};
+
+use crate::catalog::{Catalog, Entry, secrets};
+use crate::flow::{self, Flow};
+use crate::tables::TableName;
+use crate::{Project, connectors};
+
+#[derive(Default)]
+pub struct Findings {
+    pub errors: Vec<Error>,
+    pub warnings: Vec<String>,
+}
+
+impl Findings {
+    /// Logs the warnings and every error but the last, which it returns.
+    pub fn into_result(mut self) -> Result<()> {
+        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let last = self.errors.pop();
+        self.errors.iter().for_each(|error| tracing::error!("{error}"));
+        last.map_or(Ok(()), Err)
+    }
+
+    /// One mistake shows in every flow and table that it touches, and is told once.
+    fn add(&mut self, error: Error) {
+        let same =
+            |known: &Error| known.place == error.place && known.code == error.code && known.fix == error.fix;
+        if !self.errors.iter().any(|known| same(known) && (error.message.ends_with(&known.message))) {
+            self.errors.push(error);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Strictness {
+    /// A source that cannot be reached from here is an error.
+    Strict,
+    /// It is a warning, because the machine that applies need not be the one that runs.
+    Lenient,
+}
+
+impl Project {
+    /// Checks the catalog as it would be after `apply`, with the sources. Returns the number of flows.
+    pub fn check(&self) -> Result<(usize, Findings)> {
+        let catalog = self.propose(Catalog::load(&self.lake)?, false)?.catalog;
+        let all: Vec<String> = catalog.entries.iter().map(|entry| entry.id.clone()).collect();
+        Ok((catalog.all(Kind::Flow).count(), self.examine(&catalog, &all, Strictness::Strict)))
+    }
+
+    /// Checks the entries with these ids, and the flows that use them.
+    pub(crate) fn examine(&self, catalog: &Catalog, ids: &[String], strictness: Strictness) -> Findings {
+        let mut findings = Findings::default();
+        let touched: Vec<&Entry> = catalog.entries.iter().filter(|entry| ids.contains(&entry.id)).collect();
+        touched
+            .iter()
+            .filter_map(|entry| self.examine_alone(entry).err())
+            .for_each(|error| findings.add(error));
+        let is_touched =
+            |flow: &Entry| touched.iter().any(|entry| catalog.flows_of(entry).any(|user| user.id == flow.id));
+        let (changed, unchanged): (Vec<&Entry>, Vec<&Entry>) =
+            catalog.all(Kind::Flow).partition(|flow| is_touched(flow));
+        let mut claimed = Vec::new();
+        for other in unchanged.iter().filter(|_| !changed.is_empty()) {
+            let tables = flow::destinations(self, other).unwrap_or_default();
+            claimed.extend(
+                tables
+                    .into_iter()
+                    .map(|table| (table, format!("the flow `{}`", other.definition.name.value))),
+            );
+        }
+        for entry in changed {
+            let name = &entry.definition.name;
+            let mut own = Findings::default();
+            match self.examine_flow(catalog, entry, &mut claimed, &mut own) {
+                Err(error)
+                    if strictness == Strictness::Lenient
+                        && (error.class == Class::Retry || error.code == "environment") =>
+                {
+                    own.warnings.push(format!("not checked against its source: {}", error.message));
+                }
+                outcome => own.errors.extend(outcome.err()),
+            }
+            own.errors.into_iter().for_each(|error| {
+                findings.add(error.within(format!("flow `{}`", name.value)).at(&name.place))
+            });
+            findings
+                .warnings
+                .extend(own.warnings.iter().map(|warning| format!("flow `{}`: {warning}", name.value)));
+        }
+        findings
+    }
+
+    fn examine_alone(&self, entry: &Entry) -> Result<()> {
+        let (stage, is_query) = match &entry.definition.body {
+            Body::Source(source) => {
+                let mut declaration = source.declaration.clone();
+                declaration.options = secrets::unseal(&declaration.options).unwrap_or(declaration.options);
+                return (connectors::find(&source.connector)?.validate)(&declaration);
+            }
+            Body::Flow(_) => return Ok(()),
+            Body::Transformation(stage) => (stage, true),
+            Body::Validation(stage, _) => (stage, false),
+        };
+        stage.for_tables.as_ref().map(flow::table_pattern).transpose()?;
+        match &stage.logic {
+            Logic::Sql(sql) if is_query => weir_stages::sql::Query::parse(sql).map(drop),
+            Logic::Sql(sql) => weir_stages::sql::Query::of_expression(sql).map(drop),
+            Logic::Plugin => self
+                .sandbox
+                .load(&stage.options.required("plugin", "mask_email", &entry.definition.name.place)?)
+                .map(drop),
+        }
+    }
+
+    fn examine_flow(
+        &self,
+        catalog: &Catalog,
+        entry: &Entry,
+        claimed: &mut Vec<(TableName, String)>,
+        findings: &mut Findings,
+    ) -> Result<()> {
+        let mut claim = |table: &TableName, by: String| match claimed.iter().find(|(other, _)| other == table)
+        {
+            Some((_, first)) => Err(flow::collision(table, first)),
+            None => {
+                claimed.push((table.clone(), by));
+                Ok(())
+            }
+        };
+        let flow = Flow::resolve(self, catalog, entry)?;
+        findings.warnings.extend(flow.settings.warnings.iter().cloned());
+        let single = flow.settings.single_table();
+        single.map(|table| claim(table, format!("the flow `{}`", flow.name.value))).transpose()?;
+        let checkpoint = flow::Checkpoints::new(self, &entry.id)?.load()?;
+        let known = checkpoint.tables;
+        let Inspection { tables, problems, warnings } = flow.source.inspect(checkpoint.position.as_ref())?;
+        findings.errors.extend(problems);
+        findings.warnings.extend(warnings);
+        for table in tables {
+            let mut examine = || {
+                let record = known.iter().find(|record| *record.shape.source_table == *table.name);
+                let plan = flow.plan(&table, known.iter().map(|record| &record.shape), None)?;
+                if single.is_none() {
+                    claim(
+                        &plan.shape.destination,
+                        format!("the flow `{}` for {}", flow.name.value, table.name),
+                    )?;
+                }
+                let stored = weir_lake::Snapshot::load(plan.shape.destination.store(&self.lake)?)?;
+                plan.check_fit(&stored, record.is_none())
+            };
+            findings.errors.extend(examine().err());
+        }
+        Ok(())
+    }
+}

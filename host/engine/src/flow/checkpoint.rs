@@ -1,0 +1,67 @@
+//! Checkpoints: writing one commits a sync, and the last one is where a flow resumes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use weir_core::Result;
+use weir_lake::{Prepared, SyncNumber};
+
+use super::plan::Shape;
+use super::status::Counts;
+use crate::Project;
+use crate::numbered::Numbered;
+
+/// Where a table stands in a flow's syncs.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Standing {
+    /// The last earlier sync that wrote to it. A table that lacks it was replaced behind Weir's back.
+    pub published: SyncNumber,
+    /// Its share of this sync, which may not have been published yet.
+    pub pending: Option<Prepared>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TableRecord {
+    pub shape: Shape,
+    pub standing: Standing,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub sync: SyncNumber,
+    pub position: Option<serde_json::Value>,
+    /// The runs that hold the flow's state.
+    pub state: Vec<String>,
+    /// The latest time that a change has carried, in microseconds.
+    pub clock: i64,
+    pub tables: Vec<TableRecord>,
+    pub quarantine: Standing,
+    pub last_quarantine_id: i64,
+    /// Since the flow was created.
+    pub counts: Counts,
+    pub definition_version: u64,
+    /// The SHA-256 of each plugin that made this sync.
+    pub plugins: BTreeMap<String, String>,
+}
+
+pub struct Checkpoints(Numbered);
+
+impl Checkpoints {
+    pub fn new(project: &Project, flow_id: &str) -> Result<Self> {
+        Ok(Self(Numbered(project.flow_store(flow_id)?.child("checkpoints")?)))
+    }
+
+    /// The last checkpoint, or that of a flow that has not begun.
+    pub fn load(&self) -> Result<Checkpoint> {
+        Ok(self.0.latest()?.map(|(_, checkpoint)| checkpoint).unwrap_or_default())
+    }
+
+    /// Returns false if another process has committed that sync.
+    pub fn commit(&self, checkpoint: &Checkpoint) -> Result<bool> {
+        self.0.put(checkpoint.sync.0, checkpoint)
+    }
+
+    pub fn remove_before(&self, sync: SyncNumber) -> Result<()> {
+        self.0.remove_before(sync.0)
+    }
+}

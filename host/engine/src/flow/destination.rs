@@ -1,0 +1,153 @@
+//! The last steps of a batch, in source order: stages with state, then the table and the quarantine.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
+use arrow::datatypes::Field;
+use weir_core::{Key, Metadata, Op, Result, types};
+use weir_lake::{Table, Write};
+use weir_stages::{Step, Work};
+
+use super::plan::{Plan, RecordKey};
+use super::quarantine::Quarantine;
+use super::status::Counts;
+use super::unchanged;
+use super::versions::{self, Version};
+
+pub fn apply(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Quarantine) -> Result<Counts> {
+    if work.changes.is_truncate() {
+        truncate(plan, work, table, quarantine)?;
+        return Ok(Counts { read: 1, written: 1, ..Counts::default() });
+    }
+    if !work.changes.unchanged.is_empty() {
+        unchanged::fill(plan, work, table, quarantine)?;
+        plan.admit(work)?;
+    }
+    plan.pipeline.run(work, true)?;
+    reject_unwritable(plan, work)?;
+    if let Some((dedup, state)) = plan.dedup.as_ref().zip(plan.dedup_state.as_ref()) {
+        dedup.apply(work, &row_keys(plan, work)?, state)?;
+    }
+    quarantine.record(plan, work)?;
+    let written = if plan.shape.mutable {
+        upsert(plan, work, table)?
+    } else {
+        table.write(Write::append(stored_rows(plan, work, &[])?))?;
+        work.origins.chunk_by(|a, b| a == b).count()
+    };
+    let (read, written, quarantined) =
+        (work.changes.len() as u64, written as u64, work.rejected.len() as u64);
+    Ok(Counts { read, written, quarantined, dropped: read - written - quarantined })
+}
+
+fn truncate(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Quarantine) -> Result<()> {
+    if !plan.shape.mutable {
+        let output = &plan.pipeline.output;
+        work.rows = types::batch(
+            output.clone(),
+            output.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect(),
+            1,
+        )?;
+        let rows = stored_rows(plan, work, &[])?;
+        // A transformation may have selected a metadata column itself.
+        let column = |(field, column): (&Arc<Field>, &ArrayRef)| match Metadata::ALL
+            .into_iter()
+            .find(|it| it.field() == **field)
+        {
+            Some(which) => work.metadata(which),
+            None => Ok(column.clone()),
+        };
+        let columns = plan.stored.fields().iter().zip(rows.columns()).map(column).collect::<Result<_>>()?;
+        return table.write(Write::append(types::batch(plan.stored.clone(), columns, 1)?));
+    }
+    quarantine.supersede_all(plan)?;
+    if plan.shape.soft_deletes {
+        versions::mark_all_deleted(table, work.changes.times[0])
+    } else {
+        table.truncate()
+    }
+}
+
+fn row_keys(plan: &Plan, work: &Work) -> Result<Vec<Option<Key>>> {
+    match &plan.key {
+        RecordKey::None => Ok(Vec::new()),
+        RecordKey::Source(_) => Ok(work.origins.iter().map(|&change| work.keys[change as usize]).collect()),
+        RecordKey::Output(columns) => plan.keys(&work.rows, columns),
+    }
+}
+
+fn reject_unwritable(plan: &Plan, work: &mut Work) -> Result<()> {
+    let mut unwritable = Vec::new();
+    if plan.shape.mutable && matches!(plan.key, RecordKey::Output(_)) {
+        let keys = row_keys(plan, work)?.into_iter().enumerate();
+        unwritable.extend(keys.filter(|(_, key)| key.is_none()).map(|(row, _)| (row, plan.null_key())));
+    }
+    for name in &plan.shape.layout.partitions {
+        let values = work.rows.column_by_name(name).and_then(|column| column.as_string_opt::<i32>());
+        let empty = values.into_iter().flatten().enumerate().filter(|(_, value)| *value == Some(""));
+        let reason = format!(
+            "the partition key `{name}` is empty text, which Delta would read as NULL; use nullif({name}, '')"
+        );
+        unwritable.extend(empty.map(|(row, _)| (row, reason.clone())));
+    }
+    if unwritable.is_empty() {
+        return Ok(());
+    }
+    for (row, reason) in unwritable {
+        work.reject(work.origins[row], Step::Write, None, reason);
+    }
+    work.retain(|_, _| true)
+}
+
+/// The rows with the columns that Weir adds. Those of soft deletes are still NULL.
+fn stored_rows(plan: &Plan, work: &Work, keys: &[Option<Key>]) -> Result<RecordBatch> {
+    let mut columns = work.rows.columns().to_vec();
+    for field in &plan.stored.fields()[columns.len()..] {
+        columns.push(match Metadata::ALL.into_iter().find(|which| which.name() == field.name()) {
+            Some(which) => work.metadata(which)?,
+            None if field.name() == Key::COLUMN => Key::column(keys.iter().copied()),
+            None => new_null_array(field.data_type(), work.origins.len()),
+        });
+    }
+    types::batch(plan.stored.clone(), columns, work.origins.len())
+}
+
+/// Returns the number of changes that took effect and were not filtered out.
+fn upsert(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
+    let keys = row_keys(plan, work)?;
+    let mut versions = Vec::with_capacity(work.changes.len());
+    if let RecordKey::Output(_) = plan.key {
+        let rows = keys.iter().zip(&work.origins).enumerate();
+        versions.extend(rows.filter_map(|(row, (key, &change))| {
+            Some(Version { key: (*key)?, change: change as usize, rows: row..row + 1 })
+        }));
+    } else {
+        let (mut next, any_rejected) = (0, !work.rejected.is_empty());
+        for (change, key) in work.keys.iter().enumerate() {
+            let rows = next..next
+                + work.origins[next..].iter().take_while(|&&origin| origin as usize == change).count();
+            next = rows.end;
+            if let Some(key) = key.filter(|_| !(any_rejected && work.rejected.contains_key(&(change as u32))))
+            {
+                versions.push(Version { key, change, rows });
+            }
+        }
+    }
+    if let Some(column) = plan.precombine {
+        versions::precombine(plan, work, column, &mut versions, table)?;
+    }
+    let counts =
+        |version: &Version| !version.rows.is_empty() || work.changes.ops[version.change] == Op::Delete;
+    let written = versions.chunk_by(|a, b| a.change == b.change).filter(|same| counts(&same[0])).count();
+    let rows = stored_rows(plan, work, &keys)?;
+    if plan.shape.soft_deletes {
+        versions::write_softly(&versions, &rows, &work.changes.times, table)?;
+    } else {
+        table.write(versions::to_write(
+            &versions,
+            &rows,
+            work.changes.new_keys && plan.distinct_like_source,
+        )?)?;
+    }
+    Ok(written)
+}

@@ -1,0 +1,180 @@
+//! A flow: changes read from a position, passed through stages and written to tables.
+
+mod checkpoint;
+mod destination;
+mod driver;
+mod feed;
+mod plan;
+mod quarantine;
+mod settings;
+pub mod status;
+mod unchanged;
+mod versions;
+
+use std::collections::BTreeMap;
+
+use regex::Regex;
+use weir_core::source::{Binding, Source};
+use weir_core::{Error, KeyHasher, Located, Options, Place, Result};
+use weir_sql::{Action, Body, Clause, FlowDefinition, Kind, StageDefinition};
+use weir_stages::{Logic, PluginSpec};
+
+pub use self::checkpoint::Checkpoints;
+pub use self::driver::{Context, run};
+use self::settings::{DedupPolicy, Settings};
+use crate::catalog::{Catalog, Entry, secrets};
+use crate::tables::TableName;
+use crate::{Project, connectors};
+
+struct Stage {
+    name: String,
+    for_tables: Option<Regex>,
+    logic: Logic,
+    /// Only a validation has one.
+    action: Option<weir_stages::Action>,
+}
+
+/// A flow with everything that it names looked up and loaded.
+pub struct Flow {
+    pub name: Located,
+    id: String,
+    version: u64,
+    pub settings: Settings,
+    pub source: Box<dyn Source>,
+    stages: Vec<Stage>,
+    dedup_plugin: Option<PluginSpec>,
+    hasher: KeyHasher,
+}
+
+impl Flow {
+    pub fn resolve(project: &Project, catalog: &Catalog, entry: &Entry) -> Result<Self> {
+        let (name, definition) = (entry.definition.name.clone(), flow_of(entry)?);
+        let settings = Settings::parse(project, &name, definition)?;
+        let mut stages = Vec::new();
+        for (kind, used) in
+            entry.definition.references().into_iter().filter(|(kind, _)| *kind != Kind::Source)
+        {
+            let used = &catalog.require(kind, used)?.definition;
+            let (stage, action) = match &used.body {
+                Body::Transformation(stage) => (stage, None),
+                Body::Validation(stage, action) => (stage, Some(action_of(*action))),
+                _ => return Err(Error::bug("a stage of another kind")),
+            };
+            let for_tables = stage.for_tables.as_ref().map(table_pattern).transpose()?;
+            stages.push(Stage {
+                name: used.name.value.clone(),
+                for_tables,
+                logic: logic_of(project, stage, &used.name.place)?,
+                action,
+            });
+        }
+        let dedup_plugin = match &settings.dedup {
+            DedupPolicy::Plugin(plugin, options) => Some(plugin_spec(project, plugin, options)?),
+            _ => None,
+        };
+        let (id, version, source) = (entry.id.clone(), entry.version, bind(project, catalog, entry)?);
+        Ok(Self { name, id, version, settings, source, stages, dedup_plugin, hasher: catalog.hasher() })
+    }
+
+    fn plugin_hashes(&self) -> BTreeMap<String, String> {
+        let specs = self.stages.iter().filter_map(|stage| match &stage.logic {
+            Logic::Plugin(spec) => Some(spec),
+            Logic::Sql(_) => None,
+        });
+        specs
+            .chain(&self.dedup_plugin)
+            .map(|spec| (spec.plugin.name.clone(), spec.plugin.hash.clone()))
+            .collect()
+    }
+}
+
+fn flow_of(entry: &Entry) -> Result<&FlowDefinition> {
+    match &entry.definition.body {
+        Body::Flow(definition) => Ok(definition),
+        _ => Err(Error::bug("not a flow")),
+    }
+}
+
+fn action_of(action: Action) -> weir_stages::Action {
+    match action {
+        Action::Warn => weir_stages::Action::Warn,
+        Action::Drop => weir_stages::Action::Drop,
+        Action::Quarantine => weir_stages::Action::Quarantine,
+        Action::Fail => weir_stages::Action::Fail,
+    }
+}
+
+fn logic_of(project: &Project, stage: &StageDefinition, place: &Place) -> Result<Logic> {
+    Ok(match &stage.logic {
+        weir_sql::Logic::Sql(text) => Logic::Sql(text.clone()),
+        weir_sql::Logic::Plugin => {
+            let plugin = stage.options.required("plugin", "mask_email", place)?;
+            Logic::Plugin(plugin_spec(project, &plugin, &stage.options.filter(|key| key != "plugin"))?)
+        }
+    })
+}
+
+fn plugin_spec(project: &Project, name: &Located, options: &Options) -> Result<PluginSpec> {
+    let pair = |setting: &weir_core::Setting| {
+        let value =
+            weir_core::expand_environment(&setting.value).map_err(|error| error.at(&setting.value.place))?;
+        Ok((setting.key.value.clone(), value))
+    };
+    let options = secrets::unseal(options)?.0.iter().map(pair).collect::<Result<_>>()?;
+    Ok(PluginSpec { plugin: project.sandbox.load(name)?, options, place: name.place.clone() })
+}
+
+fn bind(project: &Project, catalog: &Catalog, entry: &Entry) -> Result<Box<dyn Source>> {
+    let (flow, definition) = (&entry.definition.name, flow_of(entry)?);
+    let name = definition.value(Clause::Source).ok_or_else(|| Error::bug("a flow without a source"))?;
+    let Body::Source(source) = &catalog.require(Kind::Source, name)?.definition.body else {
+        return Err(Error::bug("not a source"));
+    };
+    let mut declaration = source.declaration.clone();
+    declaration.options = secrets::unseal(&declaration.options)?;
+    let options = definition.options.filter(|key| !settings::is_own_option(key));
+    let binding = Binding { project: &project.folder, flow, flow_id: &entry.id, options, place: &flow.place };
+    (connectors::find(&source.connector)?.bind)(&declaration, &binding)
+}
+
+/// A regular expression that must match a whole name, in any case.
+pub fn table_pattern(pattern: &Located) -> Result<Regex> {
+    let compile = |text: &str| regex::RegexBuilder::new(text).case_insensitive(true).build();
+    compile(pattern)
+        .and_then(|_| compile(&format!("^(?:{})$", pattern.value)))
+        .map_err(|error| Error::new("bad-option", error.to_string()).at(&pattern.place))
+}
+
+pub fn collision(table: &TableName, first_user: &str) -> Error {
+    Error::new("collision", format!("the table {table} is already written by {first_user}"))
+        .fix("give each its own table; names that differ only in case are the same name")
+}
+
+/// The tables that a flow is known to write, without asking its source.
+pub fn destinations(project: &Project, entry: &Entry) -> Result<Vec<TableName>> {
+    match Settings::parse(project, &entry.definition.name, flow_of(entry)?)?.single_table() {
+        Some(table) => Ok(vec![table.clone()]),
+        None => Ok(Checkpoints::new(project, &entry.id)?
+            .load()?
+            .tables
+            .into_iter()
+            .map(|it| it.shape.destination)
+            .collect()),
+    }
+}
+
+/// Gives back what a dropped object held. `catalog` is one that still has it.
+pub fn release(project: &Project, catalog: &Catalog, gone: &Entry) {
+    if gone.definition.kind() != Kind::Flow {
+        return;
+    }
+    let source = bind(project, catalog, gone).and_then(|source| source.release());
+    let state = project.flow_store(&gone.id).and_then(|store| store.clear());
+    let _ = std::fs::remove_dir_all(project.flow_cache(&gone.id));
+    for error in [source, state].into_iter().filter_map(Result::err) {
+        tracing::warn!(
+            "the flow `{}` is dropped, but what it held is not released: {error}",
+            gone.definition.name.value
+        );
+    }
+}

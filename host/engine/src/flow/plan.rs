@@ -1,0 +1,440 @@
+//! How one source table, with the columns that it has now, becomes a table in the lake.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+use weir_core::source::SourceTable;
+use weir_core::{Changes, Error, Key, KeyHasher, Located, Metadata, Op, Result, State, names, types};
+use weir_lake::{Layout, Snapshot, StateStore};
+use weir_stages::{Dedup, Pipeline, StageSpec, Step, Work};
+
+use super::settings::DedupPolicy;
+use super::{Flow, versions};
+use crate::tables::TableName;
+
+/// What a table is built on. None of it may change while the flow lives.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Shape {
+    pub source_table: Arc<str>,
+    pub destination: TableName,
+    pub mutable: bool,
+    pub key: Vec<String>,
+    pub soft_deletes: bool,
+    /// Its order of sorting alone is free to change.
+    pub layout: Layout,
+}
+
+pub enum RecordKey {
+    None,
+    Source(Vec<usize>),
+    /// Columns that only a transformation produces.
+    Output(Vec<usize>),
+}
+
+pub struct Plan {
+    pub flow: String,
+    pub source: SourceTable,
+    pub shape: Shape,
+    pub key: RecordKey,
+    pub pipeline: Pipeline,
+    pub dedup: Option<Dedup>,
+    pub dedup_state: Option<Arc<dyn State>>,
+    /// A column of the pipeline's output.
+    pub precombine: Option<usize>,
+    /// The pipeline's output, then the columns that Weir adds.
+    pub stored: SchemaRef,
+    /// Whether two rows with different keys in the source have different record keys.
+    pub distinct_like_source: bool,
+    pub hasher: KeyHasher,
+}
+
+fn same_names(a: &[String], b: &[String]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| names::same(a, b))
+}
+
+fn names_of(schema: &Schema, columns: &[usize]) -> Vec<String> {
+    columns.iter().map(|&column| schema.field(column).name().clone()).collect()
+}
+
+impl Flow {
+    /// `known` are the shapes of the tables that the flow has written. A plan without `state` is only for checking.
+    pub fn plan<'a>(
+        &self,
+        table: &SourceTable,
+        mut known: impl Iterator<Item = &'a Shape>,
+        state: Option<&StateStore>,
+    ) -> Result<Plan> {
+        let (settings, destination) = (&self.settings, self.settings.destination(table)?);
+        let known = known.find(|shape| shape.source_table == table.name || shape.destination == destination);
+        let (key, pipeline) = self.key_and_pipeline(table, state)?;
+        let output = &pipeline.output;
+        let key_names = match &key {
+            RecordKey::None => Vec::new(),
+            RecordKey::Source(columns) => names_of(&table.schema, columns),
+            RecordKey::Output(columns) => names_of(output, columns),
+        };
+        let deduplicates = !matches!(settings.dedup, DedupPolicy::None);
+        let mutable = settings.mutable.unwrap_or(!key_names.is_empty() && !deduplicates);
+        self.check_mode(table, mutable, &key_names)?;
+        let carried = |column: &usize| pipeline.lineage.iter().position(|source| *source == Some(*column));
+        let mut stored_key = match &key {
+            RecordKey::Source(columns) if mutable => {
+                let carried: Option<Vec<usize>> = columns.iter().map(carried).collect();
+                let hashed = known.is_some_and(|shape| shape.layout.key == [Key::COLUMN]);
+                carried
+                    .filter(|_| !hashed)
+                    .map_or(vec![Key::COLUMN.into()], |columns| names_of(output, &columns))
+            }
+            RecordKey::Output(_) if mutable => key_names.clone(),
+            _ => Vec::new(),
+        };
+        if stored_key.len() > 1 && stored_key.iter().any(|name| name == Key::COLUMN) {
+            stored_key = vec![Key::COLUMN.into()];
+        }
+        let stored = self.stored_schema(output, mutable, &stored_key)?;
+        // A clause may call a column by the name that it had in the source.
+        let column = |name: &Located| {
+            let renamed = || carried(&types::find(&table.schema, name)?);
+            types::require(&stored, name).or_else(|error| renamed().ok_or(error.at(&name.place)))
+        };
+        let columns = |names: &[Located], usable: fn(&DataType) -> bool, purpose: &str| {
+            let usable = |name: &Located| {
+                let data_type = stored.field(column(name)?).data_type();
+                let refusal = || {
+                    Error::new(
+                        "bad-option",
+                        format!(
+                            "`{}` is {}, which cannot be used to {purpose}",
+                            name.value,
+                            types::name(data_type)
+                        ),
+                    )
+                };
+                if usable(data_type) { column(name) } else { Err(refusal().at(&name.place)) }
+            };
+            names.iter().map(usable).collect::<Result<Vec<_>>>()
+        };
+        let partitions = columns(&settings.partitions, weir_lake::can_partition_by, "partition")?;
+        let sorting = columns(&settings.sorting, KeyHasher::supports, "sort")?;
+        let precombine = columns(settings.precombine.as_slice(), KeyHasher::supports, "precombine")?.pop();
+        if let Some(name) = settings.precombine.as_ref().filter(|_| precombine >= Some(output.fields().len()))
+        {
+            return Err(Error::unknown("column", name, types::column_names(output)).at(&name.place));
+        }
+        if (0..stored.fields().len()).all(|column| partitions.contains(&column)) {
+            return Err(Error::new("bad-option", "a table needs a column that is not a partition key"));
+        }
+        let (partitions, sorting) = (names_of(&stored, &partitions), names_of(&stored, &sorting));
+        let layout = Layout { key: stored_key, partitions, sorting, copy_on_write: settings.copy_on_write };
+        let keyed = matches!(key, RecordKey::Source(_));
+        let dedup = deduplicates
+            .then(|| Dedup::new(self.dedup_plugin.as_ref(), settings.dedup_window, output, keyed))
+            .transpose()?;
+        let policy = self.dedup_plugin.as_ref().map_or("drop", |spec| &spec.plugin.name);
+        let plan = Plan {
+            flow: self.name.value.clone(),
+            distinct_like_source: keyed
+                && !table.key.is_empty()
+                && table.key.iter().all(|name| key_names.contains(name)),
+            shape: Shape {
+                source_table: table.name.clone(),
+                destination,
+                mutable,
+                key: key_names,
+                soft_deletes: settings.soft_deletes,
+                layout,
+            },
+            source: table.clone(),
+            dedup_state: state.map(|state| state.namespace(&format!("dedup/{policy}/{}", table.name))),
+            key,
+            pipeline,
+            dedup,
+            precombine,
+            stored,
+            hasher: self.hasher,
+        };
+        known.map_or(Ok(()), |known| plan.refuse_other_shape(known)).map(|()| plan)
+    }
+
+    fn pipeline(&self, table: &SourceTable, keyed: bool, state: Option<&StateStore>) -> Result<Pipeline> {
+        // A pattern may leave out the database, or the schema too.
+        let spellings = table.path.iter().flat_map(|path| (0..3).map(|skipped| path[skipped..].join(".")));
+        let spellings: Vec<String> = spellings.chain([table.name.to_string()]).collect();
+        let (mut transformations, mut validations) = (Vec::new(), Vec::new());
+        for stage in &self.stages {
+            if stage
+                .for_tables
+                .as_ref()
+                .is_some_and(|pattern| !spellings.iter().any(|name| pattern.is_match(name)))
+            {
+                continue;
+            }
+            let owner = format!(
+                "{}/{}/{}",
+                if stage.action.is_some() { "rule" } else { "transform" },
+                stage.name.to_lowercase(),
+                table.name
+            );
+            let spec = StageSpec {
+                name: stage.name.clone(),
+                logic: stage.logic.clone(),
+                state: state.map(|state| state.namespace(&owner)),
+            };
+            match stage.action {
+                Some(action) => validations.push((spec, action)),
+                None => transformations.push(spec),
+            }
+        }
+        let planned = Pipeline::plan(&table.schema, keyed, &transformations, &validations);
+        planned.map_err(|error| {
+            if self.settings.single_table().is_some() { error } else { error.within(&table.name) }
+        })
+    }
+
+    fn key_and_pipeline(
+        &self,
+        table: &SourceTable,
+        state: Option<&StateStore>,
+    ) -> Result<(RecordKey, Pipeline)> {
+        let given = &self.settings.key;
+        let wanted: Vec<&str> = if given.is_empty() {
+            table.key.iter().map(String::as_str).collect()
+        } else {
+            given.iter().map(|it| it.as_str()).collect()
+        };
+        let in_source: Option<Vec<usize>> =
+            wanted.iter().map(|name| types::find(&table.schema, name)).collect();
+        let pipeline = self.pipeline(table, !wanted.is_empty() && in_source.is_some(), state)?;
+        let (key, pipeline) = match in_source {
+            Some(columns) if columns.is_empty() => (RecordKey::None, pipeline),
+            Some(columns) => (RecordKey::Source(columns), pipeline),
+            None => {
+                let find = |name: &Located| {
+                    let known = types::column_names(&pipeline.output);
+                    types::find(&pipeline.output, name)
+                        .ok_or_else(|| Error::unknown("key column", name, known).at(&name.place))
+                };
+                let source_of = |name: &Located| match types::find(&table.schema, name) {
+                    Some(own) => Ok(Some(own)),
+                    None => find(name).map(|output| pipeline.lineage[output]),
+                };
+                match given.iter().map(source_of).collect::<Result<Option<Vec<usize>>>>()? {
+                    Some(renamed) => (RecordKey::Source(renamed), self.pipeline(table, true, state)?),
+                    None => (RecordKey::Output(given.iter().map(find).collect::<Result<_>>()?), pipeline),
+                }
+            }
+        };
+        let (schema, columns) = match &key {
+            RecordKey::None => return Ok((key, pipeline)),
+            RecordKey::Source(columns) => (&table.schema, columns),
+            RecordKey::Output(columns) => (&pipeline.output, columns),
+        };
+        let place = given.first().map_or(&self.name.place, |name| &name.place);
+        if let Some(field) =
+            columns.iter().map(|&it| schema.field(it)).find(|field| !KeyHasher::supports(field.data_type()))
+        {
+            return Err(Error::new(
+                "key",
+                format!("the key column `{}` cannot be {}", field.name(), types::name(field.data_type())),
+            )
+            .at(place));
+        }
+        if matches!(key, RecordKey::Output(_))
+            && self.source.has_changes()
+            && self.settings.mutable != Some(false)
+        {
+            let error = Error::new(
+                "key",
+                "the record key is made by a transformation, so a delete could not find its row",
+            );
+            return Err(error.at(place).fix("name columns of the source in RECORD_KEY_FIELDS"));
+        }
+        Ok((key, pipeline))
+    }
+
+    fn check_mode(&self, table: &SourceTable, mutable: bool, key: &[String]) -> Result<()> {
+        let settings = &self.settings;
+        let refuse =
+            |message: String, fix: &str| Err(Error::new("mode", message).at(&self.name.place).fix(fix));
+        if key.is_empty() && (mutable || matches!(settings.dedup, DedupPolicy::Drop)) {
+            let message = format!(
+                "{} has no key, and {} needs one",
+                table.name,
+                if mutable { "a mutable table" } else { "deduplication" }
+            );
+            let in_source = table.path.as_ref().map_or(String::new(), |[_, schema, table]| {
+                format!(
+                    ",\nor run in the source: ALTER TABLE \"{}\".\"{}\" ADD PRIMARY KEY (…);",
+                    schema.replace('"', "\"\""),
+                    table.replace('"', "\"\"")
+                )
+            });
+            let append =
+                if mutable { ", or WRITE_MODE = 'IMMUTABLE' to keep every change as a row" } else { "" };
+            return refuse(message, &format!("add RECORD_KEY_FIELDS = ('…'){append}{in_source}"));
+        }
+        if mutable && !matches!(settings.dedup, DedupPolicy::None) {
+            return refuse(
+                "deduplication is for append-only flows".into(),
+                "set WRITE_MODE = 'IMMUTABLE', or use PRECOMBINE_KEY_FIELD",
+            );
+        }
+        if !mutable && (settings.precombine.is_some() || settings.soft_deletes) {
+            let what = if settings.soft_deletes { "'flow.softDeletes'" } else { "PRECOMBINE_KEY_FIELD" };
+            return refuse(
+                format!("{what} is for mutable flows"),
+                "give the flow a key and WRITE_MODE = 'MUTABLE'",
+            );
+        }
+        match &table.delete_carries {
+            Some((carried, statement)) if mutable && !key.iter().all(|name| carried.contains(name)) => {
+                refuse(
+                    format!(
+                        "a delete in {} does not carry the record key ({}): its replica identity is ({})",
+                        table.name,
+                        key.join(", "),
+                        carried.join(", ")
+                    ),
+                    &format!("use those columns as the key, or run in the source:\n{statement}"),
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn stored_schema(&self, output: &Schema, mutable: bool, stored_key: &[String]) -> Result<SchemaRef> {
+        let mut fields: Vec<Field> = output.fields().iter().map(|field| field.as_ref().clone()).collect();
+        if !mutable && self.source.has_changes() {
+            let about_change = [Metadata::Op, Metadata::Position, Metadata::CommitTime].map(Metadata::field);
+            fields
+                .extend(about_change.into_iter().filter(|field| types::find(output, field.name()).is_none()));
+        }
+        let hashed_key =
+            (stored_key == [Key::COLUMN]).then(|| Field::new(Key::COLUMN, DataType::Binary, true));
+        for field in hashed_key
+            .into_iter()
+            .chain(versions::soft_delete_fields().into_iter().filter(|_| self.settings.soft_deletes))
+        {
+            if types::find(output, field.name()).is_some() {
+                let error = Error::new(
+                    "column-name",
+                    format!("Weir needs the column name `{}` in this table", field.name()),
+                );
+                return Err(error.fix("rename that column in a transformation"));
+            }
+            fields.push(field);
+        }
+        Ok(Arc::new(Schema::new(fields)))
+    }
+}
+
+impl Plan {
+    pub fn rebuild_advice(&self, table: &TableName) -> String {
+        let statements = format!("DROP FLOW {}; DROP TABLE {table}", names::quoted(&self.flow));
+        format!(
+            "rebuild the table from its source (this deletes the table's rows):\nweir sql '{}' && weir run",
+            statements.replace('\'', r"'\''")
+        )
+    }
+
+    fn refuse_other_shape(&self, known: &Shape) -> Result<()> {
+        let shape = &self.shape;
+        let differences = [
+            ("source table", known.source_table != shape.source_table),
+            ("table name", known.destination != shape.destination),
+            ("write mode", known.mutable != shape.mutable),
+            ("record key", !same_names(&known.key, &shape.key)),
+            (
+                "stored key (a transformation no longer passes it on unchanged)",
+                !same_names(&known.layout.key, &shape.layout.key),
+            ),
+            ("partitions", !same_names(&known.layout.partitions, &shape.layout.partitions)),
+            ("table type", known.layout.copy_on_write != shape.layout.copy_on_write),
+            ("soft deletes", known.soft_deletes != shape.soft_deletes),
+        ];
+        let Some((what, _)) = differences.iter().find(|(_, differs)| *differs) else { return Ok(()) };
+        let error = Error::new(
+            "needs-rebuild",
+            format!("{} is already being written, so its {what} cannot change", known.destination),
+        );
+        Err(error.fix(format!("undo the change, or {}", self.rebuild_advice(&known.destination))))
+    }
+
+    /// Fails if the table as it is stored cannot take this plan's rows.
+    pub fn check_fit(&self, stored: &Snapshot, new_to_flow: bool) -> Result<()> {
+        let table = &self.shape.destination;
+        if new_to_flow && stored.has_rows() {
+            let error = Error::new(
+                "table-exists",
+                format!("the table {table} already has rows, and a new flow starts with an empty one"),
+            );
+            return Err(
+                error.fix(format!("choose another TABLE_NAME, or delete it: weir sql 'DROP TABLE {table}'"))
+            );
+        }
+        let empty = Schema::empty();
+        weir_lake::merge_schemas(if new_to_flow { &empty } else { stored.schema() }, &self.stored)
+            .map(drop)
+            .map_err(|error| self.explain(error))
+    }
+
+    pub fn explain(&self, error: Error) -> Error {
+        let table = &self.shape.destination;
+        match error.code {
+            "type-change" => error
+                .within(table)
+                .fix(format!("cast it back in a transformation, or {}", self.rebuild_advice(table))),
+            _ => error.within(table),
+        }
+    }
+
+    pub fn keys(&self, rows: &RecordBatch, columns: &[usize]) -> Result<Vec<Option<Key>>> {
+        self.hasher.rows(rows.project(columns)?.columns())
+    }
+
+    /// Does all that needs neither the order of batches nor the table.
+    pub fn begin(&self, changes: Changes) -> Result<Work> {
+        let keys = match &self.key {
+            RecordKey::Source(columns) => self.keys(&changes.rows, columns)?,
+            _ => Vec::new(),
+        };
+        let mut work = Work::new(changes, keys);
+        if work.changes.unchanged.is_empty() && !work.changes.is_truncate() {
+            self.admit(&mut work)?;
+            self.pipeline.run(&mut work, false)?;
+        }
+        Ok(work)
+    }
+
+    /// Leaves in `work` the rows that the stages are to see.
+    pub fn admit(&self, work: &mut Work) -> Result<()> {
+        let mutable = self.shape.mutable;
+        let key_columns = if let RecordKey::Source(columns) = &self.key { &columns[..] } else { &[] };
+        let (flaws, ops) = (work.changes.flaws.clone(), work.changes.ops.clone());
+        for flaw in flaws {
+            let key_is_sound = flaw.column().is_some_and(|column| !key_columns.contains(&column));
+            if !(mutable && ops[flaw.row] == Op::Delete && key_is_sound) {
+                work.reject(flaw.row as u32, Step::Decode, None, flaw.reason);
+            }
+        }
+        let keyless: Vec<u32> = work
+            .keys
+            .iter()
+            .zip(0..)
+            .filter(|(key, _)| mutable && key.is_none())
+            .map(|(_, change)| change)
+            .collect();
+        for change in keyless {
+            if !work.rejected.contains_key(&change) {
+                work.reject(change, Step::Decode, None, self.null_key());
+            }
+        }
+        work.retain(|_, change| !(mutable && ops[change as usize] == Op::Delete))
+    }
+
+    pub fn null_key(&self) -> String {
+        format!("the record key ({}) is NULL", self.shape.key.join(", "))
+    }
+}

@@ -1,0 +1,236 @@
+//! A flow's clauses and `flow.*` options, checked and typed.
+
+use std::time::Duration;
+
+use weir_core::source::SourceTable;
+use weir_core::{Error, Located, Options, Result};
+use weir_lake::Store;
+use weir_sql::{Clause, FlowDefinition};
+
+use crate::Project;
+use crate::tables::{DEFAULT_DATABASE, TableName};
+
+const TARGET_DATABASE: &str = "source.targetDatabase";
+const RATE: &str = "source.maxRowsPerSecond";
+const POLICY: &str = "flow.deduplicationPolicy";
+const POLICY_PREFIX: &str = "flow.deduplication.";
+const WINDOW: &str = "flow.deduplicationWindow";
+const SOFT_DELETES: &str = "flow.softDeletes";
+const INTERVAL: &str = "flow.syncIntervalMs";
+const RETENTION: &str = "flow.retention";
+const BATCH_ROWS: &str = "flow.batchRows";
+const UNSUPPORTED: [&str; 2] = ["flow.mergeSchedule", "flow.delayThreshold.numSyncIntervals"];
+
+/// Whether the engine reads this option, given in lower case; the others go to the source.
+pub fn is_own_option(key: &str) -> bool {
+    key.starts_with("flow.") || [TARGET_DATABASE, RATE].iter().any(|own| own.eq_ignore_ascii_case(key))
+}
+
+enum Target {
+    One(TableName),
+    /// The database, with `{database}` and `{schema}` to fill in.
+    Many(String),
+}
+
+pub enum DedupPolicy {
+    None,
+    Drop,
+    Plugin(Located, Options),
+}
+
+pub struct Settings {
+    target: Target,
+    /// `None`: if there is a key.
+    pub mutable: Option<bool>,
+    pub key: Vec<Located>,
+    pub precombine: Option<Located>,
+    pub partitions: Vec<Located>,
+    pub sorting: Vec<Located>,
+    pub copy_on_write: bool,
+    pub quarantine: bool,
+    pub soft_deletes: bool,
+    pub dedup: DedupPolicy,
+    pub dedup_window: Option<Duration>,
+    pub interval: Duration,
+    /// While more is waiting, fewer and larger syncs are quicker.
+    pub backlog_interval: Duration,
+    pub rows_per_second: Option<u64>,
+    pub retention: Duration,
+    pub batch_rows: usize,
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    pub fn parse(project: &Project, name: &Located, flow: &FlowDefinition) -> Result<Self> {
+        let options = &flow.options;
+        let choose = |clause: Clause, choices: &[(&str, bool)]| {
+            flow.value(clause).map(|it| it.choose(clause.name(), choices)).transpose()
+        };
+        let flag = |clause| choose(clause, &[("true", true), ("false", false)]);
+        refuse_unsupported(project, flow, flag(Clause::JournalEnabled)?)?;
+        let known = [POLICY, WINDOW, SOFT_DELETES, INTERVAL, RETENTION, BATCH_ROWS];
+        let own = options.filter(|key| key.starts_with("flow.") && !key.starts_with(POLICY_PREFIX));
+        let explicit = options.number(INTERVAL, 0..=86_400_000)?.map(Duration::from_millis);
+        let interval = explicit.unwrap_or(Duration::from_secs(1)).max(least_interval(flow)?);
+        let rows_per_second = options.number(RATE, 0..=1_000_000_000)?.filter(|&rate| rate > 0);
+        let batch_rows = options.number(BATCH_ROWS, 1..=1 << 20)?.unwrap_or(8192);
+        let settings = Self {
+            target: target(name, flow)?,
+            mutable: choose(Clause::WriteMode, &[("MUTABLE", true), ("IMMUTABLE", false)])?,
+            key: flow.list(Clause::RecordKeyFields).to_vec(),
+            precombine: flow.value(Clause::PrecombineKeyField).cloned(),
+            partitions: flow.list(Clause::PartitionKeyFields).to_vec(),
+            sorting: flow.list(Clause::SortingKeyFields).to_vec(),
+            copy_on_write: choose(Clause::TableType, &[("MERGE_ON_READ", false), ("COPY_ON_WRITE", true)])?
+                .unwrap_or(false),
+            quarantine: flag(Clause::QuarantineEnabled)?.unwrap_or(true),
+            soft_deletes: options.flag(SOFT_DELETES)?.unwrap_or(false),
+            dedup: dedup_policy(options)?,
+            dedup_window: options.duration(WINDOW)?,
+            interval,
+            backlog_interval: if explicit.or(rows_per_second.map(|_| interval)).is_some() {
+                interval
+            } else {
+                interval.max(Duration::from_secs(3))
+            },
+            rows_per_second,
+            retention: options.duration(RETENTION)?.unwrap_or(Duration::from_secs(3600)),
+            batch_rows: rows_per_second.map_or(batch_rows, |rate| batch_rows.min(rate.div_ceil(10))) as usize,
+            warnings: own
+                .unknown(&known)
+                .map(|error| format!("{error}\n  it is kept, and has no effect"))
+                .collect(),
+        };
+        let needs_policy = options.0.iter().find(|setting| match settings.dedup {
+            DedupPolicy::Plugin(..) => false,
+            DedupPolicy::None if setting.key.eq_ignore_ascii_case(WINDOW) => true,
+            _ => setting.key.to_lowercase().starts_with(POLICY_PREFIX),
+        });
+        if let Some(setting) = needs_policy {
+            let error = Error::new(
+                "bad-option",
+                format!("'{}' has no effect with this '{POLICY}'", setting.key.value),
+            );
+            return Err(error
+                .at(&setting.key.place)
+                .fix(format!("remove it, or set '{POLICY}' to 'drop' or 'plugin:NAME'")));
+        }
+        Ok(settings)
+    }
+
+    pub fn single_table(&self) -> Option<&TableName> {
+        match &self.target {
+            Target::One(table) => Some(table),
+            Target::Many(_) => None,
+        }
+    }
+
+    pub fn destination(&self, table: &SourceTable) -> Result<TableName> {
+        match (&self.target, &table.path) {
+            (Target::One(name), _) => Ok(name.clone()),
+            (Target::Many(template), Some([database, schema, table])) => {
+                let filled: Vec<String> =
+                    template.split("{database}").map(|part| part.replace("{schema}", schema)).collect();
+                TableName::destination(&filled.join(database), table)
+            }
+            (Target::Many(_), None) => Err(Error::bug("a source of many tables gave one without a path")),
+        }
+    }
+}
+
+fn refuse_unsupported(project: &Project, flow: &FlowDefinition, journal: Option<bool>) -> Result<()> {
+    let refuse = |place, what: &str, fix: &str| {
+        Err(Error::new("unsupported", format!("{what} is not supported")).at(place).fix(fix))
+    };
+    if let Some(place) = flow.place(Clause::JournalEnabled).filter(|_| journal == Some(true)) {
+        return refuse(place, "a journal", "JOURNAL_ENABLED takes only 'false'");
+    }
+    for (clause, only) in [(Clause::Cluster, "default"), (Clause::PerformanceProfile, "BALANCED")] {
+        if let Some(value) = flow.value(clause).filter(|value| !value.eq_ignore_ascii_case(only)) {
+            return refuse(
+                &value.place,
+                &format!("{} = '{}'", clause.name(), value.value),
+                &format!("it takes only '{only}'"),
+            );
+        }
+    }
+    if let Some(setting) = UNSUPPORTED.iter().find_map(|key| flow.options.find(key)) {
+        return refuse(
+            &setting.key.place,
+            &format!("'{}'", setting.key.value),
+            &format!("time syncs with '{INTERVAL}'"),
+        );
+    }
+    let own = project.lake.location();
+    let is_own = |lake: &str| {
+        own.rsplit('/').next() == Some(lake)
+            || Store::open(lake, &project.folder).is_ok_and(|it| it.location() == own)
+    };
+    match flow.value(Clause::Lake).filter(|lake| !is_own(lake)) {
+        Some(lake) => refuse(
+            &lake.place,
+            "writing to another lake",
+            &format!("LAKE may only name the project's lake, {own}"),
+        ),
+        None => Ok(()),
+    }
+}
+
+fn least_interval(flow: &FlowDefinition) -> Result<Duration> {
+    let Some(text) = flow.value(Clause::MinSyncFrequencyMins) else { return Ok(Duration::ZERO) };
+    let minutes = text.trim().parse::<f64>().ok().filter(|minutes| (0.0..=10_080.0).contains(minutes));
+    minutes.map(|minutes| Duration::from_secs_f64(minutes * 60.0)).ok_or_else(|| {
+        let error = Error::new("bad-option", format!("MIN_SYNC_FREQUENCY_MINS cannot be '{}'", text.value));
+        error.at(&text.place).fix("give minutes from 0 to 10080")
+    })
+}
+
+fn target(name: &Located, flow: &FlowDefinition) -> Result<Target> {
+    let database = flow.value(Clause::Database);
+    let template = flow.options.text(TARGET_DATABASE)?;
+    if ["source.tables", "source.tablePattern"].iter().all(|key| flow.options.find(key).is_none()) {
+        if let Some(template) = template {
+            let error = Error::new("bad-option", format!("'{TARGET_DATABASE}' is for a flow of many tables"));
+            return Err(error.at(&template.place).fix("use DATABASE = '…' for one table"));
+        }
+        let table = flow.value(Clause::TableName).unwrap_or(name);
+        let destination = TableName::destination(database.map_or(DEFAULT_DATABASE, |name| name), table);
+        return destination.map(Target::One).map_err(|error| error.at(&database.unwrap_or(table).place));
+    }
+    use Clause::{
+        Database, PartitionKeyFields, PrecombineKeyField, RecordKeyFields, SortingKeyFields,
+        TableName as Name,
+    };
+    for clause in [Database, Name, RecordKeyFields, PrecombineKeyField, PartitionKeyFields, SortingKeyFields]
+    {
+        if let Some(place) = flow.place(clause) {
+            let error = Error::new("bad-option", format!("{} is for a flow of one table", clause.name()));
+            return Err(error
+                .at(place)
+                .fix(format!("remove it; '{TARGET_DATABASE}' says where many tables land")));
+        }
+    }
+    match template {
+        Some(text) if text.replace("{database}", "").replace("{schema}", "").contains(['{', '}']) => {
+            let error = Error::new("bad-option", format!("'{TARGET_DATABASE}' cannot be '{}'", text.value));
+            Err(error.at(&text.place).fix("it may hold {database} and {schema}"))
+        }
+        template => Ok(Target::Many(template.map_or("{database}_{schema}".into(), |text| text.value))),
+    }
+}
+
+fn dedup_policy(options: &Options) -> Result<DedupPolicy> {
+    let Some(policy) = options.text(POLICY)? else { return Ok(DedupPolicy::None) };
+    if let Some((_, plugin)) = policy.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("plugin"))
+    {
+        let mut own = options.filter(|key| key.starts_with(POLICY_PREFIX));
+        own.0.iter_mut().for_each(|setting| drop(setting.key.value.drain(..POLICY_PREFIX.len())));
+        return Ok(DedupPolicy::Plugin(
+            Located { value: plugin.trim().to_owned(), place: policy.place.clone() },
+            own,
+        ));
+    }
+    let drops =
+        policy.choose("deduplication policy", &[("none", false), ("drop", true), ("plugin:NAME", false)])?;
+    Ok(if drops { DedupPolicy::Drop } else { DedupPolicy::None })
+}

@@ -1,0 +1,121 @@
+//! Fills in the values that a source left out of an update because they did not change.
+
+use std::collections::{BTreeSet, HashMap};
+
+use arrow::array::{ArrayRef, new_empty_array};
+use arrow::compute::interleave;
+use weir_core::{Error, Flaw, Key, KeyMap, Op, Result, Unchanged, Unusable, types};
+use weir_lake::Table;
+use weir_stages::Work;
+
+use super::plan::Plan;
+use super::quarantine::Quarantine;
+use super::versions;
+
+const IN_BATCH: usize = 0;
+const IN_LAKE: usize = 1;
+const IN_SOURCE: usize = 2;
+
+pub fn fill(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Quarantine) -> Result<()> {
+    let unchanged = std::mem::take(&mut work.changes.unchanged);
+    let mut columns = work.changes.rows.columns().to_vec();
+    let mut gone = BTreeSet::new();
+    for column in unchanged.iter().map(|gap| gap.column).collect::<BTreeSet<_>>() {
+        let gaps: HashMap<usize, Unchanged> =
+            unchanged.iter().filter(|gap| gap.column == column).map(|gap| (gap.row, *gap)).collect();
+        let (stored, in_lake) = stored_values(plan, work, column, &gaps, table, quarantine)?;
+        let (mut picks, missing) = trace(work, column, &gaps, &in_lake);
+        let (fetched, found) = match &work.changes.refetch {
+            Some(source) if !missing.is_empty() => source.fetch(&work.changes.rows, &missing, column)?,
+            _ => (new_empty_array(stored.data_type()), vec![false; missing.len()]),
+        };
+        for (index, (&row, found)) in missing.iter().zip(found).enumerate() {
+            if found {
+                picks[row] = (IN_SOURCE, index);
+            } else {
+                gone.insert((row, column));
+            }
+        }
+        columns[column] =
+            interleave(&[&columns[column], &stored, &fetched].map(|values| values.as_ref()), &picks)?;
+    }
+    let changes = &mut work.changes;
+    changes.rows = types::batch(changes.rows.schema(), columns, changes.len())?;
+    for (row, column) in gone {
+        if plan.shape.mutable && changes.refetch.is_some() {
+            // The source no longer has the row, so a later change removes this key anyway.
+            changes.ops[row] = Op::Delete;
+        } else {
+            let name = changes.rows.schema_ref().field(column).name();
+            let reason = format!(
+                "the update left out `{name}` as unchanged, and its value is not to be found; REPLICA IDENTITY FULL sends it"
+            );
+            changes.flaws.push(Flaw {
+                row,
+                reason,
+                unusable: Unusable::Value { column, text: "(unchanged)".into() },
+            });
+        }
+    }
+    changes.flaws.sort_by_key(|flaw| flaw.row);
+    work.rows = changes.rows.clone();
+    Ok(())
+}
+
+/// The column's values in the table, for those keys where they are known to be the source's last.
+fn stored_values(
+    plan: &Plan,
+    work: &Work,
+    column: usize,
+    gaps: &HashMap<usize, Unchanged>,
+    table: &mut Table,
+    quarantine: &mut Quarantine,
+) -> Result<(ArrayRef, KeyMap<usize>)> {
+    let data_type = work.changes.rows.column(column).data_type();
+    let carried = plan.pipeline.lineage.iter().position(|source| *source == Some(column));
+    let Some(carried) = carried.filter(|_| plan.shape.mutable && plan.precombine.is_none()) else {
+        return Ok((new_empty_array(data_type), KeyMap::default()));
+    };
+    let mut keys: Vec<Key> = gaps.values().filter_map(|gap| *work.keys.get(gap.key_row)?).collect();
+    let held = quarantine.held(plan, &keys)?;
+    keys.retain(|key| !held.contains_key(key));
+    let (values, keys) =
+        versions::live_values(table, keys, plan.stored.field(carried).name(), plan.shape.soft_deletes)?;
+    Ok((types::cast_exactly(&values, data_type).map_err(Error::bug)?, keys.into_iter().zip(0..).collect()))
+}
+
+/// Where each row's value is, and the rows for which only the source can say.
+fn trace(
+    work: &Work,
+    column: usize,
+    gaps: &HashMap<usize, Unchanged>,
+    in_lake: &KeyMap<usize>,
+) -> (Vec<(usize, usize)>, Vec<usize>) {
+    let changes = &work.changes;
+    let flawed: BTreeSet<usize> = changes
+        .flaws
+        .iter()
+        .filter(|flaw| flaw.column().is_none_or(|it| it == column))
+        .map(|it| it.row)
+        .collect();
+    let (mut picks, mut missing): (Vec<_>, _) =
+        ((0..changes.len()).map(|row| (IN_BATCH, row)).collect(), Vec::new());
+    let mut latest: KeyMap<Option<(usize, usize)>> = KeyMap::default();
+    for row in (0..changes.len()).filter(|&row| changes.ops[row] != Op::Delete || gaps.contains_key(&row)) {
+        let mut pick = Some(picks[row]).filter(|_| !flawed.contains(&row));
+        if let Some(gap) = gaps.get(&row) {
+            // The table may hold a value that was fetched late. That is put right by later changes
+            // to its own key, but not if it is carried over to another.
+            let trusted = gap.destination_is_current && (gap.key_row == row || changes.refetch.is_none());
+            let old_key = work.keys.get(gap.key_row).copied().flatten();
+            let stored = |key| in_lake.get(&key).filter(|_| trusted).map(|&index| (IN_LAKE, index));
+            pick = old_key.and_then(|key| latest.get(&key).copied().unwrap_or_else(|| stored(key)));
+            match pick {
+                Some(pick) => picks[row] = pick,
+                None => missing.push(row),
+            }
+        }
+        latest.extend(work.keys.get(row).copied().flatten().map(|key| (key, pick)));
+    }
+    (picks, missing)
+}

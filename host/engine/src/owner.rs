@@ -1,0 +1,61 @@
+//! Who may write: one process in a project's folder, and of all processes on a lake the newest.
+
+use std::fs::{File, TryLockError};
+
+use serde_json::json;
+use weir_core::{Error, Result, ResultExt};
+
+use crate::Project;
+use crate::numbered::Numbered;
+
+pub const FENCED: &str = "fenced";
+
+pub struct Owner {
+    epochs: Numbered,
+    epoch: u64,
+}
+
+/// Held while a process uses the folder's cache.
+pub struct FolderLock(#[expect(dead_code, reason = "closing it releases the lock")] File);
+
+impl FolderLock {
+    pub fn take(project: &Project) -> Result<Self> {
+        let describe = || format!("cannot lock {}", project.folder.display());
+        // The folder itself is locked, so that deleting `.weir/` lets no second process in.
+        let folder = File::open(&project.folder).or_fail("project", describe)?;
+        match folder.try_lock() {
+            Ok(()) => Ok(Self(folder)),
+            Err(TryLockError::WouldBlock) => {
+                let message =
+                    format!("another `weir run` is already running in {}", project.folder.display());
+                Err(Error::new("locked", message)
+                    .fix("stop it first; `weir sql` and `weir apply` work beside it"))
+            }
+            Err(TryLockError::Error(error)) => Err(error).or_fail("project", describe),
+        }
+    }
+}
+
+impl Owner {
+    pub fn claim(project: &Project) -> Result<Self> {
+        let epochs = Numbered(project.lake.child("_weir/owners/default")?);
+        let claim = json!({"process": std::process::id(), "at": chrono::Utc::now().to_rfc3339()});
+        loop {
+            let epoch = epochs.numbers()?.last().map_or(1, |last| last + 1);
+            if epochs.put(epoch, &claim)? {
+                return Ok(Self { epochs, epoch });
+            }
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if !self.epochs.exists(self.epoch + 1)? {
+            return Ok(());
+        }
+        let error = Error::new(
+            FENCED,
+            "another `weir run` has taken over this lake, so this one is fenced and stops",
+        );
+        Err(error.fix("run one Weir for a lake; the other carries on from the last sync"))
+    }
+}

@@ -1,0 +1,105 @@
+//! Where a lake's tables are, by name.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use weir_core::{Error, Result, names};
+use weir_lake::Store;
+
+pub const DEFAULT_DATABASE: &str = "public";
+pub const QUARANTINE: &str = "quarantine";
+const QUARANTINE_FOLDER: &str = "_quarantine";
+const MAX_FOLDER_BYTES: usize = 250;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TableName {
+    pub database: String,
+    pub table: String,
+}
+
+/// Names are equal whatever their case.
+impl PartialEq for TableName {
+    fn eq(&self, other: &Self) -> bool {
+        names::same(&self.database, &other.database) && names::same(&self.table, &other.table)
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", names::quoted(&self.database), names::quoted(&self.table))
+    }
+}
+
+impl TableName {
+    /// A name that a flow may write to.
+    pub fn destination(database: &str, table: &str) -> Result<Self> {
+        if database.starts_with('_') || [QUARANTINE, "journal"].iter().any(|own| names::same(own, database)) {
+            let error = Error::new("name", format!("the database name `{database}` is reserved"));
+            return Err(
+                error.fix("choose one that is not `quarantine` or `journal` and does not start with `_`")
+            );
+        }
+        if [database, table]
+            .iter()
+            .any(|name| name.is_empty() || names::to_folder(name).len() > MAX_FOLDER_BYTES)
+        {
+            let message =
+                format!("the names of a database and a table take 1 to {MAX_FOLDER_BYTES} characters");
+            return Err(Error::new("name", message)
+                .fix("each byte other than a letter, digit, `_` or `-` counts as three"));
+        }
+        Ok(Self { database: database.to_owned(), table: table.to_owned() })
+    }
+
+    pub fn quarantine(flow: &str) -> Self {
+        Self { database: QUARANTINE.into(), table: flow.into() }
+    }
+
+    pub fn is_quarantine(&self) -> bool {
+        names::same(&self.database, QUARANTINE)
+    }
+
+    /// The table's folder. Folders that exist are used, whatever their case.
+    pub fn store(&self, lake: &Store) -> Result<Store> {
+        let database = if self.is_quarantine() { QUARANTINE_FOLDER } else { &self.database };
+        [database, &self.table].into_iter().try_fold(lake.clone(), |parent, name| {
+            let (folders, exact) = (parent.folders()?, names::to_folder(name));
+            let alike = folders.iter().find(|folder| names::same(&names::from_folder(folder), name));
+            parent.child(alike.filter(|_| !folders.contains(&exact)).unwrap_or(&exact))
+        })
+    }
+
+    /// Every table, quarantines last.
+    pub fn all(lake: &Store) -> Result<Vec<Self>> {
+        let mut tables = Vec::new();
+        let databases = lake.folders()?.into_iter().filter(|folder| !folder.starts_with(['_', '.']));
+        for folder in databases.chain([QUARANTINE_FOLDER.to_owned()]) {
+            let database =
+                if folder == QUARANTINE_FOLDER { QUARANTINE.into() } else { names::from_folder(&folder) };
+            let store = lake.child(&folder)?;
+            for table in store.folders()? {
+                if store.child(&table)?.folders()?.iter().any(|inner| inner == "_delta_log") {
+                    tables.push(Self { database: database.clone(), table: names::from_folder(&table) });
+                }
+            }
+        }
+        Ok(tables)
+    }
+
+    /// The table that a statement means. Without a database, that is `public` or the only one with such a table.
+    pub fn resolve(lake: &Store, database: Option<&str>, table: &str) -> Result<Self> {
+        let all = Self::all(lake)?;
+        let wanted = Self { database: database.unwrap_or(DEFAULT_DATABASE).into(), table: table.into() };
+        let elsewhere =
+            |other: &&Self| database.is_none() && !other.is_quarantine() && names::same(&other.table, table);
+        match (
+            all.iter().find(|other| **other == wanted),
+            &all.iter().filter(elsewhere).collect::<Vec<_>>()[..],
+        ) {
+            (Some(found), _) | (None, &[found]) => Ok(found.clone()),
+            _ if all.is_empty() => Err(Error::unknown("table", &wanted.to_string(), [""; 0])
+                .fix(format!("the lake {} has no tables yet; `weir run` makes them", lake.location()))),
+            _ => Err(Error::unknown("table", &wanted.to_string(), all.iter().map(Self::to_string))),
+        }
+    }
+}

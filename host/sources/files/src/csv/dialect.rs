@@ -1,0 +1,161 @@
+//! Finds a CSV file's delimiter and header, and matches the header to the source's columns.
+
+use weir_core::{Error, Result, names, types};
+
+use super::split::{self, Cell};
+use crate::columns::{Columns, fold};
+use crate::config::Config;
+use crate::input::{Input, unreadable};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+const SAMPLE_RECORDS: usize = 50;
+
+#[derive(Clone)]
+pub struct Dialect {
+    pub delimiter: u8,
+    /// The name of each field. Trailing ones without a name are left out.
+    pub header: Vec<String>,
+}
+
+struct Line {
+    cells: Vec<String>,
+    filled: usize,
+    /// Where the next record starts.
+    end: usize,
+}
+
+fn sample(bytes: &[u8], delimiter: u8) -> Vec<Line> {
+    let (mut lines, mut start, mut cells, mut scratch) = (Vec::new(), 0, Vec::<Cell>::new(), Vec::new());
+    while let Some((length, _)) = split::record(&bytes[start..], true, delimiter)
+        .filter(|_| start < bytes.len() && lines.len() < SAMPLE_RECORDS)
+    {
+        let record = &bytes[start..start + length];
+        start = bytes.len().min(start + length + 1);
+        if split::cells(record.strip_suffix(b"\r").unwrap_or(record), delimiter, &mut cells).is_err() {
+            lines.push(Line {
+                cells: vec![String::from_utf8_lossy(record).into_owned()],
+                filled: 1,
+                end: start,
+            });
+        } else if let filled @ 1.. = cells.iter().filter(|cell| !cell.is_blank()).count() {
+            let texts =
+                cells.iter().map(|cell| String::from_utf8_lossy(cell.text(&mut scratch)).trim().to_owned());
+            lines.push(Line { cells: texts.collect(), filled, end: start });
+        }
+    }
+    lines
+}
+
+/// The commonest number of fields, and the number of lines that have it.
+fn usual_width(lines: &[Line]) -> (usize, usize) {
+    let count = |width| lines.iter().filter(|line| line.cells.len() == width).count();
+    lines
+        .iter()
+        .map(|line| (count(line.cells.len()), line.cells.len()))
+        .max()
+        .map_or((0, 0), |(count, width)| (width, count))
+}
+
+/// A declared column is also found under `Order ID` or `orderId` if it is `order_id`.
+pub fn find_column(columns: &Columns, name: &str) -> Option<usize> {
+    let bare = |name: &str| fold(name).replace(|c: char| !c.is_alphanumeric(), "");
+    let loosely = || columns.schema.fields().iter().position(|field| bare(field.name()) == bare(name));
+    columns.find(name).or_else(|| loosely().filter(|_| !columns.inferred && !bare(name).is_empty()))
+}
+
+impl Dialect {
+    /// Reads `input` up to its first row. `None` if it has nothing but blank lines.
+    pub fn detect(config: &Config, columns: &Columns, name: &str, input: &mut Input) -> Result<Option<Self>> {
+        let line_length = |bytes: &[u8]| memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1);
+        let mut given = config.delimiter;
+        if let [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] = input.buffer[..] {
+            given = given.or(Some(delimiter));
+            input.skip(line_length(&input.buffer));
+        }
+        (0..config.skip_rows.unwrap_or(0)).for_each(|_| input.skip(line_length(&input.buffer)));
+        let searched = if config.skip_rows.is_some() { 1 } else { SAMPLE_RECORDS };
+        let mut best = None;
+        for delimiter in given.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter]).into_iter().rev() {
+            let lines = sample(&input.buffer, delimiter);
+            let (width, regular) = usual_width(&lines);
+            let matches =
+                |line: &Line| line.cells.iter().filter(|cell| find_column(columns, cell).is_some()).count();
+            let by_names = lines
+                .iter()
+                .take(searched)
+                .enumerate()
+                .rev()
+                .map(|(index, line)| (matches(line), index))
+                .max_by_key(|it| it.0);
+            // A title above the header fills fewer cells than a row does.
+            let by_shape = lines
+                .iter()
+                .take(searched)
+                .position(|line| line.filled >= width.min(2) && line.filled * 2 > width);
+            let (matched, header) =
+                by_names.filter(|it| it.0 > 0 && config.header).unwrap_or((0, by_shape.unwrap_or(0)));
+            let splits = lines.get(header).is_some_and(|line| line.cells.len() > 1);
+            let score =
+                (matched, !config.header && width == columns.schema.fields().len(), splits, regular, width);
+            if best.as_ref().is_none_or(|(best, _, _, _)| score >= *best) {
+                best = Some((score, delimiter, header, lines));
+            }
+        }
+        let Some((_, delimiter, header, mut lines)) = best.filter(|best| !best.3.is_empty()) else {
+            return Ok(None);
+        };
+        if !config.header {
+            return Ok(Some(Self { delimiter, header: types::column_names(&columns.schema) }));
+        }
+        input.skip(lines[header].end);
+        if header > 0 {
+            input.guesses.push(format!(
+                "{header} line(s) above the header are skipped, from {}",
+                names::excerpt(lines[0].cells[0].as_bytes())
+            ));
+        }
+        let mut header = lines.swap_remove(header).cells;
+        header.truncate(header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
+        for (index, unnamed) in header.iter_mut().enumerate().filter(|(_, name)| name.is_empty()) {
+            *unnamed = format!("column_{}", index + 1);
+        }
+        let mut seen = std::collections::HashSet::new();
+        if let Some(twice) =
+            header.iter().find(|name| !seen.insert(find_column(columns, name).ok_or_else(|| fold(name))))
+        {
+            return Err(unreadable(name, format!("its header names the column `{twice}` twice")));
+        }
+        Ok(Some(Self { delimiter, header }))
+    }
+
+    /// The column of each field. Says in `guesses` what the header lacks.
+    pub fn targets(
+        &self,
+        columns: &Columns,
+        name: &str,
+        guesses: &mut Vec<String>,
+    ) -> Result<Vec<Option<usize>>> {
+        let targets: Vec<Option<usize>> = self.header.iter().map(|name| find_column(columns, name)).collect();
+        let known = types::column_names(&columns.schema);
+        let missing: Vec<&String> = known
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !targets.contains(&Some(*index)))
+            .map(|it| it.1)
+            .collect();
+        if missing.len() == known.len() {
+            let message =
+                format!("cannot read {name}: no header names any of the columns ({})", names::list(&known));
+            return Err(Error::new("bad-file", message)
+                .fix("add a header; or set 'header' = 'false' or 'delimiter' on the source"));
+        }
+        if !missing.is_empty() && !columns.inferred {
+            guesses.push(format!(
+                "its header ({}) lacks these columns, which are NULL: {}",
+                names::list(&self.header),
+                names::list(&missing)
+            ));
+        }
+        Ok(targets)
+    }
+}

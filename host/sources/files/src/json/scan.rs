@@ -1,0 +1,321 @@
+//! A strict JSON scanner that copies nothing and keeps numbers as they were written.
+
+const MAX_NESTING: usize = 64;
+
+/// Why a text is not JSON.
+pub type Malformed = &'static str;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Value<'a> {
+    Null,
+    Boolean(&'a [u8]),
+    Number(&'a [u8]),
+    String(Text<'a>),
+    Array(&'a [u8]),
+    Object(&'a [u8]),
+}
+
+/// What stands between the quotes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Text<'a> {
+    pub raw: &'a [u8],
+    escaped: bool,
+}
+
+impl<'a> Text<'a> {
+    /// `scratch` is used if there are escapes. `None` for half a surrogate pair.
+    #[inline]
+    pub fn decoded<'b>(&self, scratch: &'b mut Vec<u8>) -> Option<&'b [u8]>
+    where
+        'a: 'b,
+    {
+        if !self.escaped {
+            return Some(self.raw);
+        }
+        scratch.clear();
+        let mut rest = self.raw;
+        while let Some(at) = memchr::memchr(b'\\', rest) {
+            scratch.extend_from_slice(&rest[..at]);
+            let unit = |from: usize| {
+                u16::from_str_radix(
+                    std::str::from_utf8(rest.get(from..from + 6)?.strip_prefix(b"\\u")?).ok()?,
+                    16,
+                )
+                .ok()
+            };
+            let (decoded, length) = match rest[at + 1] {
+                b'u' => {
+                    let decoded =
+                        char::decode_utf16([unit(at), unit(at + 6)].into_iter().flatten()).next()?.ok()?;
+                    (decoded, 6 * decoded.len_utf16())
+                }
+                letter => (
+                    char::from(
+                        b"bfnrt"
+                            .iter()
+                            .position(|&it| it == letter)
+                            .map_or(letter, |it| b"\x08\x0c\n\r\t"[it]),
+                    ),
+                    2,
+                ),
+            };
+            scratch.extend_from_slice(decoded.encode_utf8(&mut [0; 4]).as_bytes());
+            rest = &rest[at + length..];
+        }
+        scratch.extend_from_slice(rest);
+        Some(scratch)
+    }
+}
+
+impl<'a> Value<'a> {
+    /// The value as it was written; a string without its quotes.
+    pub fn raw(&self) -> &'a [u8] {
+        match *self {
+            Self::Null => b"null",
+            Self::String(text) => text.raw,
+            Self::Boolean(raw) | Self::Number(raw) | Self::Array(raw) | Self::Object(raw) => raw,
+        }
+    }
+
+    /// A member of an object that has been scanned once, and so is well formed.
+    pub fn get(&self, name: &str) -> Self {
+        let mut found = Self::Null;
+        if let Self::Object(raw) = self {
+            let _ = members(raw, |key, value| {
+                found = if key.raw == name.as_bytes() { value } else { found };
+                Ok(())
+            });
+        }
+        found
+    }
+}
+
+struct Scanner<'a> {
+    bytes: &'a [u8],
+    at: usize,
+    depth: usize,
+}
+
+fn whole<'a, T>(
+    bytes: &'a [u8],
+    scan: impl FnOnce(&mut Scanner<'a>) -> Result<T, Malformed>,
+) -> Result<T, Malformed> {
+    let mut scanner = Scanner { bytes, at: 0, depth: 0 };
+    let scanned = scan(&mut scanner)?;
+    if scanner.peek().is_err() { Ok(scanned) } else { Err("more follows the end of the JSON value") }
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Value<'_>, Malformed> {
+    whole(bytes, Scanner::value)
+}
+
+#[inline]
+pub fn members<'a>(
+    object: &'a [u8],
+    each: impl FnMut(Text<'a>, Value<'a>) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    whole(object, |scanner| match scanner.peek()? {
+        b'{' => scanner.members(each),
+        b'[' => Err("it starts a JSON array, and JSON Lines has one object on each line"),
+        _ => Err("it is not a JSON object, and JSON Lines has one on each line"),
+    })
+}
+
+/// `array` has been scanned as one.
+pub fn items<'a>(
+    array: &'a [u8],
+    each: impl FnMut(Value<'a>) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    whole(array, |scanner| scanner.items(each))
+}
+
+impl<'a> Scanner<'a> {
+    /// The next byte that is not white space.
+    #[inline]
+    fn peek(&mut self) -> Result<u8, Malformed> {
+        loop {
+            match *self
+                .bytes
+                .get(self.at)
+                .ok_or("the JSON ends too early (an object must be whole on one line)")?
+            {
+                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
+                byte => return Ok(byte),
+            }
+        }
+    }
+
+    /// Goes through the parts of the object or array that opens here.
+    #[inline]
+    fn sequence(
+        &mut self,
+        close: u8,
+        mut part: impl FnMut(&mut Self) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
+        (self.at, self.depth) = (self.at + 1, self.depth + 1);
+        if self.depth > MAX_NESTING {
+            return Err("the JSON nests more than 64 deep");
+        }
+        if self.peek()? != close {
+            loop {
+                part(self)?;
+                match self.peek()? {
+                    b',' => self.at += 1,
+                    byte if byte == close => break,
+                    _ => return Err("the JSON lacks a comma or a closing bracket"),
+                }
+            }
+        }
+        (self.at, self.depth) = (self.at + 1, self.depth - 1);
+        Ok(())
+    }
+
+    #[inline]
+    fn members(
+        &mut self,
+        mut each: impl FnMut(Text<'a>, Value<'a>) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
+        self.sequence(b'}', |scanner| {
+            if scanner.peek()? != b'"' {
+                return Err("a JSON name must be in double quotes");
+            }
+            let name = scanner.text()?;
+            if scanner.peek()? != b':' {
+                return Err("a JSON name must be followed by a colon");
+            }
+            scanner.at += 1;
+            each(name, scanner.value()?)
+        })
+    }
+
+    fn items(&mut self, mut each: impl FnMut(Value<'a>) -> Result<(), Malformed>) -> Result<(), Malformed> {
+        self.sequence(b']', |scanner| each(scanner.value()?))
+    }
+
+    #[inline]
+    fn value(&mut self) -> Result<Value<'a>, Malformed> {
+        match self.peek()? {
+            b'"' => self.text().map(Value::String),
+            b'-' | b'0'..=b'9' => self.number(),
+            other => self.rare_value(other),
+        }
+    }
+
+    fn rare_value(&mut self, first: u8) -> Result<Value<'a>, Malformed> {
+        let (bytes, start) = (self.bytes, self.at);
+        match first {
+            b'{' => self.members(|_, _| Ok(())).map(|()| Value::Object(&bytes[start..self.at])),
+            b'[' => self.items(|_| Ok(())).map(|()| Value::Array(&bytes[start..self.at])),
+            _ => {
+                let words: [&[u8]; 3] = [b"null", b"true", b"false"];
+                let word = words
+                    .into_iter()
+                    .find(|word| bytes[start..].starts_with(word))
+                    .ok_or("a value is not valid JSON")?;
+                self.at += word.len();
+                Ok(if first == b'n' { Value::Null } else { Value::Boolean(word) })
+            }
+        }
+    }
+
+    #[inline]
+    fn eat(&mut self, any: &[u8]) -> bool {
+        let found = self.bytes.get(self.at).is_some_and(|byte| any.contains(byte));
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline]
+    fn digits(&mut self) -> bool {
+        let count = self.bytes[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        count > 0
+    }
+
+    #[inline]
+    fn number(&mut self) -> Result<Value<'a>, Malformed> {
+        let start = self.at;
+        self.eat(b"-");
+        let mut sound = if self.eat(b"0") { !self.digits() } else { self.digits() };
+        sound &= !self.eat(b".") || self.digits();
+        if self.eat(b"eE") {
+            self.eat(b"+-");
+            sound &= self.digits();
+        }
+        if sound { Ok(Value::Number(&self.bytes[start..self.at])) } else { Err("a number is not valid JSON") }
+    }
+
+    #[inline]
+    fn text(&mut self) -> Result<Text<'a>, Malformed> {
+        const ONES: u64 = u64::MAX / 255;
+        let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & ONES << 7;
+        let (bytes, start, mut escaped) = (self.bytes, self.at + 1, false);
+        let mut at = start;
+        loop {
+            // Eight bytes at a time, up to the first quote, backslash or control character.
+            while let Some(word) = bytes[at..].first_chunk().map(|eight| u64::from_le_bytes(*eight)) {
+                let special = below(word ^ (ONES * u64::from(b'"')), 1)
+                    | below(word ^ (ONES * u64::from(b'\\')), 1)
+                    | below(word, 0x20);
+                at += special.trailing_zeros() as usize / 8;
+                if special != 0 {
+                    break;
+                }
+            }
+            at += match &bytes[at..] {
+                [b'"', ..] => break,
+                [] => return Err("the JSON ends inside a string"),
+                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                [b'\\', b'u', code @ ..]
+                    if code.get(..4).is_some_and(|code| code.iter().all(u8::is_ascii_hexdigit)) =>
+                {
+                    6
+                }
+                [b'\\' | 0..0x20, ..] => return Err("a JSON string has a bad escape or a control character"),
+                _ => {
+                    at += 1;
+                    continue;
+                }
+            };
+            escaped = true;
+        }
+        self.at = at + 1;
+        Ok(Text { raw: &bytes[start..at], escaped })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_serde_json_on_damaged_documents() {
+        let document = br#"{"a": [1, -0.5e+3, true, null], "long name": "x\n\u00e9\ud83d\ude00 and some more", "o": {"k": ""}}"#;
+        let (mut random, alphabet) = (fastrand::Rng::with_seed(3), br#"{}[]",:\u0189ade.-+ n"#);
+        for _ in 0..20_000 {
+            let mut text = document.to_vec();
+            for _ in 0..random.usize(..3) {
+                let at = random.usize(..text.len());
+                text.splice(
+                    at..at + random.usize(..2),
+                    random.bool().then(|| alphabet[random.usize(..alphabet.len())]),
+                );
+            }
+            let (ours, shown) = (parse(&text), String::from_utf8_lossy(&text));
+            assert_eq!(
+                ours.is_ok(),
+                serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_ok(),
+                "{shown}"
+            );
+            if let (Ok(Value::String(ours)), Ok(theirs)) =
+                (ours.map(|it| it.get("long name")), serde_json::from_slice::<serde_json::Value>(&text))
+            {
+                assert_eq!(
+                    ours.decoded(&mut Vec::new()),
+                    theirs["long name"].as_str().map(str::as_bytes),
+                    "{shown}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Reads files one after another, each whole within one sync.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use weir_core::source::{Backlog, Boundary, Event, Job, ReadRequest, Reader};
+use weir_core::{Error, Result};
+
+use crate::arrivals::Arrivals;
+use crate::columns::{Columns, Origin};
+use crate::config::{Config, Format};
+use crate::csv::{self, Dialect};
+use crate::infer::Survey;
+use crate::input::{Input, split_line, unreadable};
+use crate::listing::{File, Stamp};
+use crate::{json, parquet};
+
+/// The first types are taken from files up to this size in all.
+const SAMPLE_BYTES: u64 = 64 << 20;
+const SURVEY_ROWS: usize = 8192;
+const RECHECK: Duration = Duration::from_millis(25);
+
+type Jobs = Box<dyn FnMut() -> Result<Option<Job>> + Send>;
+
+pub struct FileReader {
+    config: Arc<Config>,
+    request: ReadRequest,
+    arrivals: Arrivals,
+    columns: Columns,
+    queue: VecDeque<File>,
+    /// Bytes of the queue when it was filled, and of those the ones read.
+    progress: (u64, u64),
+    current: Option<(File, Jobs)>,
+    next_poll: Instant,
+    /// Whether the last poll left nothing that is about to be ready.
+    complete: bool,
+    caught_up: bool,
+}
+
+fn survey(config: &Config, columns: &Columns, file: &File, survey: &mut Survey) -> Result<()> {
+    if config.format == Format::Parquet {
+        return parquet::survey(file, survey);
+    }
+    let mut input = Input::open(config, file)?;
+    if config.format == Format::Csv {
+        let Some(dialect) = Dialect::detect(config, columns, &file.name, &mut input)? else { return Ok(()) };
+        dialect.header.iter().for_each(|name| _ = survey.column(name.as_bytes()));
+        while let Some(chunk) = input
+            .next_chunk(SURVEY_ROWS, |bytes, ended| csv::split::record(bytes, ended, dialect.delimiter))?
+        {
+            dialect.survey(config, &chunk, survey);
+        }
+    }
+    while let Some(chunk) = input.next_chunk(SURVEY_ROWS, split_line)? {
+        if config.format == Format::Debezium {
+            json::debezium::survey(&chunk, survey)
+        } else {
+            json::survey(&chunk, survey)
+        }
+    }
+    Ok(())
+}
+
+/// What the first of `files` hold. One that cannot be read is left to fail in its turn.
+pub fn sample<'a>(config: &Config, columns: &Columns, files: impl Iterator<Item = &'a File>) -> Survey {
+    let (mut seen, mut bytes) = (Survey::default(), 0);
+    for file in files {
+        let _ = survey(config, columns, file, &mut seen);
+        bytes += file.stamp.size;
+        if bytes >= SAMPLE_BYTES {
+            break;
+        }
+    }
+    seen
+}
+
+impl FileReader {
+    pub fn new(config: Arc<Config>, request: ReadRequest) -> Result<Self> {
+        let (columns, arrivals) = (
+            Columns::new(&config, request.position.as_ref())?,
+            Arrivals::new(config.clone(), request.state.clone()),
+        );
+        if !columns.is_empty() {
+            (request.announce)(&config.table(&columns))?;
+        }
+        let (queue, next_poll) = (VecDeque::new(), Instant::now());
+        Ok(Self {
+            config,
+            request,
+            arrivals,
+            columns,
+            queue,
+            progress: (0, 0),
+            current: None,
+            next_poll,
+            complete: false,
+            caught_up: false,
+        })
+    }
+
+    fn start(&mut self, file: &File) -> Result<Jobs> {
+        let config = self.config.clone();
+        if self.columns.is_empty() {
+            self.columns.extend(sample(&config, &self.columns, [file].into_iter().chain(&self.queue)));
+        } else if self.columns.inferred {
+            self.columns.extend(sample(&config, &self.columns, [file].into_iter()));
+        }
+        if self.columns.is_empty() {
+            survey(&config, &self.columns, file, &mut Survey::default())?;
+            return Err(unreadable(
+                &file.name,
+                "no row in it is well formed, so there are no columns to infer",
+            ));
+        }
+        let key = (self.request.announce)(&config.table(&self.columns))?
+            .iter()
+            .filter_map(|name| self.columns.find(name))
+            .collect();
+        let modified = file.stamp.modified_nanos / 1000;
+        let origin = Arc::new(Origin {
+            config: config.clone(),
+            columns: self.columns.clone(),
+            file: file.name.as_str().into(),
+            modified,
+            key,
+        });
+        let most = self.request.batch_rows;
+        if config.format == Format::Parquet {
+            let (mut batches, mut next_row) = (parquet::open(&origin, file, most)?, 1);
+            return Ok(Box::new(move || {
+                let Some(rows) =
+                    batches.next().transpose().map_err(|error| unreadable(&origin.file, error))?
+                else {
+                    return Ok(None);
+                };
+                let (origin, first_row) = (origin.clone(), next_row);
+                next_row += rows.num_rows() as u64;
+                Ok(Some(Job {
+                    rows: rows.num_rows(),
+                    decode: Box::new(move || Ok(vec![parquet::decode(&origin, &rows, first_row)?])),
+                }))
+            }));
+        }
+        let mut input = Input::open(&config, file)?;
+        let dialect = if config.format == Format::Csv {
+            Dialect::detect(&config, &self.columns, &file.name, &mut input)?
+        } else {
+            None
+        };
+        let targets = dialect
+            .as_ref()
+            .map(|dialect| dialect.targets(&self.columns, &file.name, &mut input.guesses))
+            .transpose()?;
+        input
+            .guesses
+            .iter()
+            .for_each(|guess| tracing::warn!("source `{}`: {}: {guess}", config.name, file.name));
+        let table = dialect.zip(targets).map(Arc::new);
+        Ok(Box::new(move || {
+            let chunk = match &table {
+                Some(table) => input
+                    .next_chunk(most, |bytes, ended| csv::split::record(bytes, ended, table.0.delimiter))?,
+                None if config.format == Format::Csv => None,
+                None => input.next_chunk(most, split_line)?,
+            };
+            let (Some(chunk), origin, table) = (chunk, origin.clone(), table.clone()) else {
+                return Ok(None);
+            };
+            let rows = chunk.len();
+            let decode = move || match table.as_deref() {
+                Some((dialect, targets)) => Ok(vec![dialect.decode(&origin, targets, &chunk)?]),
+                None if origin.config.format == Format::Debezium => json::debezium::decode(&origin, &chunk),
+                None => Ok(vec![json::decode(&origin, &chunk)?]),
+            };
+            Ok(Some(Job { rows, decode: Box::new(decode) }))
+        }))
+    }
+
+    fn finish(&mut self, file: &File) -> Result<Boundary> {
+        let state = vec![self.arrivals.mark_read(file)?];
+        if !is_unchanged(file) {
+            return Err(Error::retry(
+                "files",
+                format!("{} changed while it was being read, and none of it was taken", file.name),
+            ));
+        }
+        self.progress.1 += file.stamp.size;
+        let done = self.progress.1 as f64 / self.progress.0 as f64;
+        let backlog = (!self.queue.is_empty())
+            .then(|| Backlog { what: format!("the backlog ({} file(s) left)", self.queue.len()), done });
+        Ok(Boundary { position: self.columns.position(), state, backlog })
+    }
+}
+
+fn is_unchanged(file: &File) -> bool {
+    file.path.metadata().is_ok_and(|now| Stamp::of(&now) == file.stamp)
+}
+
+impl Reader for FileReader {
+    fn next(&mut self, wait: Duration) -> Result<Event> {
+        if let Some((file, mut jobs)) = self.current.take() {
+            let Some(job) = jobs()? else { return self.finish(&file).map(Event::Boundary) };
+            self.current = Some((file, jobs));
+            return Ok(Event::Job(job));
+        }
+        if let Some(file) = self.queue.pop_front() {
+            if is_unchanged(&file) {
+                self.current = Some((file.clone(), self.start(&file)?));
+            } else {
+                (self.complete, self.next_poll) = (false, Instant::now());
+                self.queue.clear();
+            }
+        } else if self.complete && !self.caught_up {
+            self.caught_up = true;
+            return Ok(Event::CaughtUp);
+        } else if Instant::now() < self.next_poll {
+            std::thread::sleep(wait.min(self.next_poll.saturating_duration_since(Instant::now())));
+        } else {
+            let (ready, held_back) = self.arrivals.poll()?;
+            self.progress = (ready.iter().map(|file| file.stamp.size).sum(), 0);
+            (self.queue, self.complete) = (ready.into(), !held_back);
+            self.next_poll =
+                Instant::now() + if held_back && !self.caught_up { RECHECK } else { self.config.poll };
+        }
+        Ok(Event::Nothing)
+    }
+
+    fn acknowledge(&mut self, _: &serde_json::Value) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,261 @@
+//! What Postgres's catalog says about a flow's tables.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use serde::{Deserialize, Serialize};
+use weir_core::source::SourceTable;
+use weir_core::{Error, Located, Result, names};
+
+use crate::config::{Config, Selection};
+use crate::values::Kind;
+use crate::wire::{Connection, Row, identifier};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    /// Stays through a rename. 0 once the column is dropped.
+    pub number: i16,
+    pub type_oid: u32,
+    pub type_modifier: i32,
+    pub type_name: String,
+    pub kind: Kind,
+}
+
+/// A table that holds rows: the table itself, or one of its partitions.
+#[derive(Debug, Clone)]
+pub struct Leaf {
+    pub oid: u32,
+    pub sql_name: String,
+    /// Changes when the table is rewritten.
+    pub file: u32,
+    /// It joined its partitioned table after it was made, so it may have brought rows.
+    pub attached: bool,
+    pub readable: bool,
+    pub logged: bool,
+    /// The columns that a delete carries; `None` for all.
+    pub identity: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Table {
+    pub oid: u32,
+    pub path: [String; 3],
+    pub columns: Vec<Column>,
+    /// Columns whose default gives rows a value without a change in the stream.
+    pub with_default: Vec<String>,
+    /// Columns that the stream does not carry.
+    pub generated: Vec<String>,
+    pub key: Vec<String>,
+    pub owned: bool,
+    pub schema_usable: bool,
+    pub leaves: Vec<Leaf>,
+}
+
+impl Table {
+    pub fn name(&self) -> String {
+        self.path.join(".")
+    }
+
+    pub fn sql_name(&self) -> String {
+        format!("{}.{}", identifier(&self.path[1]), identifier(&self.path[2]))
+    }
+
+    pub fn announcement(&self, columns: &[Column]) -> SourceTable {
+        let fields: Vec<Field> =
+            columns.iter().map(|column| Field::new(&column.name, column.kind.data_type(), true)).collect();
+        let partial: Vec<(&Leaf, &Vec<String>)> =
+            self.leaves.iter().filter_map(|leaf| Some((leaf, leaf.identity.as_ref()?))).collect();
+        let delete_carries = partial.first().map(|(_, first)| {
+            let everywhere =
+                first.iter().filter(|name| partial.iter().all(|(_, identity)| identity.contains(name)));
+            let statements = partial
+                .iter()
+                .map(|(leaf, _)| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", leaf.sql_name));
+            (everywhere.cloned().collect(), statements.collect::<Vec<_>>().join("\n"))
+        });
+        let (name, path) = (self.name().into(), Some(self.path.clone()));
+        SourceTable {
+            name,
+            path,
+            schema: Arc::new(Schema::new(fields)),
+            key: self.key.clone(),
+            delete_carries,
+        }
+    }
+}
+
+/// Domains are their base types. A type that is gone was printed.
+pub fn kind_of(connection: &mut Connection, oid: u32, modifier: i32) -> Result<Kind> {
+    let plain = Kind::of(oid, modifier);
+    if plain != Kind::Printed || [114, 1700, 2950, 3802].contains(&oid) {
+        return Ok(plain);
+    }
+    let sql = format!(
+        "SELECT t.typbasetype, t.typtypmod, coalesce(e.oid, 0), ascii(coalesce(e.typdelim, ',')::text)
+         FROM pg_type t LEFT JOIN pg_type e ON e.typarray = t.oid WHERE t.oid = {oid}"
+    );
+    let Some(row) = connection.query(&sql)?.pop() else { return Ok(plain) };
+    Ok(match (row.number(0)?, row.number(2)?) {
+        (0, 0) => plain,
+        (0, item) => match kind_of(connection, item, modifier)? {
+            Kind::Array(..) => plain,
+            item => Kind::Array(Box::new(item), row.number(3)?),
+        },
+        (base, _) => kind_of(connection, base, row.number(1)?)?,
+    })
+}
+
+fn find<'a>(candidates: &'a [Row], name: &Located<Vec<String>>, database: &str) -> Result<&'a Row> {
+    let (schema, table) = match &name[..] {
+        [other, _, _] if !names::same(other, database) => {
+            let error = Error::new(
+                "unknown-name",
+                format!("the source's 'url' leads to the database `{database}`, not to `{other}`"),
+            );
+            return Err(error.at(&name.place).fix("make a source for each database"));
+        }
+        [.., schema, table] => (schema.as_str(), table.as_str()),
+        parts => ("public", parts.last().map_or("", String::as_str)),
+    };
+    let by = |same: fn(&str, &str) -> bool| {
+        candidates.iter().find(|row| same(row.text(1), schema) && same(row.text(2), table))
+    };
+    by(|a, b| a == b).or_else(|| by(names::same)).ok_or_else(|| {
+        let known = candidates.iter().map(|row| format!("{}.{}", row.text(1), row.text(2)));
+        Error::unknown("table", &format!("{schema}.{table}"), known).at(&name.place)
+    })
+}
+
+/// The flow's tables as they are now, or as the connection's snapshot has them.
+pub fn describe(connection: &mut Connection, config: &Config) -> Result<Vec<Table>> {
+    let database = connection.one("SELECT current_database()")?.text(0).to_owned();
+    let candidates = connection.query(
+        "SELECT c.oid, n.nspname, c.relname, c.relispartition, pg_has_role(c.relowner, 'USAGE'), has_schema_privilege(n.oid, 'USAGE')
+         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+         WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+         ORDER BY 2, 3",
+    )?;
+    let path = |row: &Row| [database.clone(), row.text(1).to_owned(), row.text(2).to_owned()];
+    let chosen: Vec<&Row> = match &config.selection {
+        Selection::Named(names) => {
+            names.iter().map(|name| find(&candidates, name, &database)).collect::<Result<_>>()?
+        }
+        Selection::Pattern(pattern, _) => {
+            candidates.iter().filter(|row| !row.flag(3) && pattern.is_match(&path(row).join("."))).collect()
+        }
+    };
+    let mut tables: Vec<Table> = Vec::new();
+    for row in chosen {
+        let (oid, none) = (row.number(0)?, Vec::new);
+        if tables.iter().all(|table| table.oid != oid) {
+            let (owned, schema_usable, columns, leaves) = (row.flag(4), row.flag(5), Vec::new(), Vec::new());
+            tables.push(Table {
+                oid,
+                path: path(row),
+                columns,
+                with_default: none(),
+                generated: none(),
+                key: none(),
+                owned,
+                schema_usable,
+                leaves,
+            });
+        }
+    }
+    let oids = format!(
+        "'{{{}}}'::oid[]",
+        tables.iter().map(|table| table.oid.to_string()).collect::<Vec<_>>().join(",")
+    );
+    add_columns(connection, &mut tables, &oids)?;
+    add_leaves(connection, &mut tables, &oids)?;
+    Ok(tables)
+}
+
+/// SQL for the key columns of the first index on `table` that meets `condition`, as a JSON array.
+fn index_columns(table: &str, condition: &str) -> String {
+    format!(
+        "(SELECT (SELECT json_agg(a.attname ORDER BY k.n) FROM unnest(i.indkey::int2[]) WITH ORDINALITY k(attnum, n)
+                  JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum WHERE k.n <= i.indnkeyatts)
+          FROM pg_index i WHERE i.indrelid = {table} AND i.indimmediate AND ({condition}) ORDER BY i.indisreplident DESC LIMIT 1)"
+    )
+}
+
+fn name_list(json: &str) -> Vec<String> {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
+fn add_columns(connection: &mut Connection, tables: &mut [Table], oids: &str) -> Result<()> {
+    let rows = connection.query(&format!(
+        "SELECT attrelid, attname, attnum, atttypid, atttypmod, format_type(atttypid, atttypmod), attgenerated <> '',
+                atthasdef OR atthasmissing OR attidentity <> '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid)
+         FROM pg_attribute WHERE attrelid = ANY({oids}) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum"
+    ))?;
+    let mut kinds = std::collections::HashMap::new();
+    for same in rows.chunk_by(|a, b| a.text(0) == b.text(0)) {
+        let oid: u32 = same[0].number(0)?;
+        let Some(table) = tables.iter_mut().find(|table| table.oid == oid) else { continue };
+        for row in same {
+            let (name, type_oid, type_modifier) = (row.text(1).to_owned(), row.number(3)?, row.number(4)?);
+            if row.flag(6) {
+                table.generated.push(name);
+                continue;
+            }
+            let kind = match kinds.entry((type_oid, type_modifier)) {
+                std::collections::hash_map::Entry::Occupied(known) => Kind::clone(known.get()),
+                new => new.or_insert(kind_of(connection, type_oid, type_modifier)?).clone(),
+            };
+            table.with_default.extend(row.flag(7).then(|| name.clone()));
+            table.columns.push(Column {
+                name,
+                number: row.number(2)?,
+                type_oid,
+                type_modifier,
+                type_name: row.text(5).to_owned(),
+                kind,
+            });
+        }
+    }
+    Ok(())
+}
+
+fn add_leaves(connection: &mut Connection, tables: &mut [Table], oids: &str) -> Result<()> {
+    let key = index_columns("root", "i.indisprimary OR i.indisreplident");
+    for row in connection.query(&format!("SELECT root, {key} FROM unnest({oids}) root"))? {
+        let oid: u32 = row.number(0)?;
+        tables
+            .iter_mut()
+            .filter(|table| table.oid == oid)
+            .for_each(|table| table.key = name_list(row.text(1)));
+    }
+    let identity = index_columns(
+        "c.oid",
+        "c.relreplident = 'd' AND i.indisprimary OR c.relreplident = 'i' AND i.indisreplident",
+    );
+    let rows = connection.query(&format!(
+        "WITH RECURSIVE tree(root, oid, attached) AS (
+           SELECT root, root, false FROM unnest({oids}) root
+           UNION ALL
+           SELECT root, c.oid, attached OR i.xmin::text <> t.xmin::text
+           FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
+           JOIN pg_type t ON t.oid = c.reltype)
+         SELECT root, c.oid, n.nspname, c.relname, c.relfilenode, attached, has_table_privilege(c.oid, 'SELECT'),
+                c.relpersistence = 'p' AND c.relkind = 'r', c.relreplident = 'f', {identity}
+         FROM tree JOIN pg_class c ON c.oid = tree.oid AND c.relkind <> 'p' JOIN pg_namespace n ON n.oid = c.relnamespace
+         ORDER BY c.oid"
+    ))?;
+    for row in rows {
+        let root: u32 = row.number(0)?;
+        let leaf = Leaf {
+            oid: row.number(1)?,
+            sql_name: format!("{}.{}", identifier(row.text(2)), identifier(row.text(3))),
+            file: row.number(4)?,
+            attached: row.flag(5),
+            readable: row.flag(6),
+            logged: row.flag(7),
+            identity: (!row.flag(8)).then(|| name_list(row.text(9))),
+        };
+        tables.iter_mut().filter(|table| table.oid == root).for_each(|table| table.leaves.push(leaf.clone()));
+    }
+    Ok(())
+}

@@ -1,0 +1,213 @@
+//! Rows of `COPY` and of pgoutput as batches of changes.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use weir_core::builder::RowsBuilder;
+use weir_core::source::KeyOf;
+use weir_core::{Changes, Flaw, Op, Positions, Result, Unchanged, Unusable};
+
+use crate::catalog::{Column, Table};
+use crate::wire::{Fields, garbled};
+
+/// A table's columns at some time, announced to the flow.
+pub struct Shape {
+    pub name: Arc<str>,
+    pub sql_name: String,
+    pub schema: SchemaRef,
+    pub columns: Vec<Column>,
+    /// The record key, or in an append-only flow the table's own.
+    pub key: Vec<usize>,
+    /// Whether the destination mirrors the table's present rows.
+    pub mirrored: bool,
+}
+
+impl Shape {
+    pub fn announce(table: &Table, columns: &[Column], announce: &KeyOf) -> Result<Arc<Self>> {
+        let announced = table.announcement(columns);
+        let record_key = announce(&announced)?;
+        let key = if record_key.is_empty() { &table.key } else { &record_key };
+        let key =
+            key.iter().filter_map(|name| columns.iter().position(|column| column.name == *name)).collect();
+        let (name, schema, columns) = (announced.name, announced.schema, columns.to_vec());
+        Ok(Arc::new(Self {
+            name,
+            sql_name: table.sql_name(),
+            schema,
+            columns,
+            key,
+            mirrored: !record_key.is_empty(),
+        }))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Datum<'a> {
+    Null,
+    Unchanged,
+    Text(&'a [u8]),
+}
+
+fn read_tuple<'a>(fields: &mut Fields<'a>, width: usize, tuple: &mut Vec<Datum<'a>>) -> Result<()> {
+    for _ in 0..fields.i16()? {
+        tuple.push(match fields.u8()? {
+            b'n' => Datum::Null,
+            b'u' => Datum::Unchanged,
+            b't' => Datum::Text(fields.counted()?.ok_or_else(garbled)?),
+            _ => return Err(garbled()),
+        });
+    }
+    if tuple.len() == width { Ok(()) } else { Err(garbled()) }
+}
+
+pub struct Rows<'a> {
+    shape: &'a Shape,
+    rows: RowsBuilder,
+    ops: Vec<Op>,
+    positions: Vec<(u64, u64)>,
+    times: Vec<i64>,
+    flaws: Vec<Flaw>,
+    unchanged: Vec<Unchanged>,
+    old: Vec<Datum<'a>>,
+    new: Vec<Datum<'a>>,
+}
+
+/// Where and when an insert, update or delete happened.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub commit: u64,
+    /// Even, which leaves room for the two halves of a key change.
+    pub number: u64,
+    pub time: i64,
+    pub destination_is_current: bool,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(shape: &'a Shape, rows: usize) -> Self {
+        let (ops, positions, times) =
+            (Vec::with_capacity(rows), Vec::with_capacity(rows), Vec::with_capacity(rows));
+        let rows = RowsBuilder::new(&shape.schema, rows);
+        Self {
+            shape,
+            rows,
+            ops,
+            positions,
+            times,
+            flaws: Vec::new(),
+            unchanged: Vec::new(),
+            old: Vec::new(),
+            new: Vec::new(),
+        }
+    }
+
+    fn unfit(&mut self, column: usize, text: String) {
+        let (row, reason) = (self.rows.rows(), self.rows.complaint(column, text.as_bytes()));
+        self.flaws.push(Flaw { row, reason, unusable: Unusable::Value { column, text } });
+    }
+
+    #[inline]
+    pub fn end_row(&mut self, op: Op, position: (u64, u64), time: i64) {
+        self.rows.end_row();
+        self.ops.push(op);
+        self.positions.push(position);
+        self.times.push(time);
+    }
+
+    #[inline]
+    pub fn push_copied(&mut self, fields: &mut Fields) -> Result<()> {
+        fields.i16()?;
+        for (index, column) in self.shape.columns.iter().enumerate() {
+            if let Some(bytes) = fields.counted()?
+                && column.kind.push_binary(&mut self.rows.columns[index], bytes).is_err()
+            {
+                self.unfit(index, column.kind.describe_binary(bytes));
+            }
+        }
+        Ok(())
+    }
+
+    /// `message` follows the tag and relation of an insert, update or delete. `targets` has the column of each field.
+    pub fn push_change(
+        &mut self,
+        tag: u8,
+        mut message: Fields<'a>,
+        targets: &[usize],
+        at: Moment,
+    ) -> Result<()> {
+        let (mut old, mut new) = (std::mem::take(&mut self.old), std::mem::take(&mut self.new));
+        old.clear();
+        new.clear();
+        while !message.0.is_empty() {
+            let tuple = if message.u8()? == b'N' { &mut new } else { &mut old };
+            read_tuple(&mut message, targets.len(), tuple)?;
+        }
+        for (new, old) in new.iter_mut().zip(&old) {
+            if let (Datum::Unchanged, Datum::Text(_)) = (*new, old) {
+                *new = *old;
+            }
+        }
+        let differs = |((old, new), column): ((&Datum, &Datum), &usize)| {
+            self.shape.key.contains(column) && *old != Datum::Null && old != new
+        };
+        let rekeyed = old.iter().zip(&new).zip(targets).any(differs);
+        let key_row = self.rows.rows();
+        if tag == b'D' || rekeyed {
+            self.push_tuple(&old, targets, None);
+            self.end_row(Op::Delete, (at.commit, at.number), at.time);
+        }
+        if tag != b'D' {
+            self.push_tuple(&new, targets, Some((key_row, at.destination_is_current)));
+            self.end_row(
+                if tag == b'I' || rekeyed { Op::Insert } else { Op::Update },
+                (at.commit, at.number + u64::from(rekeyed)),
+                at.time,
+            );
+        }
+        (self.old, self.new) = (old, new);
+        Ok(())
+    }
+
+    fn push_tuple(&mut self, tuple: &[Datum], targets: &[usize], gaps: Option<(usize, bool)>) {
+        for (datum, &column) in tuple.iter().zip(targets) {
+            match (*datum, gaps) {
+                (Datum::Text(text), _)
+                    if self.shape.columns[column]
+                        .kind
+                        .push_text(&mut self.rows.columns[column], text)
+                        .is_err() =>
+                {
+                    self.unfit(column, String::from_utf8_lossy(text).into_owned());
+                }
+                (Datum::Unchanged, Some((key_row, destination_is_current))) => {
+                    self.unchanged.push(Unchanged {
+                        row: self.rows.rows(),
+                        column,
+                        key_row,
+                        destination_is_current,
+                    });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn finish(self) -> Result<Changes> {
+        let changes = Changes::new(
+            self.shape.name.clone(),
+            self.rows.finish()?,
+            self.ops,
+            Positions::Log(self.positions),
+            self.times,
+        );
+        Ok(Changes { flaws: self.flaws, unchanged: self.unchanged, ..changes })
+    }
+}
+
+pub fn truncation(shape: Arc<Shape>, position: (u64, u64), time: i64) -> weir_core::source::Job {
+    let decode = move || {
+        let mut rows = Rows::new(&shape, 1);
+        rows.end_row(Op::Truncate, position, time);
+        Ok(vec![rows.finish()?])
+    };
+    weir_core::source::Job { rows: 1, decode: Box::new(decode) }
+}

@@ -1,0 +1,176 @@
+//! How far a flow has read, and what it last knew of each table.
+
+use serde::{Deserialize, Serialize};
+use weir_core::{Error, Result, ResultExt};
+
+use crate::catalog::{Column, Table};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Position {
+    /// Every transaction that committed before this has been read. 0 until there is a slot.
+    pub lsn: u64,
+    pub publication: String,
+    pub tables: Vec<TableState>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    New,
+    Copying,
+    Streaming,
+    /// Its rows have changed in a way that the stream does not tell.
+    Stale,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LeafState {
+    pub oid: u32,
+    pub file: u32,
+    /// While the table is being copied, the pages before this are done.
+    pub next_page: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TableState {
+    pub name: String,
+    pub oid: u32,
+    pub stage: Stage,
+    /// With those that were dropped, which stages may still name.
+    pub columns: Vec<Column>,
+    pub leaves: Vec<LeafState>,
+    /// The copy holds the transactions that committed before this, so the stream skips them.
+    pub copied_at: u64,
+    /// A copy that was resumed also holds some that committed before this.
+    pub overlap_until: u64,
+}
+
+pub fn lsn_text(lsn: u64) -> String {
+    format!("{:X}/{:X}", lsn >> 32, lsn & 0xFFFF_FFFF)
+}
+
+impl Position {
+    pub fn parse(stored: &serde_json::Value) -> Result<Self> {
+        Self::deserialize(stored).map_err(|_| {
+            Error::new("needs-rebuild", "this flow has read another kind of source until now")
+                .fix("undo the change, or drop the flow and its table")
+        })
+    }
+
+    pub fn to_json(&self) -> Result<serde_json::Value> {
+        serde_json::to_value(self).or_bug()
+    }
+
+    /// Brings a table's state in line with the catalog. What a person should know goes to `notes`.
+    pub fn reconcile(&mut self, table: &Table, notes: &mut Vec<String>) -> &mut TableState {
+        let name = table.name();
+        let index = self.tables.iter().position(|state| state.name == name).unwrap_or(self.tables.len());
+        if index == self.tables.len() {
+            let (columns, leaves) = (Vec::new(), Vec::new());
+            self.tables.push(TableState {
+                name,
+                oid: table.oid,
+                stage: Stage::New,
+                columns,
+                leaves,
+                copied_at: 0,
+                overlap_until: 0,
+            });
+        }
+        let state = &mut self.tables[index];
+        if state.stage == Stage::New {
+            state.columns.clone_from(&table.columns);
+        } else if let Some(cause) = state.follow_columns(table, notes).or(state.untold_change(table)) {
+            state.mark_stale(&cause, notes);
+        }
+        let leaf = |leaf: &crate::catalog::Leaf| {
+            let known = state.leaves.iter().find(|known| (known.oid, known.file) == (leaf.oid, leaf.file));
+            LeafState { oid: leaf.oid, file: leaf.file, next_page: known.map_or(0, |known| known.next_page) }
+        };
+        (state.leaves, state.oid) = (table.leaves.iter().map(leaf).collect(), table.oid);
+        state
+    }
+}
+
+impl TableState {
+    pub fn mark_stale(&mut self, cause: &str, notes: &mut Vec<String>) {
+        if self.stage != Stage::New && std::mem::replace(&mut self.stage, Stage::Stale) != Stage::Stale {
+            notes.push(format!(
+                "{}: {cause}, which changes rows without telling the stream; a mutable table is copied again",
+                self.name
+            ));
+        }
+    }
+
+    pub fn finish_copy(&mut self) {
+        self.stage = Stage::Streaming;
+        self.leaves.iter_mut().for_each(|leaf| leaf.next_page = 0);
+    }
+
+    fn rewritten(&self, table: &Table) -> bool {
+        table
+            .leaves
+            .iter()
+            .any(|leaf| self.leaves.iter().any(|known| known.oid == leaf.oid && known.file != leaf.file))
+    }
+
+    /// Returns why the rows copied so far are no longer right, if they are not.
+    fn follow_columns(&mut self, table: &Table, notes: &mut Vec<String>) -> Option<String> {
+        let (rewritten, mut cause) = (self.rewritten(table), None);
+        // The old name of a renamed column goes, so that a stage that uses it fails and does not read NULL.
+        self.columns.retain(|known| {
+            let renamed = table
+                .columns
+                .iter()
+                .find(|now| now.number == known.number && now.name != known.name && self.oid == table.oid);
+            cause = renamed
+                .map(|now| format!("the column `{}` was renamed to `{}`", known.name, now.name))
+                .or(cause.take());
+            renamed.is_none()
+        });
+        for known in self
+            .columns
+            .iter_mut()
+            .filter(|known| known.number != 0 && table.columns.iter().all(|now| now.name != known.name))
+        {
+            notes.push(format!(
+                "{}: the column `{}` was dropped, and is NULL from now on",
+                self.name, known.name
+            ));
+            known.number = 0;
+        }
+        for now in &table.columns {
+            let name = &now.name;
+            let change = match self.columns.iter_mut().find(|known| known.name == *name) {
+                None => {
+                    self.columns.push(now.clone());
+                    (rewritten || table.with_default.contains(name)).then_some("was added with a default")
+                }
+                Some(known) => match std::mem::replace(known, now.clone()) {
+                    old if old.number != now.number => Some("was made anew"),
+                    old => (rewritten
+                        && (old.type_oid, old.type_modifier) != (now.type_oid, now.type_modifier))
+                        .then_some("was converted"),
+                },
+            };
+            cause = cause.or(change.map(|change| format!("the column `{name}` {change}")));
+        }
+        cause
+    }
+
+    fn untold_change(&self, table: &Table) -> Option<String> {
+        let cause = if self.oid != table.oid {
+            "the table was made anew"
+        } else if self.leaves.iter().any(|known| table.leaves.iter().all(|leaf| leaf.oid != known.oid)) {
+            "a partition was dropped or detached"
+        } else if table
+            .leaves
+            .iter()
+            .any(|leaf| leaf.attached && self.leaves.iter().all(|known| known.oid != leaf.oid))
+        {
+            "a partition was attached"
+        } else {
+            return None;
+        };
+        Some(cause.into())
+    }
+}

@@ -1,0 +1,112 @@
+//! Reads by key the large values that an update left out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::DataType;
+use arrow::util::display::array_value_to_string;
+use parking_lot::Mutex;
+use weir_core::builder::ColumnBuilder;
+use weir_core::{Error, Refetch, Result, names};
+
+use crate::config::Config;
+use crate::decode::Shape;
+use crate::wire::{Connection, identifier, literal};
+
+const KEYS_A_QUERY: usize = 200;
+
+/// A connection that is opened when first needed.
+pub struct Lookup {
+    pub config: Arc<Config>,
+    pub connection: Mutex<Option<Connection>>,
+}
+
+pub struct Refetcher {
+    pub lookup: Arc<Lookup>,
+    pub shape: Arc<Shape>,
+    /// Those of the batch.
+    pub transactions: Vec<u32>,
+}
+
+impl Refetcher {
+    /// The stream can tell of a commit a moment before other sessions see it.
+    fn wait_until_visible(&self, connection: &mut Connection) -> Result<()> {
+        let ids = self.transactions.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+        let sql = format!(
+            "SELECT FROM pg_locks WHERE locktype = 'transactionid' AND granted AND transactionid = ANY('{{{ids}}}'::xid[])"
+        );
+        for _ in 0..600 {
+            if connection.query(&sql)?.is_empty() {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Err(Error::retry(
+            "postgres",
+            "a transaction in the stream is still waiting for a synchronous standby",
+        ))
+    }
+
+    fn query(&self, batch: &RecordBatch, rows: &[usize], column: &str) -> Result<String> {
+        let Shape { sql_name, columns, key, .. } = &*self.shape;
+        let tuple = |(index, &row): (usize, &usize)| {
+            let part = |&part: &usize| {
+                let values = batch.column(part);
+                let prefix = if *values.data_type() == DataType::Binary { "\\x" } else { "" };
+                let value = if values.is_null(row) {
+                    "NULL".into()
+                } else {
+                    literal(&(prefix.to_owned() + &array_value_to_string(values, row)?))
+                };
+                Ok(format!("{value}::{}", columns[part].type_name))
+            };
+            Ok(format!("({index}, {})", key.iter().map(part).collect::<Result<Vec<_>>>()?.join(", ")))
+        };
+        let tuples = rows.iter().enumerate().map(tuple).collect::<Result<Vec<_>>>()?.join(", ");
+        let matches = key
+            .iter()
+            .zip(2..)
+            .map(|(&part, number)| format!("t.{} = k.column{number}", identifier(&columns[part].name)));
+        let matches = matches.collect::<Vec<_>>().join(" AND ");
+        Ok(format!(
+            "SELECT t.* FROM (VALUES {tuples}) k LEFT JOIN LATERAL (SELECT true, {column} FROM {sql_name} t WHERE {matches} LIMIT 1) t ON true ORDER BY k.column1"
+        ))
+    }
+}
+
+impl Refetch for Refetcher {
+    fn fetch(&self, batch: &RecordBatch, rows: &[usize], column: usize) -> Result<(ArrayRef, Vec<bool>)> {
+        let (mut slot, column) = (self.lookup.connection.lock(), &self.shape.columns[column]);
+        let connection = match &mut *slot {
+            Some(open) => open,
+            closed => closed.insert(Connection::open(&self.lookup.config.address()?, false)?),
+        };
+        self.wait_until_visible(connection)?;
+        // A column that has been dropped since is NULL from now on.
+        let selected =
+            if column.number == 0 { "NULL".into() } else { format!("t.{}", identifier(&column.name)) };
+        let (mut values, mut found) = (ColumnBuilder::new(&column.kind.data_type(), rows.len()), Vec::new());
+        for rows in rows.chunks(KEYS_A_QUERY) {
+            for row in connection.query(&self.query(batch, rows, &selected)?)? {
+                let pushed = row
+                    .0
+                    .get(1)
+                    .and_then(Option::as_ref)
+                    .map(|text| column.kind.push_text(&mut values, text.as_bytes()));
+                if let Some(Err(_)) = pushed {
+                    let (value, table) = (names::excerpt(row.text(1).as_bytes()), &self.shape.name);
+                    tracing::warn!(
+                        "{table}: the value {value} of `{}` does not fit its column, so its row is left out",
+                        column.name
+                    );
+                }
+                if !matches!(pushed, Some(Ok(()))) {
+                    values.push_null();
+                }
+                found.push(row.flag(0) && !matches!(pushed, Some(Err(_))));
+            }
+        }
+        Ok((values.finish()?, found))
+    }
+}

@@ -1,0 +1,226 @@
+//! Copies tables as of one moment: ranges of pages over several connections, handed on in order.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
+use weir_core::source::{Backlog, Job};
+use weir_core::{Error, Op, Result};
+
+use crate::catalog::{self, Table};
+use crate::config::Config;
+use crate::decode::{Rows, Shape};
+use crate::position::TableState;
+use crate::wire::{Connection, Fields, garbled, identifier, literal};
+
+const PIECE_BYTES: usize = 2 << 20;
+const PIECES_AHEAD: usize = 8;
+const COPY_HEADER_BYTES: usize = 19;
+
+/// Rows in `COPY`'s binary format, and their number.
+type Piece = (Vec<u8>, usize);
+
+struct Task {
+    sql: String,
+    pieces: Sender<Result<Option<Piece>>>,
+}
+
+/// A range of pages of one table or partition.
+pub struct Chunk {
+    pub shape: Arc<Shape>,
+    pub leaf: u32,
+    pub pages: Range<u64>,
+    sql: String,
+    new_keys: bool,
+}
+
+pub enum Progress {
+    Rows(Job),
+    Copied(Chunk),
+    Waiting,
+    Done,
+}
+
+pub struct Snapshot {
+    /// The tables as of the snapshot.
+    pub tables: Vec<Table>,
+    pub lsn: u64,
+    /// The server's time, in microseconds.
+    pub time: i64,
+    connections: Vec<Connection>,
+    workers: usize,
+    tasks: Option<Sender<Task>>,
+    waiting: VecDeque<Chunk>,
+    running: VecDeque<(Chunk, Receiver<Result<Option<Piece>>>)>,
+    batch_rows: usize,
+    rows: u64,
+    /// Done, and in all.
+    pages: (u64, u64),
+}
+
+impl Snapshot {
+    /// Joins the snapshot `exported` by a slot at `lsn`.
+    pub fn import(config: &Config, exported: &str, lsn: u64, batch_rows: usize) -> Result<Self> {
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {};
+             SET enable_seqscan = off; SET max_parallel_workers_per_gather = 0; SET lock_timeout = '30s'",
+            literal(exported)
+        );
+        let join = |_| {
+            Connection::open(&config.address()?, false)
+                .and_then(|mut connection| connection.query(&begin).map(|_| connection))
+        };
+        let mut connections = (0..config.parallelism).map(join).collect::<Result<Vec<_>>>()?;
+        let tables = catalog::describe(&mut connections[0], config)?;
+        let time = connections[0].one("SELECT (extract(epoch FROM now()) * 1000000)::bigint")?.number(0)?;
+        let (workers, waiting, running) = (connections.len(), VecDeque::new(), VecDeque::new());
+        Ok(Self {
+            tables,
+            lsn,
+            time,
+            connections,
+            workers,
+            tasks: None,
+            waiting,
+            running,
+            batch_rows,
+            rows: 0,
+            pages: (0, 0),
+        })
+    }
+
+    /// Queues the pages of a table that `state` has not got.
+    pub fn add(
+        &mut self,
+        table: &Table,
+        state: &TableState,
+        shape: &Arc<Shape>,
+        new_keys: bool,
+    ) -> Result<()> {
+        let column = |column: &catalog::Column| {
+            if column.number == 0 { "NULL".into() } else { column.kind.selected(&identifier(&column.name)) }
+        };
+        let selected = state.columns.iter().map(column).collect::<Vec<_>>().join(", ");
+        let step = (self.batch_rows as u64 / 8).clamp(1, 1024);
+        for (leaf, known) in table.leaves.iter().zip(&state.leaves) {
+            let (name, oid) = (&leaf.sql_name, leaf.oid);
+            // A table that is rewritten looks empty to an older snapshot. Every connection locks it now,
+            // because later it would queue behind a rewrite that waits for the others.
+            for connection in &mut self.connections {
+                connection.query(&format!("LOCK ONLY {name} IN ACCESS SHARE MODE"))?;
+            }
+            let now = self.connections[0].one(&format!("SELECT pg_relation_filenode({oid}), pg_relation_size({oid}) / current_setting('block_size')::int"))?;
+            if now.number(0).ok() != Some(leaf.file) {
+                return Err(Error::retry("postgres", format!("{name} was rewritten just as its copy began")));
+            }
+            let pages: u64 = now.number(1)?;
+            self.pages = (self.pages.0 + known.next_page.min(pages), self.pages.1 + pages);
+            for start in (known.next_page..pages).step_by(step as usize) {
+                let end = pages.min(start + step);
+                let sql = format!(
+                    "COPY (SELECT {selected} FROM ONLY {name} WHERE ctid >= '({start},0)' AND ctid < '({end},0)') TO STDOUT (FORMAT binary)"
+                );
+                self.waiting.push_back(Chunk {
+                    shape: shape.clone(),
+                    leaf: oid,
+                    pages: start..end,
+                    sql,
+                    new_keys,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn start_workers(&mut self) -> Sender<Task> {
+        let (sender, tasks) = unbounded::<Task>();
+        for mut connection in self.connections.drain(..) {
+            let (tasks, batch_rows) = (tasks.clone(), self.batch_rows);
+            std::thread::spawn(move || {
+                for task in tasks {
+                    let outcome = copy(&mut connection, &task, batch_rows);
+                    let failed = outcome.is_err();
+                    if task.pieces.send(outcome.map(|()| None)).is_err() || failed {
+                        return;
+                    }
+                }
+            });
+        }
+        sender
+    }
+
+    pub fn next(&mut self, wait: Duration) -> Result<Progress> {
+        let tasks = self.tasks.take().unwrap_or_else(|| self.start_workers());
+        while let Some(chunk) = self.waiting.pop_front_if(|_| self.running.len() <= self.workers) {
+            let (pieces, receiver) = bounded(PIECES_AHEAD);
+            let _ = tasks.send(Task { sql: chunk.sql.clone(), pieces });
+            self.running.push_back((chunk, receiver));
+        }
+        self.tasks = Some(tasks);
+        let Some((chunk, pieces)) = self.running.front() else { return Ok(Progress::Done) };
+        let piece = match pieces.recv_timeout(wait) {
+            Ok(piece) => piece?,
+            Err(RecvTimeoutError::Timeout) => return Ok(Progress::Waiting),
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(Error::retry("postgres", "a connection of the copy has ended"));
+            }
+        };
+        let Some((bytes, rows)) = piece else {
+            self.pages.0 += chunk.pages.end - chunk.pages.start;
+            return Ok(self.running.pop_front().map_or(Progress::Done, |(chunk, _)| Progress::Copied(chunk)));
+        };
+        // One before the slot's position, so that a copied row sorts before every change.
+        let (shape, new_keys, lsn, time, first) =
+            (chunk.shape.clone(), chunk.new_keys, self.lsn - 1, self.time, self.rows + 1);
+        self.rows += rows as u64;
+        let decode = move || {
+            let (mut decoded, mut fields) = (Rows::new(&shape, rows), Fields(&bytes));
+            for number in first..first + rows as u64 {
+                decoded.push_copied(&mut fields)?;
+                decoded.end_row(Op::Snapshot, (lsn, number), time);
+            }
+            Ok(vec![weir_core::Changes { new_keys, ..decoded.finish()? }])
+        };
+        Ok(Progress::Rows(Job { rows, decode: Box::new(decode) }))
+    }
+
+    fn upcoming(&self) -> Option<&Chunk> {
+        self.running.front().map(|(chunk, _)| chunk).or(self.waiting.front())
+    }
+
+    pub fn has_more_of(&self, table: &str) -> bool {
+        self.upcoming().is_some_and(|chunk| *chunk.shape.name == *table)
+    }
+
+    pub fn backlog(&self) -> Option<Backlog> {
+        let (next, done) = (self.upcoming()?, self.pages.0 as f64 / self.pages.1 as f64);
+        Some(Backlog { what: format!("the snapshot (now {})", next.shape.name), done })
+    }
+}
+
+fn copy(connection: &mut Connection, task: &Task, batch_rows: usize) -> Result<()> {
+    let (mut piece, mut header): (Piece, _) = ((Vec::new(), 0), COPY_HEADER_BYTES);
+    connection.start(&task.sql)?;
+    loop {
+        let (tag, body) = connection.next()?;
+        // Postgres sends a row to a message.
+        if tag == b'd' {
+            let row = body.get(std::mem::take(&mut header)..).ok_or_else(garbled)?;
+            if !matches!(row, [] | [0xff, 0xff]) {
+                piece.0.extend_from_slice(row);
+                piece.1 += 1;
+            }
+        }
+        if piece.1 >= batch_rows || piece.0.len() >= PIECE_BYTES || (tag == b'Z' && piece.1 > 0) {
+            let next = (Vec::with_capacity(piece.0.len() * 9 / 8), 0);
+            task.pieces
+                .send(Ok(Some(std::mem::replace(&mut piece, next))))
+                .map_err(|_| Error::retry("postgres", "the copy was given up"))?;
+        }
+        if tag == b'Z' {
+            return Ok(());
+        }
+    }
+}

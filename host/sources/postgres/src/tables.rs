@@ -1,0 +1,210 @@
+//! Keeps a flow's view of its tables in step with the catalog and with the stream.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use weir_core::Result;
+use weir_core::source::KeyOf;
+
+use crate::catalog::{self, Column, Table};
+use crate::config::Config;
+use crate::decode::Shape;
+use crate::position::{Position, Stage, TableState};
+use crate::setup;
+use crate::stream::Binding;
+use crate::wire::Connection;
+
+/// A table or partition as the stream last described it.
+struct Relation {
+    fields: Vec<(String, u32, i32)>,
+    /// Its table's place in the position. `None` if it is not the flow's.
+    table: Option<usize>,
+    /// Made for the first change that needs it.
+    binding: Option<Arc<Binding>>,
+}
+
+pub struct Tables {
+    config: Arc<Config>,
+    announce: KeyOf,
+    pub control: Connection,
+    pub position: Position,
+    /// The tables that the flow selects now, by their place in the position.
+    current: HashMap<usize, (Table, Arc<Shape>)>,
+    /// The table of each partition that there has been.
+    owners: HashMap<u32, usize>,
+    relations: HashMap<u32, Relation>,
+    warned: Vec<String>,
+}
+
+impl Tables {
+    pub fn new(config: Arc<Config>, announce: KeyOf, position: Position) -> Result<Self> {
+        let control = Connection::open(&config.address()?, false)?;
+        let leaves = position
+            .tables
+            .iter()
+            .enumerate()
+            .flat_map(|(index, table)| table.leaves.iter().map(move |leaf| (leaf.oid, index)));
+        let (owners, current, relations) = (leaves.collect(), HashMap::new(), HashMap::new());
+        Ok(Self { config, announce, control, position, current, owners, relations, warned: Vec::new() })
+    }
+
+    pub fn warn(&mut self, notes: Vec<String>) {
+        for note in notes {
+            tracing::warn!("flow `{}`: {note}", self.config.flow);
+        }
+    }
+
+    /// Looks at the catalog, checks what the tables need and publishes those that are new.
+    pub fn refresh(&mut self) -> Result<()> {
+        let tables = catalog::describe(&mut self.control, &self.config)?;
+        let found = setup::examine(&mut self.control, &self.config, &tables, Some(&self.position))?;
+        if let Some(problem) = found.problems.into_iter().next() {
+            return Err(problem);
+        }
+        let mut notes: Vec<String> =
+            found.warnings.into_iter().filter(|warning| !self.warned.contains(warning)).collect();
+        self.warned.extend(notes.iter().cloned());
+        self.adopt(&tables)?;
+        for unpublished in setup::publish(&mut self.control, &self.config, &tables, &mut self.position)? {
+            let state = self.position.tables.iter_mut().find(|state| state.name == unpublished.name());
+            state.into_iter().for_each(|state| state.mark_stale("it was not in the publication", &mut notes));
+        }
+        self.warn(notes);
+        Ok(())
+    }
+
+    /// Takes `tables` as the flow's, and announces their columns.
+    pub fn adopt(&mut self, tables: &[Table]) -> Result<()> {
+        let (mut current, mut notes) = (HashMap::new(), Vec::new());
+        for table in tables {
+            let state = self.position.reconcile(table, &mut notes);
+            let (name, shape) = (state.name.clone(), Shape::announce(table, &state.columns, &self.announce)?);
+            let index = self.position.tables.iter().position(|state| state.name == name).unwrap_or_default();
+            self.owners.extend(table.leaves.iter().map(|leaf| (leaf.oid, index)).chain([(table.oid, index)]));
+            current.insert(index, (table.clone(), shape));
+        }
+        for (_, state) in self
+            .position
+            .tables
+            .iter_mut()
+            .enumerate()
+            .filter(|(index, state)| !current.contains_key(index) && state.stage != Stage::New)
+        {
+            if std::mem::replace(&mut state.stage, Stage::Stale) != Stage::Stale {
+                notes.push(format!("{} is no longer read; its table in the lake stays as it is", state.name));
+            }
+        }
+        self.current = current;
+        for (oid, relation) in &mut self.relations {
+            (relation.table, relation.binding) =
+                (self.owners.get(oid).copied().filter(|index| self.current.contains_key(index)), None);
+        }
+        self.warn(notes);
+        Ok(())
+    }
+
+    /// The tables that must be copied, each with its state and shape. An append-only table is not
+    /// copied again, because every row would appear twice.
+    pub fn unloaded(&mut self) -> Vec<(&Table, &mut TableState, &Arc<Shape>)> {
+        let mut unloaded = Vec::new();
+        for (index, state) in self.position.tables.iter_mut().enumerate() {
+            let Some((table, shape)) = self.current.get(&index) else { continue };
+            if state.stage == Stage::Stale && !shape.mirrored {
+                state.stage = if state.leaves.iter().any(|leaf| leaf.next_page > 0) {
+                    Stage::Copying
+                } else {
+                    Stage::Streaming
+                };
+            }
+            if state.stage != Stage::Streaming {
+                unloaded.push((table, state, shape));
+            }
+        }
+        unloaded
+    }
+
+    pub fn describe_relation(&mut self, oid: u32, fields: Vec<(String, u32, i32)>) -> Result<()> {
+        let is_known = |columns: &[Column]| {
+            let live = columns.iter().filter(|column| column.number != 0);
+            live.clone().count() == fields.len()
+                && fields.iter().all(|field| {
+                    live.clone()
+                        .any(|it| (&it.name, it.type_oid, it.type_modifier) == (&field.0, field.1, field.2))
+                })
+        };
+        let news = match self.owners.get(&oid) {
+            Some(&index) => {
+                self.current.contains_key(&index) && !is_known(&self.position.tables[index].columns)
+            }
+            None => self.relations.get(&oid).is_none_or(|known| known.fields != fields),
+        };
+        if news {
+            self.refresh()?;
+        }
+        let table = self.owners.get(&oid).copied().filter(|index| self.current.contains_key(index));
+        self.relations.insert(oid, Relation { fields, table, binding: None });
+        Ok(())
+    }
+
+    /// How to decode a change to `oid` that committed at `commit`, and whether its destination is
+    /// not ahead of it. `None` if the change is not wanted, or a copy has it or will.
+    #[inline]
+    pub fn binding(&mut self, oid: u32, commit: u64) -> Result<Option<(&Arc<Binding>, bool)>> {
+        let relation = self.relations.get_mut(&oid).ok_or_else(crate::wire::garbled)?;
+        let Some(index) = relation.table else { return Ok(None) };
+        let state = &self.position.tables[index];
+        if commit < state.copied_at
+            || (state.stage != Stage::Streaming
+                && (state.stage == Stage::New || self.current[&index].1.mirrored))
+        {
+            return Ok(None);
+        }
+        if relation.binding.is_none() {
+            // The stream may be behind the catalog, and then has the columns and types of its own time.
+            let (mut columns, mut targets) = (state.columns.clone(), Vec::new());
+            for (name, type_oid, type_modifier) in relation.fields.iter().cloned() {
+                let target = columns.iter().position(|column| column.name == name).unwrap_or(columns.len());
+                if columns
+                    .get(target)
+                    .is_none_or(|known| (known.type_oid, known.type_modifier) != (type_oid, type_modifier))
+                {
+                    let kind = catalog::kind_of(&mut self.control, type_oid, type_modifier)?;
+                    let (number, type_name) = columns
+                        .get(target)
+                        .map_or((0, String::new()), |known| (known.number, known.type_name.clone()));
+                    columns.splice(
+                        target..columns.len().min(target + 1),
+                        [Column { name, number, type_oid, type_modifier, type_name, kind }],
+                    );
+                }
+                targets.push(target);
+            }
+            let (table, shape) = &self.current[&index];
+            let shape = if columns == shape.columns {
+                shape.clone()
+            } else {
+                Shape::announce(table, &columns, &self.announce)?
+            };
+            relation.binding = Some(Arc::new(Binding { shape, targets }));
+        }
+        Ok(relation.binding.as_ref().map(|binding| (binding, commit >= state.overlap_until)))
+    }
+
+    /// The tables that a `TRUNCATE` of `oids` empties.
+    pub fn truncated(&mut self, oids: &[u32], commit: u64) -> Result<Vec<Arc<Shape>>> {
+        let (mut emptied, mut notes) = (Vec::<Arc<Shape>>::new(), Vec::new());
+        for &oid in oids {
+            let Some(shape) = self.binding(oid, commit)?.map(|(binding, _)| binding.shape.clone()) else {
+                continue;
+            };
+            let state = &mut self.position.tables[self.owners[&oid]];
+            if !(oids.contains(&state.oid) || state.leaves.iter().all(|leaf| oids.contains(&leaf.oid))) {
+                state.mark_stale("some of its partitions were truncated", &mut notes);
+            } else if emptied.iter().all(|known| known.name != shape.name) {
+                emptied.push(shape);
+            }
+        }
+        self.warn(notes);
+        Ok(emptied)
+    }
+}

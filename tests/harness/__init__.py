@@ -1,0 +1,1 @@
+"""What the end-to-end tests and the benchmark drive Weir with."""
