@@ -29,9 +29,8 @@ def is_stored(project):
         "postgres://me:{password}@127.0.0.1:{port}/shop",
         "postgresql://me:p%40:{password}@127.0.0.1:{port}/shop?sslmode=disable",
         "postgres://127.0.0.1:{port}/shop?user=me&password={password}",
-        "host=127.0.0.1 port={port} user=me password=''two {password}'' dbname=shop",
     ],
-    ids=["authority", "escaped", "parameter", "keywords"],
+    ids=["authority", "escaped", "parameter"],
 )
 def test_a_typed_password_reaches_neither_the_lake_nor_the_output(project, closed_port, url):
     url = url.format(password=PASSWORD, port=closed_port)

@@ -28,6 +28,8 @@ SAVED = {
     "title": "Orders of March\n\n" + CLEAN,
     "title-in-cells": "Orders of March,,\n,,\n" + CLEAN,
     "title-with-a-comma": "Orders, March 2024\n" + CLEAN,
+    "labelled-lines": "Exported by,Ada\nDate,2024-01-01\n\n" + CLEAN,
+    "space-after-commas": CLEAN.replace(",", ", "),
     "empty-rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
     "empty-last-column": CLEAN.replace("\n", ",\n"),
     "header-in-upper-case": CLEAN.replace("id,full_name,amount", "ID,FULL_NAME,AMOUNT"),
@@ -143,6 +145,20 @@ def test_a_comma_that_may_mark_thousands_is_not_guessed(project):
     inbox.load({"1.csv": "id;v\n1;1,234\n"})
     [(reason,)] = inbox.held("reason")
     assert inbox.rows() == [] and "decimalSeparator" in reason
+
+
+@pytest.mark.parametrize("columns", ["id INT, v DECIMAL(9,2)", ""], ids=["declared", "inferred"])
+def test_a_point_among_decimal_commas_is_not_guessed(project, columns):
+    inbox = Inbox(project, "csv", columns)
+    inbox.load({"1.csv": "id;v\n1;19,90\n2;1.000\n"})
+    assert inbox.held() == [("1.csv:3",)] or inbox.values("v") == ["19,90", "1.000"]
+
+
+def test_a_header_that_looks_like_a_row_is_reported(project):
+    Inbox(project, "csv")
+    project.write("in/1.csv", CLEAN.partition("\n")[2])
+    said = project.run_once(status=None).stderr
+    assert "1.csv" in said and "header" in said
 
 
 @pytest.mark.parametrize(

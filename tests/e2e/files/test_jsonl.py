@@ -36,6 +36,14 @@ def test_windows_1252_is_named_as_the_cause_and_read_when_declared(project):
     assert inbox.rows() == ROWS
 
 
+@pytest.mark.parametrize("columns", ["id INT", ""], ids=["declared", "inferred"])
+def test_a_json_array_is_named_as_the_cause(project, columns):
+    inbox = Inbox(project, "jsonl", columns)
+    project.write("in/1.json", '[{"id": 1}, {"id": 2}]\n')
+    said = project.run_once(status=None).stderr
+    assert "JSON array" in said + str(inbox.held("reason"))
+
+
 def test_every_value_arrives_exact(project):
     inbox = Inbox(
         project,

@@ -80,6 +80,14 @@ def test_a_first_file_of_only_malformed_lines_does_not_stop_an_inferred_source(p
     assert (inbox.rows(), inbox.held()) == ([(1,)], [("1.jsonl:1",)])
 
 
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+def test_a_first_file_of_only_blank_lines_does_not_stop_an_inferred_source(project, form):
+    inbox = Inbox(project, form)
+    inbox.load({"1.txt": "\n\n"})
+    inbox.load({"2.txt": "id\n1\n" if form == "csv" else '{"id": 1}\n'})
+    assert inbox.rows() == [(1,)]
+
+
 def test_without_a_quarantine_the_flow_fails_names_the_line_and_commits_nothing_past_it(project):
     inbox = Inbox(project, "csv", "id INT", "QUARANTINE_ENABLED = 'false'")
     assert "2.csv:3" in inbox.load(
