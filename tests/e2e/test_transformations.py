@@ -301,6 +301,40 @@ def test_a_column_may_be_replaced_beside_an_unnest(project):
     assert project.rows("items") == [(2, "a"), (2, "b")]
 
 
+@pytest.mark.parametrize(
+    ("kind", "expression", "value", "result"),
+    [
+        ("TEXT", "to_timestamp(v)", "2024-01-01 02:00:00+02:00", datetime(2024, 1, 1, tzinfo=UTC)),
+        (
+            "TEXT",
+            "to_timestamp(v, '%d.%m.%Y %H:%M')",
+            "02.01.2024 03:04",
+            datetime(2024, 1, 2, 3, 4, tzinfo=UTC),
+        ),
+        ("BIGINT", "to_timestamp(v)", 86_400, datetime(1970, 1, 2, tzinfo=UTC)),
+        ("BIGINT", "to_timestamp_millis(v)", 1000, datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC)),
+        ("TEXT", "CAST(v AS TIMESTAMP)", "9999-12-31 00:00:00", datetime(9999, 12, 31)),
+        ("TIMESTAMP", "v > now()", "9999-12-31 00:00:00", True),
+        ("DATE", "v > now()", "9999-12-31", True),
+    ],
+)
+def test_times_convert_and_compare_over_their_whole_range(project, kind, expression, value, result):
+    define(project, f"id BIGINT, v {kind}", f"SELECT {expression} AS v FROM input")
+    send_values(project, value)
+    project.run_once()
+    assert (project.rows("items"), quarantined(project, "reason")) == ([(result,)], [])
+
+
+@pytest.mark.parametrize(
+    "expression", ["lpad('a', v)", "rpad('a', v)", "repeat('a', v)", "cardinality(range(v))"]
+)
+def test_a_value_too_large_for_memory_costs_only_its_row(project, expression):
+    define(project, "id BIGINT, v BIGINT", f"SELECT id, {expression} AS v FROM input")
+    send_values(project, 2, 2**50)
+    project.run_once()
+    assert (project.rows("items", "SELECT id FROM t"), quarantined(project, "row_id")) == ([(1,)], [(2,)])
+
+
 def test_decimal_arithmetic_is_exact(project):
     define(project, "id BIGINT, v DECIMAL(22,2)", "SELECT v * 1.1 AS more, v + 0.01 AS next FROM input")
     send_values(project, "12345678901234567890.01")
