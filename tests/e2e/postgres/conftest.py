@@ -128,6 +128,8 @@ class Database:
         self.reconnect()
         self.drop_slots()
         self._connection.close()
+        with self.server.connect() as connection:
+            connection.execute(f'DROP DATABASE "{self.name}" WITH (FORCE)')
 
 
 @pytest.fixture(scope="session")

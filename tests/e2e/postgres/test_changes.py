@@ -84,7 +84,7 @@ def test_keys_that_shift_under_a_deferred_primary_key_are_mirrored_or_refused(da
         ALTER TABLE items REPLICA IDENTITY FULL;
         INSERT INTO items VALUES (1, 'one'), (2, 'two'), (3, 'three')"""
     )
-    database.define()
+    database.define("RECORD_KEY_FIELDS = ('id')")
     first = database.project.run_once(status=None)
     database.execute("UPDATE items SET id = id + 1")
 

@@ -19,7 +19,7 @@ def advised_sql(database):
     before = database.query(FOOTPRINT)
     failure = database.project.weir("check", status=1).stderr
     assert database.query(FOOTPRINT) == before
-    statements = re.findall(r"\b(?:ALTER|CREATE|GRANT) .*?;", failure)
+    statements = re.findall(r"^ +((?:ALTER|CREATE|GRANT) .*;)$", failure, re.MULTILINE)
     assert statements, failure
     return statements
 

@@ -27,7 +27,7 @@ def test_an_added_column_is_added_without_reading_the_table_again(followed):
     followed.assert_mirrored()
 
 
-@pytest.mark.parametrize("default", ["7", "random() * 1000"])
+@pytest.mark.parametrize("default", ["7", "random() * 1000", "7; ALTER TABLE items ALTER rank DROP DEFAULT"])
 def test_a_column_added_with_a_default_has_it_in_the_old_rows(followed, default):
     followed.execute(f"ALTER TABLE items ADD rank int NOT NULL DEFAULT {default}")
     followed.execute("INSERT INTO items VALUES (4, 'four', 40, 1); DELETE FROM items WHERE id = 2")
@@ -157,14 +157,14 @@ def test_any_other_change_of_type_fails_with_the_command_that_rebuilds_the_table
     assert len(followed.slots()) == 1
 
 
-def test_dropping_a_column_that_a_transformation_reads_fails_and_names_it(items):
+def test_a_transformation_reads_a_dropped_column_as_null_with_a_warning(items):
     stage = "CREATE TRANSFORMATION loud AS SELECT id, upper(name) AS shouted FROM input;"
     items.define("TRANSFORMATIONS = ('loud')", stages=stage)
     items.sync()
     items.execute("ALTER TABLE items DROP name; INSERT INTO items VALUES (4, 40)")
 
-    assert "`name`" in items.project.run_once(status=1).stderr
-    assert items.project.rows("items") == [(1, "ONE"), (2, "TWO"), (3, "THREE")]
+    assert "`name`" in items.project.run_once().stderr
+    assert items.project.rows("items") == [(1, "ONE"), (2, "TWO"), (3, "THREE"), (4, None)]
 
 
 def test_a_changed_primary_key_fails_the_flow(followed):
