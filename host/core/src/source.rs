@@ -101,8 +101,6 @@ pub struct Boundary {
     pub position: serde_json::Value,
     /// Committed with the position. For what would otherwise make it grow with age.
     pub state: Vec<StateEntry>,
-    /// More is waiting, so a larger sync is worth the delay.
-    pub backlog: Option<Backlog>,
 }
 
 #[derive(Debug, Clone)]
@@ -123,6 +121,9 @@ pub enum Event {
 
 pub trait Reader: Send {
     fn next(&mut self, wait: Duration) -> Result<Event>;
+
+    /// What is waiting to be read, if that is known to be more than a trickle.
+    fn backlog(&self) -> Option<Backlog>;
 
     /// `position` is durable, so the source may forget what lies before it. After a crash, a
     /// position may be durable without ever being acknowledged.

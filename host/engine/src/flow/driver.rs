@@ -64,6 +64,7 @@ pub fn run(context: &Context, flow: Flow) -> Result<()> {
         flow: driver.flow.clone(),
         items: sender,
         acknowledged,
+        report: context.report.clone(),
         stop: context.stop.clone(),
         once: context.once,
     };
@@ -150,18 +151,13 @@ impl<'a> Driver<'a> {
                     let batches = job.recv().map_err(|_| Error::bug("decoding a batch panicked"))??;
                     batches.into_iter().try_for_each(|(plan, work)| self.apply(&plan, work))?;
                 }
-                Ok(Item::Boundary(boundary)) => {
+                Ok(Item::Boundary { boundary, behind }) => {
                     self.state.namespace("source").put(&boundary.state)?;
                     self.dirty |= !boundary.state.is_empty()
                         || self.checkpoint.position.as_ref() != Some(&boundary.position);
                     (at_boundary, self.checkpoint.position) = (true, Some(boundary.position));
                     let settings = &self.flow.settings;
-                    interval = if boundary.backlog.is_some() {
-                        settings.backlog_interval
-                    } else {
-                        settings.interval
-                    };
-                    self.context.report.lock().backlog = boundary.backlog;
+                    interval = if behind { settings.backlog_interval } else { settings.interval };
                 }
                 Ok(Item::CaughtUp) => {
                     if self.dirty {
@@ -297,7 +293,6 @@ impl<'a> Driver<'a> {
 
     fn recovered(&self) -> Result<()> {
         let mut report = self.context.report.lock();
-        report.backlog = None;
         if report.error.take().is_some() {
             tracing::info!("flow `{}` has recovered", self.flow.name.value);
         }

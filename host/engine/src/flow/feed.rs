@@ -12,7 +12,8 @@ use weir_lake::StateStore;
 use weir_stages::Work;
 
 use super::Flow;
-use super::plan::{Plan, Shape};
+use super::plan::{Plan, RecordKey, Shape};
+use super::status::Report;
 
 const POLL: Duration = Duration::from_millis(50);
 /// How long a stop waits for the end of a transaction or file. What is left is read again.
@@ -26,7 +27,11 @@ pub enum Item {
     Table(Arc<Plan>),
     /// A job in the pool.
     Batch(Receiver<Result<Vec<Begun>>>),
-    Boundary(Boundary),
+    /// `behind`: more is waiting, so a larger sync is worth the delay.
+    Boundary {
+        boundary: Boundary,
+        behind: bool,
+    },
     CaughtUp,
     /// The last item.
     End(Result<()>),
@@ -58,7 +63,7 @@ impl Planner {
                 plan
             }
         };
-        Ok(if matches!(plan.key, super::plan::RecordKey::Source(_)) && plan.shape.mutable {
+        Ok(if matches!(plan.key, RecordKey::Source(_)) && plan.shape.mutable {
             plan.shape.key.clone()
         } else {
             Vec::new()
@@ -85,6 +90,7 @@ pub struct Feed {
     pub items: Sender<Item>,
     /// Positions that are durable. Closed when the flow ends.
     pub acknowledged: Receiver<serde_json::Value>,
+    pub report: Arc<Mutex<Report>>,
     pub stop: Arc<AtomicBool>,
     /// End when caught up.
     pub once: bool,
@@ -131,6 +137,9 @@ impl Feed {
                 }
             }
             let event = reader.next(POLL)?;
+            let backlog = reader.backlog();
+            let behind = backlog.is_some();
+            self.report.lock().backlog = backlog;
             let mut items: Vec<Item> = planner.announced.lock().drain(..).map(Item::Table).collect();
             let last = self.once && matches!(event, Event::CaughtUp);
             match event {
@@ -149,7 +158,7 @@ impl Feed {
                 }
                 Event::Boundary(boundary) => {
                     at_boundary = true;
-                    items.push(Item::Boundary(boundary));
+                    items.push(Item::Boundary { boundary, behind });
                 }
                 Event::CaughtUp => items.push(Item::CaughtUp),
                 Event::Nothing => {}

@@ -144,6 +144,12 @@ impl Snapshot {
                 actions.map_err(|error| self.store.damaged(&self.next_version().file("json"), error))?;
             self.apply(actions, self.next_version())?;
         }
+        // Else the next commit would start a log in its middle.
+        if let Some(version) = before.filter(|_| self.version == before && self.checkpointed != before) {
+            self.store
+                .get_range(&version.file("json"), 0..1)
+                .map_err(|error| error.fix("put the table back"))?;
+        }
         Ok(self.version != before)
     }
 

@@ -42,6 +42,11 @@ pub fn stays_itself(number: &[u8], as_double: bool) -> bool {
     plain && (!as_double || fits_double(number))
 }
 
+/// In CSV, `12E5` is more often a code than a number, so an exponent needs a point or a sign.
+pub fn is_code(field: &[u8]) -> bool {
+    field.iter().any(u8::is_ascii_alphabetic) && field.iter().all(u8::is_ascii_alphanumeric)
+}
+
 fn fits_double(number: &[u8]) -> bool {
     let normal = |text: &[u8]| {
         let (mut digits, mut scale) = text::number(text)?;
@@ -83,14 +88,13 @@ impl Kind {
         }
     }
 
-    /// Of a CSV field. `12E5` is more often a code than a number, so an exponent needs a point or a sign.
+    /// Of a CSV field.
     pub fn of_field(value: &[u8]) -> Self {
-        let code = value.iter().all(u8::is_ascii_alphanumeric) && value.iter().any(u8::is_ascii_alphabetic);
         match Self::of_number(value) {
             _ if value.eq_ignore_ascii_case(b"true") || value.eq_ignore_ascii_case(b"false") => {
                 Self::Exactly(DataType::Boolean)
             }
-            number @ Self::Number(_) if !code => number,
+            number @ Self::Number(_) if !is_code(value) => number,
             _ => Self::of_string(value),
         }
     }
@@ -153,6 +157,8 @@ impl Kind {
 #[derive(Default)]
 pub struct Survey {
     pub columns: Vec<(String, Kind)>,
+    /// If there are no columns: the first line that should have given some, and why it did not.
+    pub unusable: Option<(u64, &'static str)>,
     by_spelling: HashMap<Vec<u8>, usize>,
     by_name: HashMap<String, usize>,
 }

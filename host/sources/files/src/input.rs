@@ -100,9 +100,9 @@ fn guess_encoding(head: &[u8], format: Format) -> &'static Encoding {
 }
 
 impl Input {
-    pub fn open(config: &Config, file: &File) -> Result<Self> {
+    pub fn open(config: &Config, file: &File, mut raw: std::fs::File) -> Result<Self> {
         let failed = |error| unreadable(&file.name, error);
-        let (mut raw, mut magic) = (open(file)?, Vec::new());
+        let mut magic = Vec::new();
         (&mut raw).take(4).read_to_end(&mut magic).and_then(|_| raw.rewind()).map_err(failed)?;
         let mut stream: Stream = match &magic[..] {
             [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(raw)),

@@ -43,7 +43,7 @@ impl Source for Files {
         if columns.is_empty() {
             inspection
                 .warnings
-                .push("there are no files to take columns from yet, so its stages are not checked".into());
+                .push("there are no rows to take columns from yet, so its stages are not checked".into());
         } else {
             inspection.tables.push(config.table(&columns));
         }

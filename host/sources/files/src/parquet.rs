@@ -15,13 +15,13 @@ use crate::listing::File;
 
 const BATCH_BYTES: usize = 8 << 20;
 
-fn builder(file: &File) -> Result<ParquetRecordBatchReaderBuilder<std::fs::File>> {
-    ParquetRecordBatchReaderBuilder::try_new(input::open(file)?)
+fn builder(file: &File, handle: std::fs::File) -> Result<ParquetRecordBatchReaderBuilder<std::fs::File>> {
+    ParquetRecordBatchReaderBuilder::try_new(handle)
         .map_err(|error| unreadable(&file.name, format!("it is not a whole Parquet file ({error})")))
 }
 
 pub fn survey(file: &File, survey: &mut Survey) -> Result<()> {
-    for field in builder(file)?.schema().fields() {
+    for field in builder(file, input::open(file)?)?.schema().fields() {
         let column = survey.column(field.name().as_bytes());
         survey.see(
             column,
@@ -35,8 +35,13 @@ pub fn survey(file: &File, survey: &mut Survey) -> Result<()> {
     Ok(())
 }
 
-pub fn open(origin: &Origin, file: &File, most_rows: usize) -> Result<ParquetRecordBatchReader> {
-    let builder = builder(file)?;
+pub fn open(
+    origin: &Origin,
+    file: &File,
+    handle: std::fs::File,
+    most_rows: usize,
+) -> Result<ParquetRecordBatchReader> {
+    let builder = builder(file, handle)?;
     if builder.schema().fields().iter().all(|field| origin.columns.find(field.name()).is_none()) {
         let own = names::list(&types::column_names(builder.schema()));
         return Err(unreadable(&file.name, format!("none of its columns ({own}) is a column of the source")));

@@ -1,18 +1,19 @@
 //! Reads files one after another, each whole within one sync.
 
 use std::collections::VecDeque;
+use std::io::Seek;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weir_core::source::{Backlog, Boundary, Event, Job, ReadRequest, Reader};
-use weir_core::{Error, Result};
+use weir_core::{Error, Result, ResultExt};
 
 use crate::arrivals::Arrivals;
 use crate::columns::{Columns, Origin};
 use crate::config::{Config, Format};
 use crate::csv::{self, Dialect};
 use crate::infer::Survey;
-use crate::input::{Input, split_line, unreadable};
+use crate::input::{self, Input, split_line, unreadable};
 use crate::listing::{File, Stamp};
 use crate::{json, parquet};
 
@@ -31,7 +32,8 @@ pub struct FileReader {
     queue: VecDeque<File>,
     /// Bytes of the queue when it was filled, and of those the ones read.
     progress: (u64, u64),
-    current: Option<(File, Jobs)>,
+    /// The file being read, with a handle that shares the reader's offset.
+    current: Option<(File, std::fs::File, Jobs)>,
     next_poll: Instant,
     /// Whether the last poll left nothing that is about to be ready.
     complete: bool,
@@ -42,7 +44,7 @@ fn survey(config: &Config, columns: &Columns, file: &File, survey: &mut Survey) 
     if config.format == Format::Parquet {
         return parquet::survey(file, survey);
     }
-    let mut input = Input::open(config, file)?;
+    let mut input = Input::open(config, file, input::open(file)?)?;
     if config.format == Format::Csv {
         let Some(dialect) = Dialect::detect(config, columns, &file.name, &mut input)? else { return Ok(()) };
         dialect.header.iter().for_each(|name| _ = survey.column(name.as_bytes()));
@@ -99,7 +101,7 @@ impl FileReader {
         })
     }
 
-    fn start(&mut self, file: &File) -> Result<Jobs> {
+    fn start(&mut self, file: &File, handle: std::fs::File) -> Result<Jobs> {
         let config = self.config.clone();
         if self.columns.is_empty() {
             self.columns.extend(sample(&config, &self.columns, [file].into_iter().chain(&self.queue)));
@@ -107,10 +109,12 @@ impl FileReader {
             self.columns.extend(sample(&config, &self.columns, [file].into_iter()));
         }
         if self.columns.is_empty() {
-            survey(&config, &self.columns, file, &mut Survey::default())?;
+            let mut seen = Survey::default();
+            survey(&config, &self.columns, file, &mut seen)?;
+            let Some((line, why)) = seen.unusable else { return Ok(Box::new(|| Ok(None))) };
             return Err(unreadable(
                 &file.name,
-                "no row in it is well formed, so there are no columns to infer",
+                format!("no columns can be inferred from it; line {line}: {why}"),
             ));
         }
         let key = (self.request.announce)(&config.table(&self.columns))?
@@ -127,7 +131,7 @@ impl FileReader {
         });
         let most = self.request.batch_rows;
         if config.format == Format::Parquet {
-            let (mut batches, mut next_row) = (parquet::open(&origin, file, most)?, 1);
+            let (mut batches, mut next_row) = (parquet::open(&origin, file, handle, most)?, 1);
             return Ok(Box::new(move || {
                 let Some(rows) =
                     batches.next().transpose().map_err(|error| unreadable(&origin.file, error))?
@@ -142,7 +146,7 @@ impl FileReader {
                 }))
             }));
         }
-        let mut input = Input::open(&config, file)?;
+        let mut input = Input::open(&config, file, handle)?;
         let dialect = if config.format == Format::Csv {
             Dialect::detect(&config, &self.columns, &file.name, &mut input)?
         } else {
@@ -186,10 +190,7 @@ impl FileReader {
             ));
         }
         self.progress.1 += file.stamp.size;
-        let done = self.progress.1 as f64 / self.progress.0 as f64;
-        let backlog = (!self.queue.is_empty())
-            .then(|| Backlog { what: format!("the backlog ({} file(s) left)", self.queue.len()), done });
-        Ok(Boundary { position: self.columns.position(), state, backlog })
+        Ok(Boundary { position: self.columns.position(), state })
     }
 }
 
@@ -199,14 +200,19 @@ fn is_unchanged(file: &File) -> bool {
 
 impl Reader for FileReader {
     fn next(&mut self, wait: Duration) -> Result<Event> {
-        if let Some((file, mut jobs)) = self.current.take() {
+        if let Some((file, handle, mut jobs)) = self.current.take() {
             let Some(job) = jobs()? else { return self.finish(&file).map(Event::Boundary) };
-            self.current = Some((file, jobs));
+            self.current = Some((file, handle, jobs));
             return Ok(Event::Job(job));
         }
         if let Some(file) = self.queue.pop_front() {
             if is_unchanged(&file) {
-                self.current = Some((file.clone(), self.start(&file)?));
+                let handle = input::open(&file)?;
+                let jobs = self.start(
+                    &file,
+                    handle.try_clone().or_retry("files", || format!("cannot open {}", file.name))?,
+                )?;
+                self.current = Some((file, handle, jobs));
             } else {
                 (self.complete, self.next_poll) = (false, Instant::now());
                 self.queue.clear();
@@ -224,6 +230,15 @@ impl Reader for FileReader {
                 Instant::now() + if held_back && !self.caught_up { RECHECK } else { self.config.poll };
         }
         Ok(Event::Nothing)
+    }
+
+    fn backlog(&self) -> Option<Backlog> {
+        let (total, finished) = self.progress;
+        let within = self.current.as_ref().map(|(_, handle, _)| (&*handle).stream_position().unwrap_or(0));
+        let files = self.queue.len() + usize::from(within.is_some());
+        let done = (finished + within.unwrap_or(0)) as f64 / total as f64;
+        (files > 0)
+            .then(|| Backlog { what: format!("the backlog ({files} file(s) left)"), done: done.min(1.0) })
     }
 
     fn acknowledge(&mut self, _: &serde_json::Value) -> Result<()> {

@@ -85,12 +85,11 @@ impl PostgresReader {
         })
     }
 
-    fn boundary(&mut self, backlog: Option<Backlog>) -> Result<()> {
+    fn boundary(&mut self) -> Result<()> {
         self.events.extend(self.gathered.take_job(&self.lookup).map(Event::Job));
         self.events.push_back(Event::Boundary(Boundary {
             position: self.tables.position.to_json()?,
             state: Vec::new(),
-            backlog,
         }));
         self.open_since = None;
         Ok(())
@@ -164,12 +163,12 @@ impl PostgresReader {
                     }
                 }
                 if !atomic {
-                    self.boundary(snapshot.backlog())?;
+                    self.boundary()?;
                 }
             }
             Progress::Done => {
                 self.tables.unloaded().into_iter().for_each(|(_, state, _)| state.finish_copy());
-                return self.boundary(None).map(|()| false);
+                return self.boundary().map(|()| false);
             }
         }
         Ok(true)
@@ -268,11 +267,7 @@ impl PostgresReader {
             self.flush_within_transaction();
             return Ok(false);
         }
-        let behind = self.catching_up.filter(|_| !caught_up);
-        self.boundary(behind.map(|(start, target)| Backlog {
-            what: "the backlog".into(),
-            done: (lsn - start) as f64 / (target - start) as f64,
-        }))?;
+        self.boundary()?;
         if !self.tables.unloaded().is_empty() {
             return Ok(false);
         }
@@ -319,6 +314,14 @@ impl Reader for PostgresReader {
             };
         }
         Ok(self.events.pop_front().unwrap_or(Event::Nothing))
+    }
+
+    fn backlog(&self) -> Option<Backlog> {
+        let (Phase::Streaming(_), Some((start, target))) = (&self.phase, self.catching_up) else {
+            return if let Phase::Copying { snapshot, .. } = &self.phase { snapshot.backlog() } else { None };
+        };
+        let done = (self.tables.position.lsn - start) as f64 / target.saturating_sub(start).max(1) as f64;
+        Some(Backlog { what: "the backlog".into(), done: done.min(1.0) })
     }
 
     fn acknowledge(&mut self, position: &serde_json::Value) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Finds a CSV file's delimiter and header, and matches the header to the source's columns.
 
-use weir_core::{Error, Result, names, types};
+use weir_core::{Error, Result, names, text, types};
 
 use super::split::{self, Cell};
 use crate::columns::{Columns, fold};
@@ -15,11 +15,15 @@ pub struct Dialect {
     pub delimiter: u8,
     /// The name of each field. Trailing ones without a name are left out.
     pub header: Vec<String>,
+    /// A space follows each delimiter of the header, and so is no part of a value.
+    pub spaced: bool,
+    pub has_decimal_commas: bool,
 }
 
 struct Line {
     cells: Vec<String>,
     filled: usize,
+    spaced: bool,
     /// Where the next record starts.
     end: usize,
 }
@@ -35,12 +39,14 @@ fn sample(bytes: &[u8], delimiter: u8) -> Vec<Line> {
             lines.push(Line {
                 cells: vec![String::from_utf8_lossy(record).into_owned()],
                 filled: 1,
+                spaced: false,
                 end: start,
             });
         } else if let filled @ 1.. = cells.iter().filter(|cell| !cell.is_blank()).count() {
             let texts =
                 cells.iter().map(|cell| String::from_utf8_lossy(cell.text(&mut scratch)).trim().to_owned());
-            lines.push(Line { cells: texts.collect(), filled, end: start });
+            let spaced = record.split(|&byte| byte == delimiter).skip(1).all(|cell| cell.starts_with(b" "));
+            lines.push(Line { cells: texts.collect(), filled, spaced, end: start });
         }
     }
     lines
@@ -87,11 +93,13 @@ impl Dialect {
                 .rev()
                 .map(|(index, line)| (matches(line), index))
                 .max_by_key(|it| it.0);
-            // A title above the header fills fewer cells than a row does.
-            let by_shape = lines
-                .iter()
-                .take(searched)
-                .position(|line| line.filled >= width.min(2) && line.filled * 2 > width);
+            // A title above the header has fewer cells than a row does, not counting those that rows leave empty at the end.
+            let used =
+                |line: &Line| line.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+            let needed = lines.iter().filter(|line| line.cells.len() == width).map(used).max().unwrap_or(0);
+            let by_shape = lines.iter().take(searched).position(|line| {
+                line.filled >= width.min(2) && line.filled * 2 > width && line.cells.len() >= needed
+            });
             let (matched, header) =
                 by_names.filter(|it| it.0 > 0 && config.header).unwrap_or((0, by_shape.unwrap_or(0)));
             let splits = lines.get(header).is_some_and(|line| line.cells.len() > 1);
@@ -104,8 +112,19 @@ impl Dialect {
         let Some((_, delimiter, header, mut lines)) = best.filter(|best| !best.3.is_empty()) else {
             return Ok(None);
         };
+        let with_comma = |cell: &String| {
+            cell.contains(',') && text::number(cell.replacen(',', ".", 1).as_bytes()).is_some()
+        };
+        let has_decimal_commas =
+            delimiter == b';' && lines.iter().flat_map(|line| &line.cells).any(with_comma);
+        let spaced = config.header && lines[header].spaced;
         if !config.header {
-            return Ok(Some(Self { delimiter, header: types::column_names(&columns.schema) }));
+            return Ok(Some(Self {
+                delimiter,
+                header: types::column_names(&columns.schema),
+                spaced,
+                has_decimal_commas,
+            }));
         }
         input.skip(lines[header].end);
         if header > 0 {
@@ -125,7 +144,15 @@ impl Dialect {
         {
             return Err(unreadable(name, format!("its header names the column `{twice}` twice")));
         }
-        Ok(Some(Self { delimiter, header }))
+        if let Some(number) =
+            header.iter().find(|name| columns.inferred && text::number(name.as_bytes()).is_some())
+        {
+            let advice = "if the file has none, declare the columns and set 'header' = 'false'";
+            input.guesses.push(format!(
+                "its first row is taken as the header, though `{number}` looks like a value; {advice}"
+            ));
+        }
+        Ok(Some(Self { delimiter, header, spaced, has_decimal_commas }))
     }
 
     /// The column of each field. Says in `guesses` what the header lacks.

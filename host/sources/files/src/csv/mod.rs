@@ -3,15 +3,21 @@
 mod dialect;
 pub mod split;
 
+use std::borrow::Cow;
+
 use arrow::datatypes::DataType;
+use weir_core::builder::Unfit;
 use weir_core::{Changes, Op, Result};
 
 pub use self::dialect::Dialect;
 use self::split::Cell;
 use crate::columns::{Batch, Origin, push_text};
 use crate::config::Config;
-use crate::infer::{Kind, Survey};
+use crate::infer::{Kind, Survey, is_code};
 use crate::input::{Chunk, NOT_UTF8};
+
+const SEPARATORS: &str =
+    " ('decimalSeparator' says whether decimals follow '.' or ','; thousands separators are not read)";
 
 impl Dialect {
     /// Splits a record. `Ok(false)` for an empty row.
@@ -20,6 +26,9 @@ impl Dialect {
             return Err(NOT_UTF8.into());
         }
         split::cells(record, self.delimiter, cells)?;
+        if self.spaced {
+            cells.iter_mut().skip(1).for_each(Cell::skip_spaces);
+        }
         let width = self.header.len();
         match cells.iter().rposition(|cell| !cell.is_blank()) {
             None => Ok(false),
@@ -28,12 +37,19 @@ impl Dialect {
         }
     }
 
-    /// A number with a decimal comma, written with a point. Unless the comma was declared, it is
-    /// taken only between semicolons, and not before three digits, which may be thousands.
-    fn with_point(&self, config: &Config, text: &[u8]) -> Option<Vec<u8>> {
-        let comma = memchr::memchr(b',', text)?;
-        let guessed = self.delimiter == b';' && (text.len() - comma != 4 || text.starts_with(b"0,"));
-        config.decimal_comma.unwrap_or(guessed).then(|| [&text[..comma], b".", &text[comma + 1..]].concat())
+    /// The text as a number is written, with a point. `None` where a point or comma may be marking thousands.
+    fn number<'a>(&self, config: &Config, text: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+        let Some(mark) = memchr::memchr2(b',', b'.', text) else { return Some(text.into()) };
+        let whole = text[..mark].strip_prefix(b"-").unwrap_or(&text[..mark]);
+        let like_thousands = text.len() - mark == 4 && matches!(whole, [b'1'..=b'9', ..]) && whole.len() <= 3;
+        let with_point = || [&text[..mark], b".", &text[mark + 1..]].concat().into();
+        match (text[mark], config.decimal_comma) {
+            (b'.', Some(false)) => Some(text.into()),
+            (b'.', None) => (!(self.has_decimal_commas && like_thousands)).then(|| text.into()),
+            (b',', Some(true)) => Some(with_point()),
+            (b',', None) => (self.delimiter == b';' && !like_thousands).then(with_point),
+            _ => None,
+        }
     }
 
     pub fn survey(&self, config: &Config, chunk: &Chunk, survey: &mut Survey) {
@@ -47,7 +63,8 @@ impl Dialect {
                 cells.iter().zip(&columns).filter(|(cell, _)| !cell.is_blank() && !is_null_word(config, cell))
             {
                 let text = cell.text(&mut scratch).trim_ascii();
-                survey.see(column, Kind::of_field(self.with_point(config, text).as_deref().unwrap_or(text)));
+                let number = self.number(config, text).map(|number| Kind::of_field(&number));
+                survey.see(column, number.unwrap_or_else(|| Kind::of_string(text)));
             }
         }
     }
@@ -79,28 +96,19 @@ impl Dialect {
                     DataType::Utf8 => builder.push_bytes(text),
                     _ if cell.is_blank() => continue,
                     nested if nested.is_nested() => crate::json::push_document(builder, text),
-                    number if number.is_numeric() => match self.with_point(config, text.trim_ascii()) {
-                        None if config.decimal_comma == Some(true) && text.contains(&b'.') => {
-                            Err(weir_core::builder::Unfit)
-                        }
-                        pointed => push_text(
-                            builder,
-                            pointed.as_deref().unwrap_or(text.trim_ascii()),
-                            origin.columns.inferred,
-                        ),
-                    },
+                    number if number.is_numeric() => {
+                        let inferred = origin.columns.inferred;
+                        let number = self
+                            .number(config, text.trim_ascii())
+                            .filter(|text| !(inferred && is_code(text)));
+                        number.ok_or(Unfit).and_then(|number| push_text(builder, &number, inferred))
+                    }
                     _ => builder.push_text(text.trim_ascii()),
                 };
                 if pushed.is_err() {
-                    let comma = builder.data_type().is_numeric()
-                        && text.contains(&b',')
-                        && config.decimal_comma.is_none();
-                    batch.unfit(
-                        column,
-                        text,
-                        record,
-                        if comma { " (for a decimal comma, set 'decimalSeparator' = ',')" } else { "" },
-                    );
+                    let marked = builder.data_type().is_numeric()
+                        && (text.contains(&b',') || self.number(config, text).is_none());
+                    batch.unfit(column, text, record, if marked { SEPARATORS } else { "" });
                 }
             }
             batch.end_row(Op::Insert, line, origin.modified);

@@ -75,6 +75,12 @@ impl<'a> Cell<'a> {
         scratch
     }
 
+    pub fn skip_spaces(&mut self) {
+        if !self.quoted {
+            self.bytes = self.bytes.trim_ascii_start();
+        }
+    }
+
     pub fn is_blank(&self) -> bool {
         self.bytes.trim_ascii().is_empty()
     }

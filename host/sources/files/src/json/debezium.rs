@@ -81,7 +81,15 @@ fn row_fields(schema: &[u8]) -> Vec<serde_json::Value> {
 
 pub fn survey(chunk: &Chunk, survey: &mut Survey) {
     let (mut last_schema, mut described) = (None, false);
-    for event in chunk.records().filter_map(|(record, _, is_utf8)| Event::parse(record, is_utf8).ok()) {
+    for (record, line, is_utf8) in chunk.records() {
+        let event = Event::parse(record, is_utf8);
+        if !event.as_ref().is_ok_and(|event| event.tombstone || matches!(event.op, Some(b"m" | b"t"))) {
+            survey.unusable.get_or_insert((
+                line,
+                event.as_ref().err().unwrap_or(&"it is not a Debezium event with a row"),
+            ));
+        }
+        let Ok(event) = event else { continue };
         if event.schema != last_schema {
             let fields = event.schema.map(row_fields).unwrap_or_default();
             (last_schema, described) = (event.schema, !fields.is_empty());
@@ -95,7 +103,7 @@ pub fn survey(chunk: &Chunk, survey: &mut Survey) {
             .or(event.before)
             .into_iter()
             .filter(|_| !described)
-            .for_each(|row| survey_object(row, survey));
+            .for_each(|row| _ = survey_object(row, survey));
     }
 }
 

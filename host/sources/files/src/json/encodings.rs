@@ -156,9 +156,10 @@ pub fn push(
         (&Encoding::Instant(unit), Value::Number(_)) => {
             time(unit).map(|time| time.format("%Y-%m-%d %H:%M:%S%.f").to_string())
         }
+        // Hours are counted apart, because Postgres has a time 24:00:00.
         (&Encoding::Clock(unit), Value::Number(_)) => time(unit)
-            .filter(|time| (0..86_400).contains(&time.timestamp()))
-            .map(|time| time.format("%H:%M:%S%.f").to_string()),
+            .filter(|time| time.timestamp() >= 0)
+            .map(|time| format!("{:02}:{}", time.timestamp() / 3600, time.format("%M:%S%.f"))),
         _ => return super::push(column, value, false, scratch),
     };
     column.push_text(spelled.ok_or(Unfit)?.as_bytes())

@@ -157,21 +157,22 @@ fn kind_of(value: Value) -> Kind {
 }
 
 /// A malformed object gives no evidence.
-fn survey_object(object: &[u8], survey: &mut Survey) {
+fn survey_object(object: &[u8], survey: &mut Survey) -> Result<(), Malformed> {
     let mut members = Vec::with_capacity(16);
-    let collected = scan::members(object, |name, value| {
+    scan::members(object, |name, value| {
         members.push((name, value));
         Ok(())
-    });
-    for (name, value) in members.into_iter().filter(|_| collected.is_ok()) {
+    })?;
+    for (name, value) in members {
         let column = survey.column(name.decoded(&mut Vec::new()).unwrap_or(name.raw));
         survey.see(column, if debezium::is_unavailable(value) { Kind::Unknown } else { kind_of(value) });
     }
+    Ok(())
 }
 
 pub fn survey(chunk: &Chunk, survey: &mut Survey) {
-    chunk
-        .records()
-        .filter(|(_, _, is_utf8)| *is_utf8)
-        .for_each(|(record, _, _)| survey_object(record, survey));
+    for (record, line, is_utf8) in chunk.records() {
+        let outcome = if is_utf8 { survey_object(record, survey) } else { Err(NOT_UTF8) };
+        survey.unusable.get_or_insert((line, outcome.err().unwrap_or("it has no fields")));
+    }
 }
