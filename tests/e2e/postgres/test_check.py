@@ -152,6 +152,17 @@ def test_the_sql_for_a_record_key_that_deletes_do_not_carry(items):
     assert_replicates(items)
 
 
+def test_the_sql_for_a_primary_key_that_deletes_do_not_carry(items):
+    items.execute(
+        """ALTER TABLE items ALTER name SET NOT NULL, ADD UNIQUE (name);
+        ALTER TABLE items REPLICA IDENTITY USING INDEX items_name_key"""
+    )
+    items.define("RECORD_KEY_FIELDS = ('id')")
+    follow_advice(items)
+
+    assert_replicates(items)
+
+
 def test_the_sql_for_a_record_key_covers_every_partition(database):
     database.execute(
         """CREATE TABLE items (id int PRIMARY KEY, name text, amount int) PARTITION BY LIST (id);
@@ -186,7 +197,7 @@ def test_a_user_from_whom_row_security_hides_rows_is_refused(items):
         ({"source.table": "public.scratch"}, "scratch"),
         ({"source.table": None}, "source.table"),
         ({"source.tables": "public.items, public.absent"}, "absent"),
-        ({"source.tablePattern": "("}, "regular expression"),
+        ({"source.tablePattern": "("}, "unclosed group"),
         ({"source.tablePattern": ".*", "source.tables": "public.items"}, "source.tables"),
         ({"source.snapshotParalelism": 2}, "source.snapshotParallelism"),
         ({"source.snapshotParallelism": 0}, "source.snapshotParallelism"),

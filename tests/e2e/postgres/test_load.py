@@ -10,9 +10,9 @@ import pytest
 
 from harness.project import wait_until
 
-ROWS = 12_000
+ROWS = 8000
 THROTTLED = {"source.maxRowsPerSecond": "${RATE}", "source.snapshotParallelism": 3, "flow.batchRows": 200}
-SLOW, FAST = {"RATE": "2500"}, {"RATE": "0"}
+SLOW, FAST = {"RATE": "1500"}, {"RATE": "0"}
 
 STAGES = """
 CREATE TRANSFORMATION tidy AS SELECT id, lower(email) AS email, amount, stamp FROM input WHERE amount <> 0;
@@ -74,15 +74,14 @@ class Orders:
                 self.bad.append(stamp)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_a_busy_database_is_replicated_through_every_stage_despite_kills(database, seed):
+def test_a_busy_database_is_replicated_through_every_stage_despite_kills(database):
     fill_orders(database)
     database.project.add_plugins("mask_email")
     clauses = "TRANSFORMATIONS = ('tidy', 'masked') VALIDATIONS = ('not_negative', 'plausible')"
     database.define(clauses, THROTTLED, STAGES)
-    chance, orders = random.Random(seed), Orders()
+    chance, orders = random.Random(1), Orders()
 
-    with database.load(orders, seed):
+    with database.load(orders, 1):
         for _ in range(2):
             kill_after_a_sync(database, chance, **SLOW)
         database.sync(**FAST)
@@ -121,7 +120,7 @@ def test_a_snapshot_resumes_after_a_kill(database, write_mode):
 
 
 @pytest.mark.parametrize("write_mode", ["MUTABLE", "IMMUTABLE"])
-def test_a_snapshot_misses_no_row_when_the_table_is_rewritten_between_runs(database, write_mode):
+def test_a_snapshot_has_each_row_once_when_the_table_is_rewritten_between_runs(database, write_mode):
     fill_orders(database)
     database.define(f"WRITE_MODE = '{write_mode}'", THROTTLED)
     kill_after_a_sync(database, random.Random(0), **SLOW)

@@ -91,6 +91,14 @@ def test_a_renamed_column_has_its_values_under_the_new_name(followed):
     followed.assert_mirrored(columns="id, title, amount")
 
 
+def test_a_column_that_is_renamed_and_renamed_back_keeps_its_values(followed):
+    followed.execute("ALTER TABLE items RENAME name TO title; UPDATE items SET amount = 0")
+    followed.execute("ALTER TABLE items RENAME title TO name")
+    followed.sync()
+
+    followed.assert_mirrored(columns="id, name, amount")
+
+
 def test_columns_dropped_before_the_snapshot_and_generated_ones_do_not_shift_the_rest(items):
     items.execute("ALTER TABLE items DROP name, ADD twice int GENERATED ALWAYS AS (amount * 2) STORED")
     items.execute("ALTER TABLE items ADD colour text DEFAULT 'red'")
@@ -174,6 +182,20 @@ def test_a_changed_primary_key_fails_the_flow(followed):
 
     assert "key" in followed.project.run_once(status=1).stderr
     assert followed.project.rows("items") == before
+
+
+def test_changes_made_while_the_replica_identity_lacked_the_key_are_never_silently_wrong(items):
+    items.execute("ALTER TABLE items REPLICA IDENTITY FULL")
+    items.define("RECORD_KEY_FIELDS = ('name')")
+    items.sync()
+    items.execute("ALTER TABLE items REPLICA IDENTITY DEFAULT; UPDATE items SET name = 'dos' WHERE id = 2")
+    items.execute("ALTER TABLE items REPLICA IDENTITY FULL")
+    done = items.project.run_once(status=None)
+
+    if done.returncode == 0:
+        items.assert_mirrored()
+    else:
+        assert "fix:" in done.stderr
 
 
 def test_a_dropped_table_fails_the_flow_and_leaves_the_copy(followed):

@@ -69,6 +69,16 @@ def test_a_flow_that_is_dropped_while_it_runs_leaves_nothing_behind(items):
     assert items.slots() == items.publications() == []
 
 
+def test_dropping_a_flow_whose_source_is_out_of_reach_prints_the_sql_that_frees_it(items):
+    items.define(url="${SHOP_URL}")
+    items.sync(SHOP_URL=items.url())
+    done = items.project.weir("sql", "DROP FLOW items", status=None, SHOP_URL=items.url(password="wrong"))
+
+    for statement in re.findall(r"^ +((?:SELECT|DROP) .*;)$", done.stderr, re.MULTILINE):
+        items.execute(statement)
+    assert items.slots() == items.publications() == []
+
+
 def test_flows_with_long_and_odd_names_get_slots_of_their_own(items):
     names = [f'"A flow-{"x" * 70}{end}"' for end in "12"]
     flows = (
@@ -198,9 +208,11 @@ def test_a_snapshot_carries_on_after_its_connections_are_cut(items):
 
 def test_timeouts_set_for_the_database_do_not_break_a_slow_flow(items):
     items.execute("INSERT INTO items SELECT n, repeat('x', 200), n FROM generate_series(4, 4000) n")
-    for setting in ("statement_timeout", "idle_in_transaction_session_timeout", "idle_session_timeout"):
-        items.execute(f"ALTER DATABASE {items.name} SET {setting} = '200ms'")
+    for setting in ("statement", "idle_in_transaction_session", "idle_session", "wal_sender"):
+        items.execute(f"ALTER DATABASE {items.name} SET {setting}_timeout = '200ms'")
     items.define(options={"source.maxRowsPerSecond": 4000, "flow.batchRows": 200})
+    items.sync()
+    items.execute("UPDATE items SET amount = 0")
     items.sync()
     items.execute(f"ALTER DATABASE {items.name} RESET ALL")
 

@@ -158,6 +158,16 @@ def test_a_table_added_to_the_list_is_read_without_the_others(shop):
     shop.assert_mirrored("SELECT * FROM crm.people", "crm.people")
 
 
+def test_a_table_that_returns_to_the_list_has_what_it_missed(shop):
+    for tables in ("public.items, crm.people", "crm.people", "public.items, crm.people"):
+        shop.execute("DELETE FROM items WHERE id = (SELECT min(id) FROM items)")
+        shop.execute("INSERT INTO items SELECT max(id) + 1 FROM items")
+        shop.define(options={"source.tables": tables, "source.targetDatabase": "{schema}"})
+        shop.sync()
+
+    shop.assert_mirrored()
+
+
 def test_stages_for_some_tables_leave_the_others_alone(shop):
     stages = r"""
         CREATE TRANSFORMATION tidy FOR TABLES '.*\.people' AS SELECT id, lower(email) AS email FROM input;
@@ -229,3 +239,11 @@ def test_odd_table_names_stay_inside_the_lake(database):
     (table,) = (database.project.lake / "public").iterdir()
     assert judge.query(table) == [(1,)]
     assert database.project.sql('SELECT * FROM "../Up here"') == [{"id": 1}]
+
+
+@pytest.mark.parametrize("column", ["Name", "_op"])
+def test_a_column_whose_name_is_taken_is_refused(items, column):
+    items.execute(f'ALTER TABLE items ADD "{column}" text')
+    items.define("WRITE_MODE = 'IMMUTABLE'")
+
+    assert f"`{column}`" in items.project.weir("check", status=1).stderr

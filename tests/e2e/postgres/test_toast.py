@@ -197,3 +197,48 @@ def test_values_survive_random_changes_while_the_flow_runs(documents):
             documents.sync()
         documents.sync()
         documents.assert_mirrored(f"{DIGESTS} WHERE amount % 3 <> 0", columns="id, amount, md5(body)")
+
+
+def test_an_update_that_keeps_an_unfit_value_is_quarantined_too(database):
+    database.execute(
+        """CREATE TABLE items (id int PRIMARY KEY, amount int, prices numeric(9,2)[]);
+        ALTER TABLE items ALTER prices SET STORAGE EXTERNAL;
+        INSERT INTO items VALUES (1, 1, '{}')"""
+    )
+    database.define()
+    database.sync()
+    database.execute("UPDATE items SET prices = array_fill('NaN'::numeric, ARRAY[2000])")
+    database.execute("UPDATE items SET amount = 2")
+    database.sync()
+
+    assert database.project.rows("items") == [(1, 1, [])]
+    assert [entry["record"]["amount"] for entry in database.quarantined("held")] == [2]
+
+
+def test_a_value_survives_in_a_partitioned_table(database):
+    database.execute(
+        f"""CREATE TABLE items (id int PRIMARY KEY, amount int, body text) PARTITION BY LIST (id);
+        ALTER TABLE items ALTER body SET STORAGE EXTERNAL;
+        CREATE TABLE first PARTITION OF items FOR VALUES IN (1, 2);
+        CREATE TABLE other PARTITION OF items DEFAULT;
+        INSERT INTO items SELECT n, n, {large("n::text")} FROM generate_series(1, 3) n"""
+    )
+    stage = "CREATE TRANSFORMATION measured AS SELECT id, amount, md5(body) AS digest FROM input;"
+    database.define("TRANSFORMATIONS = ('measured')", stages=stage)
+    database.sync()
+    database.execute("UPDATE items SET amount = 0; UPDATE items SET id = 10 WHERE id = 1")
+    database.sync()
+
+    database.assert_mirrored(DIGESTS)
+
+
+def test_values_survive_updates_made_while_the_snapshot_is_interrupted(documents):
+    documents.execute(f"INSERT INTO items SELECT n, n, {large('$$x$$')} FROM generate_series(5, 600) n")
+    documents.define(options={"flow.batchRows": 8, "flow.syncIntervalMs": 0})
+    assert documents.project.run_once(status=None, WEIR_FAULT="acknowledged:2:kill").returncode < 0
+    documents.execute("UPDATE items SET amount = 0 WHERE id % 50 = 1")
+    documents.execute(f"UPDATE items SET body = {large('$$y$$')} WHERE id % 100 = 1")
+    documents.execute("UPDATE items SET id = -id WHERE id % 75 < 2")
+    documents.sync()
+
+    documents.assert_mirrored(DIGESTS, columns="id, amount, md5(body)")

@@ -11,6 +11,7 @@ USER_TYPES = """
     CREATE TYPE mood AS ENUM ('sad', 'so so', 'glücklich');
     CREATE TYPE pair AS (number int, label text);
     CREATE DOMAIN price AS numeric(12, 2);
+    CREATE DOMAIN scores AS smallint[];
     CREATE DOMAIN positive AS bigint CHECK (VALUE > 0);
     CREATE DOMAIN large AS positive CHECK (VALUE > 100);
 """
@@ -48,6 +49,8 @@ NATIVE = {
     ),
     "price": ("DECIMAL(12,2)", ["19.99"]),
     "large": ("BIGINT", ["101"]),
+    "scores": ("SMALLINT[]", ["{1,2}"]),
+    "price[]": ("DECIMAL(12,2)[]", ["{19.99,NULL}"]),
     "boolean[]": ("BOOLEAN[]", ["{t,f,NULL}"]),
     "integer[]": ("INTEGER[]", ["{}", "{1,NULL,-3}", "{NULL}"]),
     "double precision[]": ("DOUBLE[]", ["{0.1,-Infinity}"]),
@@ -80,6 +83,7 @@ AS_TEXT = {
     "tstzrange": ["[2024-01-31 00:00+01,)"],
     "tsvector": ["fat:2 cat:3"],
     "pg_lsn": ["16/B374D848"],
+    "int2vector": ["1 2"],
     "name": ["a name"],
     "pair": ['(1,"a b")', "(,)"],
 }
@@ -89,6 +93,8 @@ AS_LISTS_OF_TEXT = {
     "mood[]": ['{sad,"so so"}', "{}"],
     "numeric[]": ["{1.50,NaN,1e39}"],
     "jsonb[]": ['{"{\\"a\\": [1, 2]}",NULL}'],
+    "box[]": ["{(1,1),(0,0);(3,3),(2,2)}"],
+    "pair[]": ['{"(1,x)",NULL}'],
     "interval[]": ['{"1 day 02:00:00"}'],
 }
 
@@ -163,9 +169,10 @@ def source(request, database):
 def test_types_that_delta_has_keep_their_type_and_value(source):
     replicate(source, {kind: values for kind, (_, values) in NATIVE.items()})
 
+    casts = {"real": '"real"::float8', "price[]": '"price[]"::numeric[]'}
     types = judge.columns(source.project.table("items"))
     assert types == {"id": "INTEGER"} | {kind: stored for kind, (stored, _) in NATIVE.items()}
-    assert_columns_mirrored(source, {kind: f'"{kind}"' for kind in NATIVE} | {"real": '"real"::float8'})
+    assert_columns_mirrored(source, {kind: f'"{kind}"' for kind in NATIVE} | casts)
 
 
 def test_other_types_arrive_as_their_postgres_text(source):
@@ -205,6 +212,7 @@ def test_a_value_that_delta_cannot_hold_costs_only_its_row(database):
         ("moment", "-infinity"),
         ("moment", "0044-03-15 12:00+00 BC"),
         ("numbers", "{{1,2},{3,4}}"),
+        ("numbers", "[0:1]={7,8}"),
         ("prices", "{1,NaN}"),
         ("days", "{2024-01-01,infinity}"),
     ]
@@ -220,11 +228,11 @@ def test_a_value_that_delta_cannot_hold_costs_only_its_row(database):
             database.execute(
                 "INSERT INTO items VALUES (%s, 1, '2024-01-01', NULL, NULL, '{1}', '{2}')", [key]
             )
-        assert database.sync() == {"read": 24, "written": 12, "quarantined": 12, "dropped": 0}
+        assert database.sync() == {"read": 26, "written": 13, "quarantined": 13, "dropped": 0}
 
     database.assert_mirrored("SELECT * FROM items WHERE id % 2 = 0")
     entries = database.quarantined("held")
-    assert len(entries) == 24
+    assert len(entries) == 26
     for entry in entries:
         key = entry["record"]["id"]
         column, value = unfit[key % 100 // 2]
