@@ -168,10 +168,10 @@ fn run(project: &Project, once: bool) -> Result<ExitCode> {
             "{}: {}{}",
             report.flow,
             report.committed,
-            if report.error.is_some() { " (FAILED)" } else { "" }
+            if report.has_failed() { " (FAILED)" } else { "" }
         ))?;
     }
-    Ok(if once && reports.iter().any(|report| report.error.is_some()) {
+    Ok(if once && reports.iter().any(|report| report.has_failed()) {
         ExitCode::FAILURE
     } else {
         ExitCode::SUCCESS

@@ -99,10 +99,22 @@ pub struct Unchanged {
     pub destination_is_current: bool,
 }
 
+/// What a source says of a value that it was asked for.
+#[derive(Debug, Clone)]
+pub enum Fetched {
+    Found,
+    /// The source no longer has the row.
+    Gone,
+    Unfit {
+        text: String,
+        reason: String,
+    },
+}
+
 /// Reads present values from a source by key.
 pub trait Refetch: Send + Sync {
-    /// The value of `column` for each of `rows`, and for each whether the source still has the row.
-    fn fetch(&self, batch: &RecordBatch, rows: &[usize], column: usize) -> Result<(ArrayRef, Vec<bool>)>;
+    /// The value of `column` for each of `rows`, which is NULL unless it was found.
+    fn fetch(&self, batch: &RecordBatch, rows: &[usize], column: usize) -> Result<(ArrayRef, Vec<Fetched>)>;
 }
 
 /// Changes in source order. A change of key is a delete followed by an insert.

@@ -56,6 +56,8 @@ pub struct Details {
     pub message: String,
     pub place: Option<Place>,
     pub fix: Option<String>,
+    /// The one source table that it concerns, so that a flow's others may go on.
+    pub table: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone)]
@@ -63,7 +65,7 @@ pub struct Error(Box<Details>);
 
 impl Error {
     fn of(class: Class, code: &'static str, message: String) -> Self {
-        Self(Box::new(Details { code, class, message, place: None, fix: None }))
+        Self(Box::new(Details { code, class, message, place: None, fix: None, table: None }))
     }
 
     /// An error that needs a person.
@@ -98,6 +100,11 @@ impl Error {
 
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
         self.0.fix = Some(fix.into());
+        self
+    }
+
+    pub fn of_table(mut self, table: impl Into<Arc<str>>) -> Self {
+        self.0.table = Some(table.into());
         self
     }
 

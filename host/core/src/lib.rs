@@ -13,7 +13,7 @@ mod state;
 pub mod text;
 pub mod types;
 
-pub use changes::{Changes, Flaw, Metadata, Op, Positions, Refetch, Unchanged, Unusable};
+pub use changes::{Changes, Fetched, Flaw, Metadata, Op, Positions, Refetch, Unchanged, Unusable};
 pub use error::{Class, Error, Located, Place, Result, ResultExt};
 pub use key::{Key, KeyHasher, KeyMap};
 pub use options::{Options, Setting, expand_environment};

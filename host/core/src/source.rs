@@ -35,6 +35,8 @@ pub struct Binding<'a> {
     /// The flow's options that are not `flow.*`.
     pub options: Options,
     pub place: &'a Place,
+    /// How to start the flow afresh, for errors that leave no other way.
+    pub rebuild_advice: String,
 }
 
 /// A source bound to one flow.
@@ -85,6 +87,8 @@ pub struct ReadRequest {
     /// Must be called for a table before its first changes and whenever its columns change. An
     /// update that changes this key is reported as a delete and an insert.
     pub announce: KeyOf,
+    /// Tables that have failed. They are not read, and keep their place for a later run.
+    pub paused: Vec<Arc<str>>,
     /// A batch should not be much larger.
     pub batch_rows: usize,
 }

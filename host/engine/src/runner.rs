@@ -6,11 +6,11 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use weir_core::{Error, Result};
+use weir_core::{Class, Error, Result};
 use weir_sql::Kind;
 
 use crate::catalog::{Catalog, Entry};
-use crate::flow::status::{Report, record_failure};
+use crate::flow::status::{Report, record_failures};
 use crate::flow::{self, Context, Flow};
 use crate::owner::{FENCED, FolderLock, Owner};
 use crate::{Change, Project};
@@ -61,10 +61,14 @@ impl Running {
 /// Runs a flow again after each failure, for as long as the error's class allows.
 fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
     let name = &entry.definition.name.value;
-    let mut failures = 0;
+    let (mut failures, mut has_many_tables) = (0, false);
+    context.report.lock().failed_tables.clear();
     loop {
-        let attempt =
-            || Flow::resolve(&context.project, catalog, entry).and_then(|flow| flow::run(context, flow));
+        let attempt = || {
+            let flow = Flow::resolve(&context.project, catalog, entry)?;
+            has_many_tables = flow.settings.single_table().is_none();
+            flow::run(context, flow)
+        };
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt));
         let Err(error) = outcome.unwrap_or_else(|_| Err(Error::bug("it panicked"))) else { return };
         let error = context.owner.check().err().unwrap_or(error);
@@ -74,19 +78,28 @@ fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
         if error.code == FENCED || dropped {
             return;
         }
-        let previous = {
-            let mut report = context.report.lock();
-            (report.uncommitted, report.backlog) = (0, None);
-            report.error.replace(error.clone())
-        };
+        let mut report = context.report.lock();
+        (report.uncommitted, report.backlog) = (0, None);
+        let is_news =
+            |table: &&Arc<str>| report.failed_tables.iter().all(|known| known.table.as_ref() != Some(table));
+        if let Some(table) =
+            error.table.as_ref().filter(is_news).filter(|_| has_many_tables && error.class != Class::Retry)
+        {
+            tracing::error!("flow `{name}` goes on without {table}, which failed: {error}");
+            report.failed_tables.push(error);
+            let _ = record_failures(&context.project, &entry.id, &report);
+            continue;
+        }
+        let previous = report.error.replace(error.clone());
         failures = if previous.is_some() { failures + 1 } else { 0 };
         let wait = error.retry_after(failures, !context.once);
         if wait.is_none()
             || (!context.once && previous.is_none_or(|previous| previous.message != error.message))
         {
             tracing::error!("flow `{name}` failed: {error}");
-            let _ = record_failure(&context.project, &entry.id, Some(&error));
+            let _ = record_failures(&context.project, &entry.id, &report);
         }
+        drop(report);
         let Some(deadline) = wait.map(|wait| Instant::now() + wait) else { return };
         while Instant::now() < deadline {
             if context.stop.load(Ordering::Relaxed) {

@@ -54,9 +54,17 @@ impl Project {
                     if self.create(definition, when_exists)? { "created" } else { "kept" }
                 ));
             }
-            Statement::Drop { kind, name, if_exists } => {
+            Statement::Drop { kind, name, if_exists, with_tables } => {
+                // Only those that it has written: a table that it was refused is someone else's.
+                let written = catalog()?
+                    .find(kind, &name)
+                    .filter(|_| with_tables)
+                    .map(|flow| Checkpoints::new(self, &flow.id)?.load());
+                let written = written.transpose()?.unwrap_or_default().tables;
                 let verb = if self.drop_object(kind, &name, if_exists)? { "dropped" } else { "there is no" };
-                return output.done(&format!("{verb} {kind} {}", name.value));
+                output.done(&format!("{verb} {kind} {}", name.value))?;
+                let drop_table = |table| output.done(&self.drop_table(&catalog()?, &table)?);
+                return written.into_iter().map(|record| record.shape.destination).try_for_each(drop_table);
             }
             Statement::DropTable { database, name, if_exists } => {
                 return match table(&database, &name) {

@@ -41,13 +41,26 @@ pub enum WhenExists {
 
 pub enum Statement {
     Create(Definition, WhenExists),
-    Drop { kind: Kind, name: Located, if_exists: bool },
-    DropTable { database: Option<Located>, name: Located, if_exists: bool },
+    /// `with_tables`: a flow's tables are deleted too.
+    Drop {
+        kind: Kind,
+        name: Located,
+        if_exists: bool,
+        with_tables: bool,
+    },
+    DropTable {
+        database: Option<Located>,
+        name: Located,
+        if_exists: bool,
+    },
     Show(Kind),
     ShowTables,
     ShowCreate(Kind, Located),
     Describe(Kind, Located),
-    DescribeTable { database: Option<Located>, name: Located },
+    DescribeTable {
+        database: Option<Located>,
+        name: Located,
+    },
     Query(Located),
 }
 

@@ -75,7 +75,13 @@ fn drop(cursor: &mut Cursor) -> Result<Statement> {
     }
     let kind = kind(cursor)?;
     let if_exists = cursor.eat_words("IF EXISTS");
-    Ok(Statement::Drop { kind, name: cursor.name("a name")?, if_exists })
+    let name = cursor.name("a name")?;
+    Ok(Statement::Drop {
+        kind,
+        name,
+        if_exists,
+        with_tables: kind == Kind::Flow && cursor.eat_words("WITH TABLES"),
+    })
 }
 
 fn show(cursor: &mut Cursor) -> Result<Statement> {

@@ -15,7 +15,7 @@ use super::checkpoint::{Checkpoint, Checkpoints, Standing, TableRecord};
 use super::feed::{Feed, Item};
 use super::plan::Plan;
 use super::quarantine::Quarantine;
-use super::status::{Counts, Report, record_failure};
+use super::status::{Counts, Report, record_failures};
 use super::{Flow, collision, destination};
 use crate::Project;
 use crate::owner::Owner;
@@ -65,6 +65,7 @@ pub fn run(context: &Context, flow: Flow) -> Result<()> {
         items: sender,
         acknowledged,
         report: context.report.clone(),
+        paused: context.report.lock().failed_tables.iter().filter_map(|error| error.table.clone()).collect(),
         stop: context.stop.clone(),
         once: context.once,
     };
@@ -98,11 +99,8 @@ impl<'a> Driver<'a> {
                 let message = format!(
                     "the table {name} lacks rows that this flow wrote: it was deleted, replaced or rolled back"
                 );
-                let flow = names::quoted(&flow.name);
-                let fix = format!(
-                    "put it back, or start again: weir sql 'DROP FLOW {flow}; DROP TABLE IF EXISTS {name}' && weir run"
-                );
-                return Err(Error::new("table-lost", message).fix(fix));
+                return Err(Error::new("table-lost", message)
+                    .fix(format!("put it back, or {}", super::rebuild_advice(&flow.name))));
             }
             publish(&mut table, standing, &flow.id, checkpoint.sync).map(|()| table)
         };
@@ -145,11 +143,16 @@ impl<'a> Driver<'a> {
             let deadline =
                 if at_boundary && self.dirty { due } else { Instant::now() + Duration::from_secs(1) };
             match items.recv_deadline(deadline) {
-                Ok(Item::Table(plan)) => self.table_for(&plan).map(|_| self.dirty = true)?,
+                Ok(Item::Table(plan)) => {
+                    self.table_for(&plan).map_err(|error| plan.blame(error))?;
+                    self.dirty = true;
+                }
                 Ok(Item::Batch(job)) => {
                     (at_boundary, self.dirty) = (false, true);
                     let batches = job.recv().map_err(|_| Error::bug("decoding a batch panicked"))??;
-                    batches.into_iter().try_for_each(|(plan, work)| self.apply(&plan, work))?;
+                    batches.into_iter().try_for_each(|(plan, work)| {
+                        self.apply(&plan, work).map_err(|error| plan.blame(error))
+                    })?;
                 }
                 Ok(Item::Boundary { boundary, behind }) => {
                     self.state.namespace("source").put(&boundary.state)?;
@@ -296,7 +299,7 @@ impl<'a> Driver<'a> {
         if report.error.take().is_some() {
             tracing::info!("flow `{}` has recovered", self.flow.name.value);
         }
-        record_failure(&self.context.project, &self.flow.id, None)
+        record_failures(&self.context.project, &self.flow.id, &report)
     }
 }
 

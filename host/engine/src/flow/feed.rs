@@ -57,7 +57,8 @@ impl Planner {
             Some(plan) => plan.clone(),
             None => {
                 let known = self.known.iter().chain(plans.iter().map(|plan| &plan.shape));
-                let plan = Arc::new(self.flow.plan(table, known, Some(&self.state))?);
+                let plan = self.flow.plan(table, known, Some(&self.state));
+                let plan = Arc::new(plan.map_err(|error| error.of_table(table.name.clone()))?);
                 self.plans.lock().push(plan.clone());
                 self.announced.lock().push(plan.clone());
                 plan
@@ -81,7 +82,8 @@ impl Planner {
             .rfind(fits)
             .cloned()
             .ok_or_else(|| Error::bug("changes came before their table"))?;
-        plan.begin(changes).map(|work| (plan, work))
+        let work = plan.begin(changes).map_err(|error| plan.blame(error))?;
+        Ok((plan, work))
     }
 }
 
@@ -91,6 +93,7 @@ pub struct Feed {
     /// Positions that are durable. Closed when the flow ends.
     pub acknowledged: Receiver<serde_json::Value>,
     pub report: Arc<Mutex<Report>>,
+    pub paused: Vec<Arc<str>>,
     pub stop: Arc<AtomicBool>,
     /// End when caught up.
     pub once: bool,
@@ -107,6 +110,7 @@ impl Feed {
             position,
             state: source_state,
             announce: Arc::new(move |table| announcer.announce(table)),
+            paused: self.paused.clone(),
             batch_rows: settings.batch_rows,
         };
         match self.flow.source.open(request) {

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 use weir_core::source::{Binding, Source};
-use weir_core::{Error, KeyHasher, Located, Options, Place, Result};
+use weir_core::{Error, KeyHasher, Located, Options, Place, Result, names};
 use weir_sql::{Action, Body, Clause, FlowDefinition, Kind, StageDefinition};
 use weir_stages::{Logic, PluginSpec};
 
@@ -133,7 +133,14 @@ fn bind(project: &Project, catalog: &Catalog, entry: &Entry) -> Result<Box<dyn S
     let mut declaration = source.declaration.clone();
     declaration.options = secrets::unseal(&declaration.options)?;
     let options = definition.options.filter(|key| !settings::is_own_option(key));
-    let binding = Binding { project: &project.folder, flow, flow_id: &entry.id, options, place: &flow.place };
+    let binding = Binding {
+        project: &project.folder,
+        flow,
+        flow_id: &entry.id,
+        options,
+        place: &flow.place,
+        rebuild_advice: rebuild_advice(flow),
+    };
     (connectors::find(&source.connector)?.bind)(&declaration, &binding)
 }
 
@@ -143,6 +150,13 @@ pub fn table_pattern(pattern: &Located) -> Result<Regex> {
     compile(pattern)
         .and_then(|_| compile(&format!("^(?:{})$", pattern.value)))
         .map_err(|error| Error::new("bad-option", error.to_string()).at(&pattern.place))
+}
+
+fn rebuild_advice(flow: &str) -> String {
+    let statement = format!("DROP FLOW {} WITH TABLES", names::quoted(flow)).replace('\'', r"'\''");
+    format!(
+        "rebuild from the source (this deletes the rows written so far):\nweir sql '{statement}' && weir run"
+    )
 }
 
 pub fn collision(table: &TableName, first_user: &str) -> Error {

@@ -11,7 +11,7 @@ use weir_lake::{Layout, Snapshot, StateStore};
 use weir_stages::{Dedup, Pipeline, StageSpec, Step, Work};
 
 use super::settings::DedupPolicy;
-use super::{Flow, versions};
+use super::{Flow, rebuild_advice, versions};
 use crate::tables::TableName;
 
 /// What a table is built on. None of it may change while the flow lives.
@@ -93,7 +93,7 @@ impl Flow {
         if stored_key.len() > 1 && stored_key.iter().any(|name| name == Key::COLUMN) {
             stored_key = vec![Key::COLUMN.into()];
         }
-        let stored = self.stored_schema(output, mutable, &stored_key)?;
+        let stored = self.stored_schema(&table.schema, output, mutable, &stored_key)?;
         // A clause may call a column by the name that it had in the source.
         let column = |name: &Located| {
             let renamed = || carried(&types::find(&table.schema, name)?);
@@ -304,17 +304,26 @@ impl Flow {
         }
     }
 
-    fn stored_schema(&self, output: &Schema, mutable: bool, stored_key: &[String]) -> Result<SchemaRef> {
+    fn stored_schema(
+        &self,
+        source: &Schema,
+        output: &Schema,
+        mutable: bool,
+        stored_key: &[String],
+    ) -> Result<SchemaRef> {
         let mut fields: Vec<Field> = output.fields().iter().map(|field| field.as_ref().clone()).collect();
-        if !mutable && self.source.has_changes() {
-            let about_change = [Metadata::Op, Metadata::Position, Metadata::CommitTime].map(Metadata::field);
-            fields
-                .extend(about_change.into_iter().filter(|field| types::find(output, field.name()).is_none()));
-        }
+        // A transformation may have selected one of these itself.
+        let selected = |field: &Field| {
+            types::find(output, field.name()).is_some() && types::find(source, field.name()).is_none()
+        };
+        let about_change =
+            [Metadata::Op, Metadata::Position, Metadata::CommitTime].map(Metadata::field).into_iter();
+        let about_change =
+            about_change.filter(|field| !mutable && self.source.has_changes() && !selected(field));
         let hashed_key =
             (stored_key == [Key::COLUMN]).then(|| Field::new(Key::COLUMN, DataType::Binary, true));
-        for field in hashed_key
-            .into_iter()
+        for field in about_change
+            .chain(hashed_key)
             .chain(versions::soft_delete_fields().into_iter().filter(|_| self.settings.soft_deletes))
         {
             if types::find(output, field.name()).is_some() {
@@ -331,12 +340,8 @@ impl Flow {
 }
 
 impl Plan {
-    pub fn rebuild_advice(&self, table: &TableName) -> String {
-        let statements = format!("DROP FLOW {}; DROP TABLE {table}", names::quoted(&self.flow));
-        format!(
-            "rebuild the table from its source (this deletes the table's rows):\nweir sql '{}' && weir run",
-            statements.replace('\'', r"'\''")
-        )
+    pub fn blame(&self, error: Error) -> Error {
+        error.of_table(self.source.name.clone())
     }
 
     fn refuse_other_shape(&self, known: &Shape) -> Result<()> {
@@ -359,7 +364,7 @@ impl Plan {
             "needs-rebuild",
             format!("{} is already being written, so its {what} cannot change", known.destination),
         );
-        Err(error.fix(format!("undo the change, or {}", self.rebuild_advice(&known.destination))))
+        Err(error.fix(format!("undo the change, or {}", rebuild_advice(&self.flow))))
     }
 
     /// Fails if the table as it is stored cannot take this plan's rows.
@@ -385,7 +390,7 @@ impl Plan {
         match error.code {
             "type-change" => error
                 .within(table)
-                .fix(format!("cast it back in a transformation, or {}", self.rebuild_advice(table))),
+                .fix(format!("cast it back in a transformation, or {}", rebuild_advice(&self.flow))),
             _ => error.within(table),
         }
     }

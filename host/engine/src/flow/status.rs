@@ -44,13 +44,24 @@ pub struct Report {
     /// Read since the last sync.
     pub uncommitted: u64,
     pub backlog: Option<Backlog>,
+    /// Why the whole flow is not running.
     pub error: Option<Error>,
+    /// Why some of its many tables are not.
+    pub failed_tables: Vec<Error>,
 }
 
-/// Keeps a flow's failure in the lake for `SHOW FLOWS`, or clears it.
-pub fn record_failure(project: &Project, flow_id: &str, error: Option<&Error>) -> Result<()> {
+impl Report {
+    pub fn has_failed(&self) -> bool {
+        self.error.is_some() || !self.failed_tables.is_empty()
+    }
+}
+
+/// Keeps a flow's failures in the lake for `SHOW FLOWS`, or clears them.
+pub fn record_failures(project: &Project, flow_id: &str, report: &Report) -> Result<()> {
     let store = project.flow_store(flow_id)?;
-    error.map_or_else(|| store.delete(FAILURE), |error| store.put(FAILURE, error.to_string()))
+    let errors: Vec<String> =
+        report.error.iter().chain(&report.failed_tables).map(Error::to_string).collect();
+    if errors.is_empty() { store.delete(FAILURE) } else { store.put(FAILURE, errors.join("\n")) }
 }
 
 pub fn failure(project: &Project, flow_id: &str) -> Result<Option<String>> {

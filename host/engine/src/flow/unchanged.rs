@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use arrow::array::{ArrayRef, new_empty_array};
 use arrow::compute::interleave;
-use weir_core::{Error, Flaw, Key, KeyMap, Op, Result, Unchanged, Unusable, types};
+use weir_core::{Error, Fetched, Flaw, Key, KeyMap, Op, Result, Unchanged, Unusable, types};
 use weir_lake::Table;
 use weir_stages::Work;
 
@@ -19,7 +19,7 @@ const IN_SOURCE: usize = 2;
 pub fn fill(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Quarantine) -> Result<()> {
     let unchanged = std::mem::take(&mut work.changes.unchanged);
     let mut columns = work.changes.rows.columns().to_vec();
-    let mut gone = BTreeSet::new();
+    let (mut gone, mut unfit) = (Vec::new(), Vec::new());
     for column in unchanged.iter().map(|gap| gap.column).collect::<BTreeSet<_>>() {
         let gaps: HashMap<usize, Unchanged> =
             unchanged.iter().filter(|gap| gap.column == column).map(|gap| (gap.row, *gap)).collect();
@@ -27,13 +27,15 @@ pub fn fill(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Qu
         let (mut picks, missing) = trace(work, column, &gaps, &in_lake);
         let (fetched, found) = match &work.changes.refetch {
             Some(source) if !missing.is_empty() => source.fetch(&work.changes.rows, &missing, column)?,
-            _ => (new_empty_array(stored.data_type()), vec![false; missing.len()]),
+            _ => (new_empty_array(stored.data_type()), vec![Fetched::Gone; missing.len()]),
         };
         for (index, (&row, found)) in missing.iter().zip(found).enumerate() {
-            if found {
-                picks[row] = (IN_SOURCE, index);
-            } else {
-                gone.insert((row, column));
+            match found {
+                Fetched::Found => picks[row] = (IN_SOURCE, index),
+                Fetched::Gone => gone.push((row, column)),
+                Fetched::Unfit { text, reason } => {
+                    unfit.push(Flaw { row, reason, unusable: Unusable::Value { column, text } })
+                }
             }
         }
         columns[column] =
@@ -57,6 +59,7 @@ pub fn fill(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Qu
             });
         }
     }
+    changes.flaws.extend(unfit);
     changes.flaws.sort_by_key(|flaw| flaw.row);
     work.rows = changes.rows.clone();
     Ok(())

@@ -16,6 +16,8 @@ pub struct Column {
     pub name: String,
     /// Stays through a rename. 0 once the column is dropped.
     pub number: i16,
+    /// Changes when the column is altered, and not when its table is only vacuumed or truncated.
+    pub revision: u32,
     pub type_oid: u32,
     pub type_modifier: i32,
     pub type_name: String,
@@ -32,6 +34,8 @@ pub struct Leaf {
     /// It joined its partitioned table after it was made, so it may have brought rows.
     pub attached: bool,
     pub readable: bool,
+    /// Row security would hide rows from the copy.
+    pub policed: bool,
     pub logged: bool,
     /// The columns that a delete carries; `None` for all.
     pub identity: Option<Vec<String>>,
@@ -47,6 +51,8 @@ pub struct Table {
     /// Columns that the stream does not carry.
     pub generated: Vec<String>,
     pub key: Vec<String>,
+    /// Such a key may be held by two rows within a transaction, so changes cannot be applied by it.
+    pub key_is_deferrable: bool,
     pub owned: bool,
     pub schema_usable: bool,
     pub leaves: Vec<Leaf>,
@@ -123,12 +129,14 @@ fn find<'a>(candidates: &'a [Row], name: &Located<Vec<String>>, database: &str) 
     };
     by(|a, b| a == b).or_else(|| by(names::same)).ok_or_else(|| {
         let known = candidates.iter().map(|row| format!("{}.{}", row.text(1), row.text(2)));
-        Error::unknown("table", &format!("{schema}.{table}"), known).at(&name.place)
+        Error::unknown("table", &format!("{schema}.{table}"), known)
+            .at(&name.place)
+            .of_table(format!("{database}.{schema}.{table}"))
     })
 }
 
-/// The flow's tables as they are now, or as the connection's snapshot has them.
-pub fn describe(connection: &mut Connection, config: &Config) -> Result<Vec<Table>> {
+/// The flow's tables as they are now, or as the connection's snapshot has them, without the `paused`.
+pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>]) -> Result<Vec<Table>> {
     let database = connection.one("SELECT current_database()")?.text(0).to_owned();
     let candidates = connection.query(
         "SELECT c.oid, n.nspname, c.relname, c.relispartition, pg_has_role(c.relowner, 'USAGE'), has_schema_privilege(n.oid, 'USAGE')
@@ -139,7 +147,9 @@ pub fn describe(connection: &mut Connection, config: &Config) -> Result<Vec<Tabl
     let path = |row: &Row| [database.clone(), row.text(1).to_owned(), row.text(2).to_owned()];
     let chosen: Vec<&Row> = match &config.selection {
         Selection::Named(names) => {
-            names.iter().map(|name| find(&candidates, name, &database)).collect::<Result<_>>()?
+            let is_paused = |error: &Error| error.table.as_ref().is_some_and(|table| paused.contains(table));
+            let found = names.iter().map(|name| find(&candidates, name, &database));
+            found.filter(|found| !found.as_ref().is_err_and(is_paused)).collect::<Result<_>>()?
         }
         Selection::Pattern(pattern, _) => {
             candidates.iter().filter(|row| !row.flag(3) && pattern.is_match(&path(row).join("."))).collect()
@@ -148,7 +158,7 @@ pub fn describe(connection: &mut Connection, config: &Config) -> Result<Vec<Tabl
     let mut tables: Vec<Table> = Vec::new();
     for row in chosen {
         let (oid, none) = (row.number(0)?, Vec::new);
-        if tables.iter().all(|table| table.oid != oid) {
+        if tables.iter().all(|table| table.oid != oid) && !paused.contains(&path(row).join(".").into()) {
             let (owned, schema_usable, columns, leaves) = (row.flag(4), row.flag(5), Vec::new(), Vec::new());
             tables.push(Table {
                 oid,
@@ -157,6 +167,7 @@ pub fn describe(connection: &mut Connection, config: &Config) -> Result<Vec<Tabl
                 with_default: none(),
                 generated: none(),
                 key: none(),
+                key_is_deferrable: false,
                 owned,
                 schema_usable,
                 leaves,
@@ -188,7 +199,7 @@ fn name_list(json: &str) -> Vec<String> {
 fn add_columns(connection: &mut Connection, tables: &mut [Table], oids: &str) -> Result<()> {
     let rows = connection.query(&format!(
         "SELECT attrelid, attname, attnum, atttypid, atttypmod, format_type(atttypid, atttypmod), attgenerated <> '',
-                atthasdef OR atthasmissing OR attidentity <> '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid)
+                atthasdef OR atthasmissing OR attidentity <> '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid), xmin
          FROM pg_attribute WHERE attrelid = ANY({oids}) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum"
     ))?;
     let mut kinds = std::collections::HashMap::new();
@@ -209,6 +220,7 @@ fn add_columns(connection: &mut Connection, tables: &mut [Table], oids: &str) ->
             table.columns.push(Column {
                 name,
                 number: row.number(2)?,
+                revision: row.number(8)?,
                 type_oid,
                 type_modifier,
                 type_name: row.text(5).to_owned(),
@@ -221,26 +233,31 @@ fn add_columns(connection: &mut Connection, tables: &mut [Table], oids: &str) ->
 
 fn add_leaves(connection: &mut Connection, tables: &mut [Table], oids: &str) -> Result<()> {
     let key = index_columns("root", "i.indisprimary OR i.indisreplident");
-    for row in connection.query(&format!("SELECT root, {key} FROM unnest({oids}) root"))? {
+    let deferrable =
+        "EXISTS (SELECT FROM pg_index WHERE indrelid = root AND indisprimary AND NOT indimmediate)";
+    for row in connection.query(&format!("SELECT root, {key}, {deferrable} FROM unnest({oids}) root"))? {
         let oid: u32 = row.number(0)?;
-        tables
-            .iter_mut()
-            .filter(|table| table.oid == oid)
-            .for_each(|table| table.key = name_list(row.text(1)));
+        for table in tables.iter_mut().filter(|table| table.oid == oid) {
+            table.key = name_list(row.text(1));
+            table.key_is_deferrable = row.flag(2) && table.key.is_empty();
+        }
     }
     let identity = index_columns(
         "c.oid",
         "c.relreplident = 'd' AND i.indisprimary OR c.relreplident = 'i' AND i.indisreplident",
     );
+    // Attaching a table updates all its columns, which are otherwise made by the same command as its type.
     let rows = connection.query(&format!(
         "WITH RECURSIVE tree(root, oid, attached) AS (
            SELECT root, root, false FROM unnest({oids}) root
            UNION ALL
-           SELECT root, c.oid, attached OR i.xmin::text <> t.xmin::text
+           SELECT root, c.oid, attached OR NOT EXISTS (
+             SELECT FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND a.xmin = t.xmin AND a.cmin = t.cmin)
            FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
            JOIN pg_type t ON t.oid = c.reltype)
          SELECT root, c.oid, n.nspname, c.relname, c.relfilenode, attached, has_table_privilege(c.oid, 'SELECT'),
-                c.relpersistence = 'p' AND c.relkind = 'r', c.relreplident = 'f', {identity}
+                c.relpersistence = 'p' AND c.relkind = 'r', c.relreplident = 'f', {identity},
+                row_security_active(c.oid) OR row_security_active(root)
          FROM tree JOIN pg_class c ON c.oid = tree.oid AND c.relkind <> 'p' JOIN pg_namespace n ON n.oid = c.relnamespace
          ORDER BY c.oid"
     ))?;
@@ -252,6 +269,7 @@ fn add_leaves(connection: &mut Connection, tables: &mut [Table], oids: &str) -> 
             file: row.number(4)?,
             attached: row.flag(5),
             readable: row.flag(6),
+            policed: row.flag(10),
             logged: row.flag(7),
             identity: (!row.flag(8)).then(|| name_list(row.text(9))),
         };

@@ -35,6 +35,7 @@ pub struct Config {
     pub offered_publication: String,
     pub publication_is_required: bool,
     pub flow: String,
+    pub rebuild_advice: String,
 }
 
 pub fn validate(declaration: &Declaration) -> Result<()> {
@@ -135,6 +136,7 @@ impl Config {
             publication_is_required: publication.is_some(),
             offered_publication: publication.map_or(stem, |name| name.value),
             flow: binding.flow.value.clone(),
+            rebuild_advice: binding.rebuild_advice.clone(),
         })
     }
 

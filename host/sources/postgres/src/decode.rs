@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use weir_core::builder::RowsBuilder;
 use weir_core::source::KeyOf;
-use weir_core::{Changes, Flaw, Op, Positions, Result, Unchanged, Unusable};
+use weir_core::{Changes, Error, Flaw, Op, Positions, Result, Unchanged, Unusable};
 
 use crate::catalog::{Column, Table};
 use crate::wire::{Fields, garbled};
@@ -26,6 +26,14 @@ impl Shape {
     pub fn announce(table: &Table, columns: &[Column], announce: &KeyOf) -> Result<Arc<Self>> {
         let announced = table.announcement(columns);
         let record_key = announce(&announced)?;
+        if table.key_is_deferrable && !record_key.is_empty() {
+            let message = format!(
+                "the primary key of {} is deferrable, so two rows may have one key for a moment",
+                announced.name
+            );
+            let fix = "make it NOT DEFERRABLE, or keep every change as a row with WRITE_MODE = 'IMMUTABLE'";
+            return Err(Error::new("key", message).fix(fix).of_table(announced.name));
+        }
         let key = if record_key.is_empty() { &table.key } else { &record_key };
         let key =
             key.iter().filter_map(|name| columns.iter().position(|column| column.name == *name)).collect();

@@ -15,10 +15,10 @@ mod wire;
 
 use std::sync::Arc;
 
-use weir_core::Result;
 use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
+use weir_core::{Error, Result};
 
-use crate::config::Config;
+use crate::config::{Config, Selection};
 use crate::position::Position;
 use crate::wire::Connection;
 
@@ -38,8 +38,12 @@ impl Source for Postgres {
     fn inspect(&self, position: Option<&serde_json::Value>) -> Result<Inspection> {
         let (config, known) = (&self.0, position.map(Position::parse).transpose()?);
         let mut connection = Connection::open(&config.address()?, false)?;
-        let tables = catalog::describe(&mut connection, config)?;
+        let tables = catalog::describe(&mut connection, config, &[])?;
         let mut inspection = setup::examine(&mut connection, config, &tables, known.as_ref())?;
+        if let (Selection::Pattern(_, place), []) = (&config.selection, &tables[..]) {
+            let error = Error::new("unknown-name", "no table matches the pattern");
+            inspection.problems.push(error.at(place).fix("it must match the whole of database.schema.table"));
+        }
         let mut position = known.unwrap_or_default();
         for table in &tables {
             let state = position.reconcile(table, &mut inspection.warnings);

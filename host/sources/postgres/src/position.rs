@@ -1,5 +1,7 @@
 //! How far a flow has read, and what it last knew of each table.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, Result, ResultExt};
 
@@ -38,10 +40,12 @@ pub struct TableState {
     /// With those that were dropped, which stages may still name.
     pub columns: Vec<Column>,
     pub leaves: Vec<LeafState>,
-    /// The copy holds the transactions that committed before this, so the stream skips them.
+    /// The table has the transactions that committed before this, so the stream skips them.
     pub copied_at: u64,
     /// A copy that was resumed also holds some that committed before this.
     pub overlap_until: u64,
+    /// Where the stream was when the table failed. The slot stays there while the others go on.
+    pub paused_at: Option<u64>,
 }
 
 pub fn lsn_text(lsn: u64) -> String {
@@ -60,6 +64,24 @@ impl Position {
         serde_json::to_value(self).or_bug()
     }
 
+    pub fn oldest_needed(&self) -> u64 {
+        self.tables.iter().filter_map(|state| state.paused_at).fold(self.lsn, u64::min)
+    }
+
+    /// Leaves the `paused` tables where they are, and goes back for those that no longer are.
+    pub fn pause_only(&mut self, paused: &[Arc<str>]) {
+        let reached = self.lsn;
+        for state in self.tables.iter_mut().filter(|state| state.stage != Stage::New) {
+            let own = state.paused_at.take().unwrap_or(reached);
+            state.copied_at = state.copied_at.max(own);
+            if paused.iter().any(|name| **name == state.name) {
+                state.paused_at = Some(own);
+            } else {
+                self.lsn = self.lsn.min(own);
+            }
+        }
+    }
+
     /// Brings a table's state in line with the catalog. What a person should know goes to `notes`.
     pub fn reconcile(&mut self, table: &Table, notes: &mut Vec<String>) -> &mut TableState {
         let name = table.name();
@@ -74,6 +96,7 @@ impl Position {
                 leaves,
                 copied_at: 0,
                 overlap_until: 0,
+                paused_at: None,
             });
         }
         let state = &mut self.tables[index];
@@ -81,6 +104,9 @@ impl Position {
             state.columns.clone_from(&table.columns);
         } else if let Some(cause) = state.follow_columns(table, notes).or(state.untold_change(table)) {
             state.mark_stale(&cause, notes);
+        }
+        if state.stage == Stage::Copying && state.rewritten(table) {
+            notes.push(format!("{} was rewritten during its copy, which starts over; an append-only table gets some rows twice", state.name));
         }
         let leaf = |leaf: &crate::catalog::Leaf| {
             let known = state.leaves.iter().find(|known| (known.oid, known.file) == (leaf.oid, leaf.file));
@@ -147,9 +173,7 @@ impl TableState {
                 }
                 Some(known) => match std::mem::replace(known, now.clone()) {
                     old if old.number != now.number => Some("was made anew"),
-                    old => (rewritten
-                        && (old.type_oid, old.type_modifier) != (now.type_oid, now.type_modifier))
-                        .then_some("was converted"),
+                    old => (rewritten && old.revision != now.revision).then_some("was converted"),
                 },
             };
             cause = cause.or(change.map(|change| format!("the column `{name}` {change}")));

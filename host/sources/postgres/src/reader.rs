@@ -58,7 +58,7 @@ pub struct PostgresReader {
 impl PostgresReader {
     pub fn open(config: Arc<Config>, request: ReadRequest) -> Result<Self> {
         let position = request.position.as_ref().map(Position::parse).transpose()?.unwrap_or_default();
-        let mut tables = Tables::new(config.clone(), request.announce, position)?;
+        let mut tables = Tables::new(config.clone(), request.announce, position, request.paused)?;
         if tables.position.lsn == 0 {
             // A slot from a start that committed nothing has lost its snapshot. Without the right to
             // drop it there is none, and the checks that follow say what is missing.
@@ -112,7 +112,8 @@ impl PostgresReader {
 
     fn start_copy(&mut self, mut exporter: Connection) -> Result<Phase> {
         let slot = exporter.finish()?.pop().ok_or_else(garbled)?;
-        let mut snapshot = Snapshot::import(&self.config, slot.text(2), slot.lsn(1)?, self.batch_rows)?;
+        let mut snapshot =
+            Snapshot::import(&self.config, &self.tables.paused, slot.text(2), slot.lsn(1)?, self.batch_rows)?;
         drop(exporter);
         // A table that has appeared since the publication was made waits for the next copy.
         let published: Vec<u32> = self.tables.position.tables.iter().map(|state| state.oid).collect();
@@ -326,7 +327,7 @@ impl Reader for PostgresReader {
 
     fn acknowledge(&mut self, position: &serde_json::Value) -> Result<()> {
         match &mut self.phase {
-            Phase::Streaming(stream) => stream.report(position["lsn"].as_u64().ok_or_else(garbled)?),
+            Phase::Streaming(stream) => stream.report(Position::parse(position)?.oldest_needed()),
             _ => Ok(()),
         }
     }

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use arrow::util::display::array_value_to_string;
 use parking_lot::Mutex;
 use weir_core::builder::ColumnBuilder;
-use weir_core::{Error, Refetch, Result, names};
+use weir_core::{Error, Fetched, Refetch, Result};
 
 use crate::config::Config;
 use crate::decode::Shape;
@@ -76,11 +76,20 @@ impl Refetcher {
 }
 
 impl Refetch for Refetcher {
-    fn fetch(&self, batch: &RecordBatch, rows: &[usize], column: usize) -> Result<(ArrayRef, Vec<bool>)> {
+    fn fetch(&self, batch: &RecordBatch, rows: &[usize], column: usize) -> Result<(ArrayRef, Vec<Fetched>)> {
         let (mut slot, column) = (self.lookup.connection.lock(), &self.shape.columns[column]);
         let connection = match &mut *slot {
             Some(open) => open,
-            closed => closed.insert(Connection::open(&self.lookup.config.address()?, false)?),
+            closed => {
+                if !self.shape.mirrored {
+                    let (table, name) = (&self.shape.name, &column.name);
+                    tracing::warn!(
+                        "{table}: updates leave out `{name}` when it is large and unchanged, so it is read from the source \
+                         and may be newer than the update; REPLICA IDENTITY FULL sends it"
+                    );
+                }
+                closed.insert(Connection::open(&self.lookup.config.address()?, false)?)
+            }
         };
         self.wait_until_visible(connection)?;
         // A column that has been dropped since is NULL from now on.
@@ -89,22 +98,20 @@ impl Refetch for Refetcher {
         let (mut values, mut found) = (ColumnBuilder::new(&column.kind.data_type(), rows.len()), Vec::new());
         for rows in rows.chunks(KEYS_A_QUERY) {
             for row in connection.query(&self.query(batch, rows, &selected)?)? {
-                let pushed = row
-                    .0
-                    .get(1)
-                    .and_then(Option::as_ref)
-                    .map(|text| column.kind.push_text(&mut values, text.as_bytes()));
-                if let Some(Err(_)) = pushed {
-                    let (value, table) = (names::excerpt(row.text(1).as_bytes()), &self.shape.name);
-                    tracing::warn!(
-                        "{table}: the value {value} of `{}` does not fit its column, so its row is left out",
-                        column.name
-                    );
-                }
-                if !matches!(pushed, Some(Ok(()))) {
+                let text = row.0.get(1).cloned().flatten();
+                let pushed = text
+                    .as_ref()
+                    .is_some_and(|text| column.kind.push_text(&mut values, text.as_bytes()).is_ok());
+                if !pushed {
                     values.push_null();
                 }
-                found.push(row.flag(0) && !matches!(pushed, Some(Err(_))));
+                found.push(match text {
+                    Some(text) if !pushed => {
+                        Fetched::Unfit { reason: values.complaint(&column.name, text.as_bytes()), text }
+                    }
+                    _ if row.flag(0) => Fetched::Found,
+                    _ => Fetched::Gone,
+                });
             }
         }
         Ok((values.finish()?, found))

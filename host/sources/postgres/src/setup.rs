@@ -6,7 +6,7 @@ use weir_core::source::Inspection;
 use weir_core::{Error, Result, names};
 
 use crate::catalog::Table;
-use crate::config::{Config, PUBLICATION, Selection};
+use crate::config::{Config, PUBLICATION};
 use crate::position::{Position, lsn_text};
 use crate::wire::{Connection, identifier, literal};
 
@@ -24,8 +24,9 @@ struct Publication<'a> {
     name: String,
     exists: bool,
     owned: bool,
-    /// It leaves out some kinds of change, rows or columns.
-    partial: bool,
+    lacks_operations: bool,
+    /// It leaves out some rows or columns.
+    filters: bool,
     lacks: Vec<&'a Table>,
 }
 
@@ -40,7 +41,7 @@ impl<'a> Publication<'a> {
         let mut look_up = |name: &str| -> Result<Self> {
             let quoted = literal(name);
             let row = connection.query(&format!(
-                "SELECT pg_has_role(pubowner, 'USAGE'), NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate) OR EXISTS (
+                "SELECT pg_has_role(pubowner, 'USAGE'), NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate), EXISTS (
                    SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND coalesce(to_jsonb(r)->>'prqual', to_jsonb(r)->>'prattrs') IS NOT NULL)
                  FROM pg_publication p WHERE pubname = {quoted}"
             ))?.pop();
@@ -60,7 +61,8 @@ impl<'a> Publication<'a> {
                 name: name.into(),
                 exists: row.is_some(),
                 owned: flag(0),
-                partial: flag(1),
+                lacks_operations: flag(1),
+                filters: flag(2),
                 lacks: tables.iter().filter(|it| !has(it)).collect(),
             })
         };
@@ -117,21 +119,25 @@ pub fn examine(
         let sql = format!("ALTER SYSTEM SET max_replication_slots = {};\nand restart the server", most + 10);
         problems.push(problem(format!("all {most} replication slots are in use"), sql));
     }
-    if let (Selection::Pattern(_, place), []) = (&config.selection, tables) {
-        let error = Error::new("unknown-name", "no table matches the pattern");
-        problems.push(error.at(place).fix("it must match the whole of database.schema.table"));
+    for table in tables {
+        let before = found.problems.len();
+        examine_table(table, &user, &mut found);
+        found.problems[before..].iter_mut().for_each(|problem| problem.table = Some(table.name().into()));
     }
-    tables.iter().for_each(|table| examine_table(table, &user, &mut found));
     let publication = Publication::find(connection, config, tables, known)?;
     let (name, problems) = (&publication.name, &mut found.problems);
     let may_change = *name == config.own_name
         && publication.lacks.iter().all(|table| table.owned)
         && (publication.owned || !publication.exists && server.flag(4));
-    if publication.partial {
-        let error = Error::new(
-            "setup",
-            format!("the publication `{name}` leaves out some kinds of change, rows or columns"),
+    if publication.lacks_operations {
+        let sql = format!(
+            "ALTER PUBLICATION {} SET (publish = 'insert, update, delete, truncate');",
+            identifier(name)
         );
+        problems.push(problem(format!("the publication `{name}` leaves out some kinds of change"), sql));
+    }
+    if publication.filters {
+        let error = Error::new("setup", format!("the publication `{name}` leaves out some rows or columns"));
         problems.push(error.fix("name one that publishes everything, and filter in a transformation"));
     }
     if known.is_some() && config.publication_is_required && *name != config.offered_publication {
@@ -171,6 +177,10 @@ fn examine_table(table: &Table, user: &str, found: &mut Inspection) {
     if !grants.is_empty() {
         found.problems.push(problem(format!("{user} may not read {name}"), grants.join("\n")));
     }
+    if table.leaves.iter().any(|leaf| leaf.policed) {
+        let message = format!("row-level security hides rows of {name} from {user}");
+        found.problems.push(problem(message, format!("ALTER ROLE {user} BYPASSRLS;")));
+    }
     for leaf in table.leaves.iter().filter(|leaf| !leaf.logged) {
         found.problems.push(problem(
             format!("{} is not in the write-ahead log", leaf.sql_name),
@@ -199,9 +209,8 @@ fn examine_table(table: &Table, user: &str, found: &mut Inspection) {
 }
 
 fn lost(config: &Config, why: String) -> Error {
-    let flow = names::quoted(&config.flow);
     Error::new("slot-lost", format!("changes in the source are lost to this flow: {why}"))
-        .fix(format!("the table cannot be brought up to date; copy it anew:\nweir sql 'DROP FLOW {flow}; DROP TABLE <its table>' && weir run"))
+        .fix(&config.rebuild_advice)
 }
 
 fn slot_problem(connection: &mut Connection, config: &Config, position: &Position) -> Result<Option<Error>> {
@@ -213,8 +222,12 @@ fn slot_problem(connection: &mut Connection, config: &Config, position: &Positio
     let why = match connection.query(&sql)?.pop() {
         None => "no longer exists".into(),
         Some(row) if row.text(0) == "lost" => "was invalidated, and its log removed".into(),
-        Some(row) if row.lsn(1)? > position.lsn => {
-            format!("has moved on to {}, and the flow is at {}", row.text(1), lsn_text(position.lsn))
+        Some(row) if row.lsn(1)? > position.oldest_needed() => {
+            format!(
+                "has moved on to {}, and the flow is at {}",
+                row.text(1),
+                lsn_text(position.oldest_needed())
+            )
         }
         Some(_) => return Ok(None),
     };

@@ -62,7 +62,13 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Joins the snapshot `exported` by a slot at `lsn`.
-    pub fn import(config: &Config, exported: &str, lsn: u64, batch_rows: usize) -> Result<Self> {
+    pub fn import(
+        config: &Config,
+        paused: &[Arc<str>],
+        exported: &str,
+        lsn: u64,
+        batch_rows: usize,
+    ) -> Result<Self> {
         let begin = format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {};
              SET enable_seqscan = off; SET max_parallel_workers_per_gather = 0; SET lock_timeout = '30s'",
@@ -73,7 +79,7 @@ impl Snapshot {
                 .and_then(|mut connection| connection.query(&begin).map(|_| connection))
         };
         let mut connections = (0..config.parallelism).map(join).collect::<Result<Vec<_>>>()?;
-        let tables = catalog::describe(&mut connections[0], config)?;
+        let tables = catalog::describe(&mut connections[0], config, paused)?;
         let time = connections[0].one("SELECT (extract(epoch FROM now()) * 1000000)::bigint")?.number(0)?;
         let (workers, waiting, running) = (connections.len(), VecDeque::new(), VecDeque::new());
         Ok(Self {

@@ -16,6 +16,15 @@ use crate::wire::{Connection, Fields, garbled, identifier, literal};
 
 const JOB_BYTES: usize = 2 << 20;
 
+#[derive(Clone, PartialEq)]
+pub struct StreamField {
+    /// Deletes carry it.
+    pub identifies: bool,
+    pub name: String,
+    pub type_oid: u32,
+    pub type_modifier: i32,
+}
+
 pub enum Message<'a> {
     Begin {
         commit: u64,
@@ -25,10 +34,9 @@ pub enum Message<'a> {
     Commit {
         end: u64,
     },
-    /// Each field's name, type and type modifier.
     Relation {
         oid: u32,
-        fields: Vec<(String, u32, i32)>,
+        fields: Vec<StreamField>,
     },
     Change {
         tag: u8,
@@ -88,8 +96,14 @@ impl Stream {
             b'R' => {
                 let (oid, _, _, _, count) =
                     (fields.u32()?, fields.text()?, fields.text()?, fields.u8()?, fields.i16()?);
-                let field =
-                    |_| fields.u8().and_then(|_| Ok((fields.text()?, fields.u32()?, fields.u32()? as i32)));
+                let field = |_| {
+                    Ok(StreamField {
+                        identifies: fields.u8()? & 1 == 1,
+                        name: fields.text()?,
+                        type_oid: fields.u32()?,
+                        type_modifier: fields.u32()? as i32,
+                    })
+                };
                 Message::Relation { oid, fields: (0..count).map(field).collect::<Result<_>>()? }
             }
             b'T' => {

@@ -11,16 +11,30 @@ use crate::config::Config;
 use crate::decode::Shape;
 use crate::position::{Position, Stage, TableState};
 use crate::setup;
-use crate::stream::Binding;
+use crate::stream::{Binding, StreamField};
 use crate::wire::Connection;
 
 /// A table or partition as the stream last described it.
 struct Relation {
-    fields: Vec<(String, u32, i32)>,
+    fields: Vec<StreamField>,
     /// Its table's place in the position. `None` if it is not the flow's.
     table: Option<usize>,
     /// Made for the first change that needs it.
     binding: Option<Arc<Binding>>,
+}
+
+impl Relation {
+    /// Why its changes cannot keep a table of this shape right, if they cannot.
+    fn mismatch(&self, shape: &Shape) -> Option<&'static str> {
+        let field = |column: &Column| self.fields.iter().find(|field| field.name == column.name);
+        let is_strange = |field: &StreamField| shape.columns.iter().all(|column| column.name != field.name);
+        if shape.key.iter().any(|&part| field(&shape.columns[part]).is_none_or(|field| !field.identifies)) {
+            return Some("its replica identity lacked the record key for a while");
+        }
+        let renamed = self.fields.iter().any(is_strange)
+            && shape.columns.iter().any(|it| it.number != 0 && field(it).is_none());
+        renamed.then_some("a column had another name for a while")
+    }
 }
 
 pub struct Tables {
@@ -28,6 +42,7 @@ pub struct Tables {
     announce: KeyOf,
     pub control: Connection,
     pub position: Position,
+    pub paused: Vec<Arc<str>>,
     /// The tables that the flow selects now, by their place in the position.
     current: HashMap<usize, (Table, Arc<Shape>)>,
     /// The table of each partition that there has been.
@@ -37,7 +52,13 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn new(config: Arc<Config>, announce: KeyOf, position: Position) -> Result<Self> {
+    pub fn new(
+        config: Arc<Config>,
+        announce: KeyOf,
+        mut position: Position,
+        paused: Vec<Arc<str>>,
+    ) -> Result<Self> {
+        position.pause_only(&paused);
         let control = Connection::open(&config.address()?, false)?;
         let leaves = position
             .tables
@@ -45,7 +66,17 @@ impl Tables {
             .enumerate()
             .flat_map(|(index, table)| table.leaves.iter().map(move |leaf| (leaf.oid, index)));
         let (owners, current, relations) = (leaves.collect(), HashMap::new(), HashMap::new());
-        Ok(Self { config, announce, control, position, current, owners, relations, warned: Vec::new() })
+        Ok(Self {
+            config,
+            announce,
+            control,
+            position,
+            paused,
+            current,
+            owners,
+            relations,
+            warned: Vec::new(),
+        })
     }
 
     pub fn warn(&mut self, notes: Vec<String>) {
@@ -56,7 +87,7 @@ impl Tables {
 
     /// Looks at the catalog, checks what the tables need and publishes those that are new.
     pub fn refresh(&mut self) -> Result<()> {
-        let tables = catalog::describe(&mut self.control, &self.config)?;
+        let tables = catalog::describe(&mut self.control, &self.config, &self.paused)?;
         let found = setup::examine(&mut self.control, &self.config, &tables, Some(&self.position))?;
         if let Some(problem) = found.problems.into_iter().next() {
             return Err(problem);
@@ -83,13 +114,9 @@ impl Tables {
             self.owners.extend(table.leaves.iter().map(|leaf| (leaf.oid, index)).chain([(table.oid, index)]));
             current.insert(index, (table.clone(), shape));
         }
-        for (_, state) in self
-            .position
-            .tables
-            .iter_mut()
-            .enumerate()
-            .filter(|(index, state)| !current.contains_key(index) && state.stage != Stage::New)
-        {
+        for (_, state) in self.position.tables.iter_mut().enumerate().filter(|(index, state)| {
+            !current.contains_key(index) && state.stage != Stage::New && state.paused_at.is_none()
+        }) {
             if std::mem::replace(&mut state.stage, Stage::Stale) != Stage::Stale {
                 notes.push(format!("{} is no longer read; its table in the lake stays as it is", state.name));
             }
@@ -123,13 +150,15 @@ impl Tables {
         unloaded
     }
 
-    pub fn describe_relation(&mut self, oid: u32, fields: Vec<(String, u32, i32)>) -> Result<()> {
+    pub fn describe_relation(&mut self, oid: u32, fields: Vec<StreamField>) -> Result<()> {
         let is_known = |columns: &[Column]| {
             let live = columns.iter().filter(|column| column.number != 0);
             live.clone().count() == fields.len()
                 && fields.iter().all(|field| {
-                    live.clone()
-                        .any(|it| (&it.name, it.type_oid, it.type_modifier) == (&field.0, field.1, field.2))
+                    live.clone().any(|it| {
+                        (&it.name, it.type_oid, it.type_modifier)
+                            == (&field.name, field.type_oid, field.type_modifier)
+                    })
                 })
         };
         let news = match self.owners.get(&oid) {
@@ -160,9 +189,16 @@ impl Tables {
             return Ok(None);
         }
         if relation.binding.is_none() {
+            let shape = &self.current[&index].1;
+            if let Some(cause) = relation.mismatch(shape).filter(|_| shape.mirrored) {
+                let mut notes = Vec::new();
+                self.position.tables[index].mark_stale(cause, &mut notes);
+                notes.iter().for_each(|note| tracing::warn!("flow `{}`: {note}", self.config.flow));
+                return Ok(None);
+            }
             // The stream may be behind the catalog, and then has the columns and types of its own time.
             let (mut columns, mut targets) = (state.columns.clone(), Vec::new());
-            for (name, type_oid, type_modifier) in relation.fields.iter().cloned() {
+            for StreamField { name, type_oid, type_modifier, .. } in relation.fields.iter().cloned() {
                 let target = columns.iter().position(|column| column.name == name).unwrap_or(columns.len());
                 if columns
                     .get(target)
@@ -174,7 +210,7 @@ impl Tables {
                         .map_or((0, String::new()), |known| (known.number, known.type_name.clone()));
                     columns.splice(
                         target..columns.len().min(target + 1),
-                        [Column { name, number, type_oid, type_modifier, type_name, kind }],
+                        [Column { name, number, revision: 0, type_oid, type_modifier, type_name, kind }],
                     );
                 }
                 targets.push(target);

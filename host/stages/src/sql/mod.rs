@@ -1,7 +1,7 @@
 //! SQL on DataFusion: the dialect that stages and queries share, and row-wise programs.
 
+mod corrections;
 mod names;
-mod numbers;
 mod program;
 mod session;
 mod unnest;

@@ -84,6 +84,8 @@ impl Program {
         let mut fields: Vec<Field> = Vec::new();
         for field in plan.schema().fields() {
             let name = query.spelling(field.name());
+            // An expression without a name of its own is named after its text.
+            let name = &if name.contains('(') { name.replace("input.", "") } else { name.to_owned() };
             if fields.iter().any(|other| names::same(other.name(), name)) {
                 return Err(
                     Error::new("sql", format!("two columns are named `{name}`")).fix("rename one with AS")

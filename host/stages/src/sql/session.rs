@@ -14,7 +14,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 use weir_core::types;
 
-use super::numbers::Numbers;
+use super::corrections::Correction;
 
 const DAY: i64 = 86_400_000_000;
 
@@ -28,11 +28,20 @@ pub fn session(running_clock: bool) -> SessionContext {
     options.sql_parser.collect_spans = true;
     options.execution.time_zone = Some("UTC".into());
     let mut rules = Analyzer::new().rules;
-    rules.insert(0, Arc::new(Numbers::FloatsWin));
-    rules.push(Arc::new(Numbers::OverflowFails));
+    rules.insert(0, Arc::new(Correction::CommonTypes));
+    rules.push(Arc::new(Correction::Limits));
     let state =
         SessionStateBuilder::new().with_config(config).with_default_features().with_analyzer_rules(rules);
     let context = SessionContext::new_with_state(state.with_type_planner(Arc::new(Types)).build());
+    // Functions are registered for the default time zone, and must be told of ours.
+    let state = context.state();
+    for function in state.scalar_functions().values() {
+        function
+            .inner()
+            .with_updated_config(state.config_options())
+            .into_iter()
+            .for_each(|it| context.register_udf(it));
+    }
     type Clock = fn(i64) -> ScalarValue;
     let clocks: [(&str, Clock); 5] = [
         ("now", |now| ScalarValue::TimestampMicrosecond(Some(now), Some("UTC".into()))),

@@ -1,11 +1,12 @@
-//! Two corrections to DataFusion's arithmetic, which would otherwise change values in silence.
+//! Corrections to DataFusion's expressions, which would otherwise change values or exhaust memory.
 
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -15,26 +16,29 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum;
 
+/// Characters or items that one call may make for a batch. A batch that asks for more is split.
+const MOST_MADE: u64 = 1 << 26;
+
 #[derive(Debug)]
-pub enum Numbers {
-    /// A decimal that meets a float becomes a float. DataFusion would round the float to a decimal.
-    /// Runs before types are coerced.
-    FloatsWin,
-    /// Integer arithmetic fails where DataFusion's would wrap around. Runs after.
-    OverflowFails,
+pub enum Correction {
+    /// A decimal that meets a float becomes a float, and a date or text that meets a timestamp becomes
+    /// one like it. DataFusion would round the float, and move to nanoseconds. Runs before its coercion.
+    CommonTypes,
+    /// Integers fail where they would wrap around, and values where they would be huge. Runs after.
+    Limits,
 }
 
-impl AnalyzerRule for Numbers {
+impl AnalyzerRule for Correction {
     fn name(&self) -> &str {
-        "numbers"
+        "corrections"
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewrite = |plan: LogicalPlan| {
             let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
             let rule = |expr| match self {
-                Self::FloatsWin => Ok(floats_win(expr, &schema)),
-                Self::OverflowFails => overflow_fails(expr, &schema),
+                Self::CommonTypes => Ok(common_types(expr, &schema)),
+                Self::Limits => overflow_fails(expr, &schema)?.transform_data(|expr| Ok(limit_size(expr))),
             };
             let rewritten = plan.map_expressions(|expr| {
                 let name = names.save(&expr);
@@ -46,7 +50,8 @@ impl AnalyzerRule for Numbers {
     }
 }
 
-fn floats_win(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+fn common_types(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let arithmetic = matches!(&expr, Expr::BinaryExpr(binary) if binary.op.is_numerical_operators());
     let peers: Vec<&mut Expr> = match &mut expr {
         Expr::BinaryExpr(binary) if binary.op != Operator::StringConcat => {
             vec![&mut binary.left, &mut binary.right]
@@ -70,15 +75,21 @@ fn floats_win(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let types: Vec<DataType> =
         peers.iter().map(|peer| peer.get_type(schema).unwrap_or(DataType::Null)).collect();
     let float = types.iter().filter(|data_type| data_type.is_floating()).max();
+    let is_micros =
+        |data_type: &&DataType| matches!(data_type, DataType::Timestamp(TimeUnit::Microsecond, _));
+    let timestamp = types.iter().filter(is_micros).max().filter(|_| !arithmetic);
     let mut changed = false;
-    for (peer, float) in peers
-        .into_iter()
-        .zip(&types)
-        .filter(|(_, own)| own.is_decimal())
-        .filter_map(|(peer, _)| Some((peer, float?)))
-    {
-        // By way of text, which rounds once: 0.1 is then the float that 0.1 is read as.
-        *peer = cast(cast(std::mem::take(peer), DataType::Utf8), float.clone());
+    for (peer, own) in peers.into_iter().zip(&types) {
+        *peer = match (own, float, timestamp) {
+            // By way of text, which rounds once: 0.1 is then the float that 0.1 is read as.
+            (DataType::Decimal128(..), Some(float), _) => {
+                cast(cast(std::mem::take(peer), DataType::Utf8), float.clone())
+            }
+            (DataType::Date32 | DataType::Utf8, _, Some(timestamp)) => {
+                cast(std::mem::take(peer), timestamp.clone())
+            }
+            _ => continue,
+        };
         changed = true;
     }
     Transformed::new_transformed(expr, changed)
@@ -114,4 +125,27 @@ fn overflow_fails(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         Arc::new(evaluate),
     );
     Ok(Transformed::yes(checked.call(operands)))
+}
+
+/// Guards the arguments that say how much a function is to make.
+fn limit_size(mut expr: Expr) -> Transformed<Expr> {
+    let Expr::ScalarFunction(call) = &mut expr else { return Transformed::no(expr) };
+    if !["lpad", "rpad", "repeat", "array_repeat", "array_resize"].contains(&call.name())
+        || call.args.len() < 2
+    {
+        return Transformed::no(expr);
+    }
+    let name = call.name().to_owned();
+    let check = move |operands: &[ColumnarValue]| {
+        let counts = operands[0].to_array(1)?;
+        let counts = counts.as_primitive::<Int64Type>().iter().flatten();
+        if counts.map(|count| count.max(0) as u64).fold(0, u64::saturating_add) > MOST_MADE {
+            return exec_err!("{name} may make at most {MOST_MADE} characters or items");
+        }
+        Ok(operands[0].clone())
+    };
+    let limited =
+        create_udf("limited", vec![DataType::Int64], DataType::Int64, Volatility::Immutable, Arc::new(check));
+    call.args[1] = limited.call(vec![cast(std::mem::take(&mut call.args[1]), DataType::Int64)]);
+    Transformed::yes(expr)
 }
