@@ -68,6 +68,13 @@ class Database:
         counts = re.findall(r"(\d+) (read|written|quarantined|dropped)\b", done.stdout + done.stderr)
         return {name: int(number) for number, name in counts}
 
+    def rebuild_as_advised(self, failure):
+        """Runs the `weir sql '…' && weir run` that an error printed."""
+        advice = re.search(r"weir sql '(.*)' && weir run", failure)
+        assert advice, failure
+        self.project.sql(advice[1])
+        self.sync()
+
     def assert_mirrored(self, query=EVERYTHING, table="items", columns="*"):
         """The lake's table holds just what `query` gives in the source."""
         assert ordered(self.project.rows(table, f"SELECT {columns} FROM t")) == ordered(self.query(query))

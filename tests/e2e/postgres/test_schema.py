@@ -155,12 +155,10 @@ def test_any_other_change_of_type_fails_with_the_command_that_rebuilds_the_table
     followed.execute("INSERT INTO items VALUES (4, 4, 40)")
 
     failure = followed.project.run_once(status=1).stderr
-    rebuild = "DROP FLOW items; DROP TABLE public.items"
-    assert "`name`" in failure and rebuild in failure
+    assert "`name`" in failure
     assert followed.project.rows("items") == before
 
-    followed.project.sql(rebuild)
-    followed.sync()
+    followed.rebuild_as_advised(failure)
     followed.assert_mirrored()
     assert len(followed.slots()) == 1
 

@@ -125,8 +125,7 @@ def test_a_lost_slot_fails_loudly(items, made_again):
     assert items.project.rows("items") == before
     assert items.slots() == [slot] * made_again
 
-    items.project.sql("DROP FLOW items; DROP TABLE items")
-    items.sync()
+    items.rebuild_as_advised(failure)
     items.assert_mirrored()
 
 
