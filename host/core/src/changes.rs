@@ -131,7 +131,8 @@ pub struct Changes {
     /// In row order.
     pub unchanged: Vec<Unchanged>,
     pub refetch: Option<Arc<dyn Refetch>>,
-    /// No key of the source table here has come before, as in one consistent snapshot.
+    /// No key of the source table here has come before, as in one consistent snapshot. With a
+    /// truncate: no change has come before, only part of a snapshot that now starts over.
     pub new_keys: bool,
 }
 

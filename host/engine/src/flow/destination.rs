@@ -41,6 +41,10 @@ pub fn apply(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Q
 }
 
 fn truncate(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Quarantine) -> Result<()> {
+    if !plan.shape.mutable && work.changes.new_keys {
+        // Deduplication remembers the rows so far, and will drop their second coming.
+        return if plan.dedup.is_some() { Ok(()) } else { table.truncate() };
+    }
     if !plan.shape.mutable {
         let output = &plan.pipeline.output;
         work.rows = types::batch(

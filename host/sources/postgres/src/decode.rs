@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use weir_core::builder::RowsBuilder;
-use weir_core::source::KeyOf;
+use weir_core::source::{Job, KeyOf};
 use weir_core::{Changes, Error, Flaw, Op, Positions, Result, Unchanged, Unusable};
 
 use crate::catalog::{Column, Table};
@@ -211,11 +211,12 @@ impl<'a> Rows<'a> {
     }
 }
 
-pub fn truncation(shape: Arc<Shape>, position: (u64, u64), time: i64) -> weir_core::source::Job {
+/// `start_over`: it takes back a part of a copy, and is no change in the source.
+pub fn truncation(shape: Arc<Shape>, position: (u64, u64), time: i64, start_over: bool) -> Job {
     let decode = move || {
         let mut rows = Rows::new(&shape, 1);
         rows.end_row(Op::Truncate, position, time);
-        Ok(vec![rows.finish()?])
+        Ok(vec![Changes { new_keys: start_over, ..rows.finish()? }])
     };
-    weir_core::source::Job { rows: 1, decode: Box::new(decode) }
+    Job { rows: 1, decode: Box::new(decode) }
 }

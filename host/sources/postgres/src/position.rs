@@ -19,6 +19,8 @@ pub struct Position {
 pub enum Stage {
     New,
     Copying,
+    /// It changed under its copy, so the pages that are done mean nothing.
+    Spoiled,
     Streaming,
     /// Its rows have changed in a way that the stream does not tell.
     Stale,
@@ -106,7 +108,8 @@ impl Position {
             state.mark_stale(&cause, notes);
         }
         if state.stage == Stage::Copying && state.rewritten(table) {
-            notes.push(format!("{} was rewritten during its copy, which starts over; an append-only table gets some rows twice", state.name));
+            state.stage = Stage::Spoiled;
+            notes.push(format!("{} was rewritten during its copy, which starts over", state.name));
         }
         let leaf = |leaf: &crate::catalog::Leaf| {
             let known = state.leaves.iter().find(|known| (known.oid, known.file) == (leaf.oid, leaf.file));
@@ -118,10 +121,21 @@ impl Position {
 }
 
 impl TableState {
+    /// Returns false if nothing was being kept up.
+    pub fn lose_track(&mut self) -> bool {
+        // A table that has only part of a copy can start over, even if it is append only.
+        let next = match self.stage {
+            Stage::Copying => Stage::Spoiled,
+            Stage::Streaming => Stage::Stale,
+            unchanged => unchanged,
+        };
+        std::mem::replace(&mut self.stage, next) != next
+    }
+
     pub fn mark_stale(&mut self, cause: &str, notes: &mut Vec<String>) {
-        if self.stage != Stage::New && std::mem::replace(&mut self.stage, Stage::Stale) != Stage::Stale {
+        if self.lose_track() {
             notes.push(format!(
-                "{}: {cause}, which changes rows without telling the stream; a mutable table is copied again",
+                "{}: {cause}; the stream does not tell what that did to its rows, so a mutable table is copied again",
                 self.name
             ));
         }

@@ -124,12 +124,14 @@ impl PostgresReader {
         }
         let mut atomic = false;
         for (table, state, shape) in self.tables.unloaded() {
-            if state.stage == Stage::Stale {
+            let start_over = state.stage == Stage::Spoiled;
+            if state.stage == Stage::Stale || start_over {
                 atomic = true;
                 self.events.push_back(Event::Job(truncation(
                     shape.clone(),
                     (snapshot.lsn - 1, 0),
                     snapshot.time,
+                    start_over,
                 )));
                 state.leaves.iter_mut().for_each(|leaf| leaf.next_page = 0);
             }
@@ -190,8 +192,8 @@ impl PostgresReader {
                             Moment { destination_is_current, ..*at },
                             *id,
                         );
-                        self.open_since.get_or_insert_with(Instant::now);
                     }
+                    self.open_since.get_or_insert_with(Instant::now);
                     if self.gathered.fullness(self.batch_rows) >= 1.0 {
                         self.flush_within_transaction();
                     }
@@ -215,9 +217,9 @@ impl PostgresReader {
                     self.flush_within_transaction();
                     let emptied = self.tables.truncated(&oids, at.commit)?;
                     self.events.extend(
-                        emptied
-                            .into_iter()
-                            .map(|shape| Event::Job(truncation(shape, (at.commit, at.number), at.time))),
+                        emptied.into_iter().map(|shape| {
+                            Event::Job(truncation(shape, (at.commit, at.number), at.time, false))
+                        }),
                     );
                     continue;
                 }

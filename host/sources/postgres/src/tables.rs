@@ -117,7 +117,7 @@ impl Tables {
         for (_, state) in self.position.tables.iter_mut().enumerate().filter(|(index, state)| {
             !current.contains_key(index) && state.stage != Stage::New && state.paused_at.is_none()
         }) {
-            if std::mem::replace(&mut state.stage, Stage::Stale) != Stage::Stale {
+            if state.lose_track() {
                 notes.push(format!("{} is no longer read; its table in the lake stays as it is", state.name));
             }
         }
@@ -137,11 +137,7 @@ impl Tables {
         for (index, state) in self.position.tables.iter_mut().enumerate() {
             let Some((table, shape)) = self.current.get(&index) else { continue };
             if state.stage == Stage::Stale && !shape.mirrored {
-                state.stage = if state.leaves.iter().any(|leaf| leaf.next_page > 0) {
-                    Stage::Copying
-                } else {
-                    Stage::Streaming
-                };
+                state.stage = Stage::Streaming;
             }
             if state.stage != Stage::Streaming {
                 unloaded.push((table, state, shape));

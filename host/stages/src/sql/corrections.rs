@@ -37,7 +37,9 @@ impl AnalyzerRule for Correction {
         let rewrite = |plan: LogicalPlan| {
             let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
             let rule = |expr| match self {
-                Self::CommonTypes => Ok(common_types(expr, &schema)),
+                Self::CommonTypes => {
+                    common_types(expr, &schema).transform_data(|expr| zone_afterwards(expr, &schema))
+                }
                 Self::Limits => overflow_fails(expr, &schema)?.transform_data(|expr| Ok(limit_size(expr))),
             };
             let rewritten = plan.map_expressions(|expr| {
@@ -148,4 +150,16 @@ fn limit_size(mut expr: Expr) -> Transformed<Expr> {
         create_udf("limited", vec![DataType::Int64], DataType::Int64, Volatility::Immutable, Arc::new(check));
     call.args[1] = limited.call(vec![cast(std::mem::take(&mut call.args[1]), DataType::Int64)]);
     Transformed::yes(expr)
+}
+
+/// `to_timestamp` of a text column plans a time zone and then returns none.
+fn zone_afterwards(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let Expr::ScalarFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
+    let zoneless = call
+        .name()
+        .starts_with("to_timestamp")
+        .then(|| call.func.inner().with_updated_config(&ConfigOptions::default()));
+    let Some(zoneless) = zoneless.flatten() else { return Ok(Transformed::no(expr)) };
+    let zoneless = zoneless.call(call.args.clone());
+    Ok(Transformed::yes(cast(zoneless, expr.get_type(schema)?)))
 }

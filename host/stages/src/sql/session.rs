@@ -33,15 +33,6 @@ pub fn session(running_clock: bool) -> SessionContext {
     let state =
         SessionStateBuilder::new().with_config(config).with_default_features().with_analyzer_rules(rules);
     let context = SessionContext::new_with_state(state.with_type_planner(Arc::new(Types)).build());
-    // Functions are registered for the default time zone, and must be told of ours.
-    let state = context.state();
-    for function in state.scalar_functions().values() {
-        function
-            .inner()
-            .with_updated_config(state.config_options())
-            .into_iter()
-            .for_each(|it| context.register_udf(it));
-    }
     type Clock = fn(i64) -> ScalarValue;
     let clocks: [(&str, Clock); 5] = [
         ("now", |now| ScalarValue::TimestampMicrosecond(Some(now), Some("UTC".into()))),

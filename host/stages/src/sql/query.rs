@@ -1,0 +1,189 @@
+//! Users' SQL: parsed, planned, and its errors placed in its file.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
+use datafusion::sql::parser::Statement as DataFusionStatement;
+use datafusion::sql::sqlparser::ast::{self, Ident, SelectItem, SetExpr, Statement, VisitMut};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+use weir_core::{Error, Located, Place, Result, names};
+
+use super::session::explain;
+use super::spelling::{Spelling, Survey};
+
+/// A parsed statement. The names of tables in it are in lower case.
+pub struct Query {
+    statement: Statement,
+    place: Place,
+    seen: Survey,
+    /// Output columns that were given another spelling, and the one that the user wrote.
+    respelled: HashMap<String, String>,
+}
+
+/// The text moved to where it stands in its file, so that the parser's places are the file's.
+fn parser(sql: &Located) -> Result<Parser<'static>, ParserError> {
+    let padding = "\n".repeat(sql.place.line as usize - 1) + &" ".repeat(sql.place.column as usize - 1);
+    Parser::new(&GenericDialect).try_with_sql(&(padding + sql))
+}
+
+fn finish<T>(mut parser: Parser, parsed: T) -> Result<T, ParserError> {
+    if parser.consume_token(&Token::EOF) {
+        Ok(parsed)
+    } else {
+        parser.expected("the end", parser.peek_token())
+    }
+}
+
+fn syntax_error(error: &ParserError, place: &Place) -> Error {
+    let text = error.to_string().replace("sql parser error: ", "");
+    let located = text.rsplit_once(" at Line: ").and_then(|(message, at)| {
+        let (line, column) = at.split_once(", Column: ")?;
+        Some((message, Place { line: line.parse().ok()?, column: column.parse().ok()?, ..place.clone() }))
+    });
+    let (message, place) = located.unwrap_or((&text, place.clone()));
+    Error::new("syntax", message.replacen("Expected: ", "expected ", 1).replacen("found: ", "found ", 1))
+        .at(&place)
+}
+
+impl Query {
+    pub fn parse(sql: &Located) -> Result<Self> {
+        let parsed =
+            parser(sql).and_then(|mut parser| parser.parse_statement().and_then(|it| finish(parser, it)));
+        Self::new(parsed, &sql.place)
+    }
+
+    /// `SELECT expression FROM input`.
+    pub fn of_expression(sql: &Located) -> Result<Self> {
+        let parse = || {
+            let mut parser = parser(sql)?;
+            let expr = parser.parse_expr().and_then(|expr| finish(parser, expr))?;
+            let mut query =
+                Parser::new(&GenericDialect).try_with_sql("SELECT 1 FROM input")?.parse_query()?;
+            if let SetExpr::Select(select) = &mut *query.body {
+                select.projection =
+                    vec![SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', " check") }];
+            }
+            Ok(Statement::Query(query))
+        };
+        Self::new(parse(), &sql.place)
+    }
+
+    fn new(parsed: Result<Statement, ParserError>, place: &Place) -> Result<Self> {
+        let mut statement = parsed.map_err(|error| syntax_error(&error, place))?;
+        let mut seen = Survey::default();
+        let _ = statement.visit(&mut seen);
+        Ok(Self { statement, place: place.clone(), seen, respelled: HashMap::new() })
+    }
+
+    fn place_at(&self, location: Location) -> Place {
+        match location.line {
+            0 => self.place.clone(),
+            line => Place { line, column: location.column, ..self.place.clone() },
+        }
+    }
+
+    /// The tables that it reads, each as the parts of its name.
+    pub fn tables(&self) -> Vec<Located<Vec<String>>> {
+        let stored = self
+            .seen
+            .tables
+            .iter()
+            .filter(|table| !matches!(&table.name[..], [name] if self.seen.subqueries.contains(name)));
+        stored
+            .map(|table| Located { value: table.name.clone(), place: self.place_at(table.location) })
+            .collect()
+    }
+
+    pub(crate) fn mentions(&self, name: &str) -> bool {
+        self.seen.words.iter().any(|word| names::same(&word.value, name))
+    }
+
+    /// An output column's name as the user wrote it.
+    pub fn spelling<'a>(&'a self, column: &'a str) -> &'a str {
+        self.respelled.get(column).map_or(column, String::as_str)
+    }
+
+    /// `schemas` are those of [`Self::tables`], which `context` knows. `*` leaves out `hidden`.
+    pub fn plan(
+        &mut self,
+        context: &SessionContext,
+        schemas: &[SchemaRef],
+        hidden: &[String],
+    ) -> Result<LogicalPlan> {
+        let tables = self.tables();
+        let mut spelling =
+            Spelling::new(&self.seen, tables.iter().map(|table| &table.value).zip(schemas), hidden);
+        let mut statement = self.statement.clone();
+        if let ControlFlow::Break(name) = statement.visit(&mut spelling) {
+            let error = Error::new(
+                "sql",
+                format!("the column `{}` is ambiguous: several tables have it", name.value),
+            );
+            return Err(error
+                .at(&self.place_at(name.span.start))
+                .fix("put its table's name and a dot before it"));
+        }
+        self.respelled = spelling.respelled;
+        self.hide_aliases_from_unnest(&mut statement);
+        let state = context.state();
+        let planned = state.statement_to_plan(DataFusionStatement::Statement(Box::new(statement)));
+        futures::executor::block_on(planned).map_err(|error| self.error(context, &error))
+    }
+
+    /// Beside `unnest`, DataFusion takes `lower(email) AS email` for an ambiguous name.
+    fn hide_aliases_from_unnest(&mut self, statement: &mut Statement) {
+        let Statement::Query(query) = statement else { return };
+        let (SetExpr::Select(select), None, true) =
+            (&mut *query.body, &query.order_by, self.mentions("unnest"))
+        else {
+            return;
+        };
+        if matches!(&select.group_by, ast::GroupByExpr::Expressions(keys, _) if keys.is_empty()) {
+            for item in &mut select.projection {
+                if let SelectItem::ExprWithAlias { alias, .. } = item {
+                    let written = self.spelling(&alias.value).to_owned();
+                    alias.value.push(' ');
+                    self.respelled.insert(alias.value.clone(), written);
+                }
+            }
+        }
+    }
+
+    pub fn error(&self, context: &SessionContext, error: &DataFusionError) -> Error {
+        let place_of = |name: &str| {
+            let word = self.seen.words.iter().find(|word| names::same(&word.value, name));
+            word.map_or(self.place.clone(), |word| self.place_at(word.span.start))
+        };
+        let message = explain(error);
+        if let DataFusionError::SchemaError(cause, _) = error.find_root()
+            && let SchemaError::FieldNotFound { field, valid_fields } = &**cause
+        {
+            let mut seen = HashSet::new();
+            let known = valid_fields
+                .iter()
+                .map(|column| &column.name)
+                .filter(|name| **name != field.name && seen.insert(*name));
+            return Error::unknown("column", &field.flat_name(), known).at(&place_of(&field.name));
+        }
+        if let Some((name, _)) =
+            message.strip_prefix("Invalid function '").and_then(|rest| rest.split_once('\''))
+        {
+            let state = context.state();
+            let mut known: Vec<_> =
+                state.scalar_functions().keys().chain(state.aggregate_functions().keys()).collect();
+            known.sort();
+            return Error::unknown("function", name, known).at(&place_of(name));
+        }
+        let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
+        let place = span.map_or(self.place.clone(), |span| {
+            self.place_at(Location::new(span.start.line, span.start.column))
+        });
+        Error::new("sql", message).at(&place)
+    }
+}
