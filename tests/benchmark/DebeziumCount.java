@@ -20,6 +20,7 @@ public final class DebeziumCount {
         publication.name=debezium
         database.sslmode=disable
         table.include.list=public.orders
+        message.prefix.exclude.list=.*
         snapshot.mode=no_data
         offset.storage=org.apache.kafka.connect.storage.MemoryOffsetBackingStore
         tombstones.on.delete=false

@@ -30,28 +30,36 @@ COLUMNS = {
 }
 DECLARATION = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
 
+_STATUSES = "new paid shipped cancelled test"
+_COUNTRIES = "US GB DE FR ES IT NL SE JP BR"
 _WORDS = """
     please deliver before weekend fragile package leave with neighbour customer called about invoice
     address changed urgent gift wrapping requested second attempt warehouse delayed refund partial
     shipment signature required front entrance morning only
-""".split()  # noqa: SIM905 (as a list it would be formatted one word to a line)
+"""
+
+
+def _one_of(words: str, die: int | str) -> str:
+    # As a DuckDB macro that takes the list, this is ten times slower.
+    choices = words.split()
+    return f"{choices}[1 + roll(id, {die}, {len(choices)})]"
+
 
 # Each value is a function of the row's id and version. A fifth of the orders have the status `test`;
 # one in 200 has an address without `@`, and one in 200 a negative amount.
 _MACROS = f"""
 CREATE MACRO roll(id, die, sides) AS (hash(hash(id * 32 + die) >> 1) % sides)::BIGINT;
-CREATE MACRO one_of(id, die, choices) AS choices[1 + roll(id, die, len(choices))];
 CREATE MACRO an_order(id, version) AS {{
     id: id,
     customer_id: roll(id, 0, 100000),
     email: concat('user', roll(id, 0, 100000), if(roll(id, 1, 200) = 0, '.', '@'),
         'shop', roll(id, 0, 50), '.example'),
-    status: one_of(id, 2 + version, ['new', 'paid', 'shipped', 'cancelled', 'test']),
+    status: {_one_of(_STATUSES, "2 + version")},
     amount: ((1 + roll(id, 4 + version, 100000))::INT * if(roll(id, 6, 200) = 0, -0.01, 0.01))
         ::DECIMAL(12,2),
     qty: (1 + roll(id, 7, 10))::INT,
-    country: one_of(id, 8, ['US', 'GB', 'DE', 'FR', 'ES', 'IT', 'NL', 'SE', 'JP', 'BR']),
-    note: concat_ws(' ', {", ".join(f"one_of(id, {die}, {_WORDS})" for die in range(16, 24))}),
+    country: {_one_of(_COUNTRIES, 8)},
+    note: concat_ws(' ', {", ".join(_one_of(_WORDS, die) for die in range(16, 24))}),
     created_at: epoch_ms(1767225600000 + id * 100),
     updated_at: epoch_ms(1767225600000 + id * 100 + version * 86400000 + roll(id, 9, 86400000))
 }};
