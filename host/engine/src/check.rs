@@ -149,10 +149,18 @@ impl Project {
                         format!("the flow `{}` for {}", flow.name.value, table.name),
                     )?;
                 }
+                if plan.shape.mutable && table.path.is_some() && !plan.distinct_like_source {
+                    let (name, key) = (&table.name, plan.shape.key.join(", "));
+                    let risk = "if two rows share it, deleting either deletes the key";
+                    findings
+                        .warnings
+                        .push(format!("the record key ({key}) is not the key of {name}; {risk}"));
+                }
                 let stored = weir_lake::Snapshot::load(plan.shape.destination.store(&self.lake)?)?;
                 plan.check_fit(&stored, record.is_none())
             };
-            findings.errors.extend(examine().err());
+            let outcome = examine();
+            findings.errors.extend(outcome.err());
         }
         Ok(())
     }

@@ -16,6 +16,8 @@ const BLOCK_BYTES: usize = 4096;
 const MAGIC: [u8; 8] = *b"weirrun1";
 const FENCE_BYTES: usize = 24;
 const LEAST_MERGED: usize = 4;
+/// A run is rewritten only into one this many times its size, so small syncs leave large runs alone.
+const LEAST_GROWTH: u64 = 3;
 
 pub struct Run {
     pub name: String,
@@ -198,9 +200,11 @@ pub fn merge_if_due(
     folder: &Path,
     mut keep: impl FnMut(Key, &[u8], bool) -> Result<bool>,
 ) -> Result<Vec<Run>> {
-    let newer_bytes = |index: usize| runs[index + 1..].iter().map(|run| run.end).sum::<u64>();
-    let first = (0..runs.len()).find(|&index| runs[index].end <= newer_bytes(index));
-    let Some(first) = first.filter(|first| runs.len() - first >= LEAST_MERGED) else { return Ok(Vec::new()) };
+    let is_due = |&first: &usize| {
+        let sizes = || runs[first..].iter().map(|run| run.end);
+        sizes().len() >= LEAST_MERGED && sizes().sum::<u64>() >= LEAST_GROWTH * sizes().max().unwrap_or(0)
+    };
+    let Some(first) = (0..runs.len()).find(is_due) else { return Ok(Vec::new()) };
     let mut cursors: Vec<Cursor> = runs[first..]
         .iter()
         .rev()

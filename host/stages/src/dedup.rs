@@ -63,23 +63,36 @@ impl Dedup {
         Ok(Self { plugin, window: window.map(|window| window.as_micros() as i64) })
     }
 
-    /// `keys` has the record key of each row. Batches must come in source order.
-    pub fn apply(&self, work: &mut Work, keys: &[Option<Key>], state: &Arc<dyn State>) -> Result<()> {
+    /// `keys` has the record key of each row, and `clock` the time at each change. Batches must come in
+    /// source order.
+    pub fn apply(
+        &self,
+        work: &mut Work,
+        keys: &[Option<Key>],
+        clock: &[i64],
+        state: &Arc<dyn State>,
+    ) -> Result<()> {
         let keep = match &self.plugin {
-            None => self.first_of_each(work, keys, &**state)?,
-            Some(plugin) => self.ask(plugin, work, &**state)?,
+            None => self.first_of_each(work, keys, clock, &**state)?,
+            Some(plugin) => self.ask(plugin, work, clock, &**state)?,
         };
         work.retain(|row, _| keep[row])
     }
 
-    fn first_of_each(&self, work: &Work, keys: &[Option<Key>], state: &dyn State) -> Result<Vec<bool>> {
+    fn first_of_each(
+        &self,
+        work: &Work,
+        keys: &[Option<Key>],
+        clock: &[i64],
+        state: &dyn State,
+    ) -> Result<Vec<bool>> {
         let keys: Vec<Option<[u8; 16]>> = keys.iter().map(|key| key.map(Key::to_bytes)).collect();
         let mut memory =
             Memory::load(state, self.window, keys.iter().flatten().map(|key| &key[..]).collect())?;
         let mut keep = vec![true; keys.len()];
         for (row, key) in keys.iter().enumerate() {
             let Some(key) = key else { continue };
-            let now = work.changes.times[work.origins[row] as usize];
+            let now = clock[work.origins[row] as usize];
             if row > 0 && work.origins[row - 1] == work.origins[row] && !work.keys.is_empty() {
                 // The rows that one change unnests into share its key and its fate.
                 keep[row] = keep[row - 1];
@@ -92,7 +105,13 @@ impl Dedup {
         Ok(keep)
     }
 
-    fn ask(&self, plugin: &PluginStage, work: &mut Work, state: &dyn State) -> Result<Vec<bool>> {
+    fn ask(
+        &self,
+        plugin: &PluginStage,
+        work: &mut Work,
+        clock: &[i64],
+        state: &dyn State,
+    ) -> Result<Vec<bool>> {
         let input = plugin.input(work)?;
         let (mut answers, mut trapped) = (Vec::new(), Vec::new());
         plugin.run(
@@ -113,7 +132,7 @@ impl Dedup {
             &UInt32Array::from_iter_values(keyed.iter().map(|(row, _)| *row as u32)),
         )?;
         let mut memory = Memory::load(state, self.window, keyed.iter().map(|(_, key)| *key).collect())?;
-        let now = |row: usize| work.changes.times[work.origins[row] as usize];
+        let now = |row: usize| clock[work.origins[row] as usize];
         let (mut keep, mut start, mut seen) = (vec![true; work.origins.len()], 0, HashSet::new());
         while start < keyed.len() {
             seen.clear();

@@ -32,7 +32,7 @@ pub struct Checkpoint {
     pub position: Option<serde_json::Value>,
     /// The runs that hold the flow's state.
     pub state: Vec<String>,
-    /// The latest time that a change has carried, in microseconds.
+    /// The time by which deduplication forgets, in microseconds.
     pub clock: i64,
     pub tables: Vec<TableRecord>,
     pub quarantine: Standing,

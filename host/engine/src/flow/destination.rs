@@ -14,7 +14,14 @@ use super::status::Counts;
 use super::unchanged;
 use super::versions::{self, Version};
 
-pub fn apply(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Quarantine) -> Result<Counts> {
+/// `clock` is the latest time that the flow's changes have carried.
+pub fn apply(
+    plan: &Plan,
+    work: &mut Work,
+    table: &mut Table,
+    quarantine: &mut Quarantine,
+    clock: &mut i64,
+) -> Result<Counts> {
     if work.changes.is_truncate() {
         truncate(plan, work, table, quarantine)?;
         return Ok(Counts { read: 1, written: 1, ..Counts::default() });
@@ -26,7 +33,15 @@ pub fn apply(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Q
     plan.pipeline.run(work, true)?;
     reject_unwritable(plan, work)?;
     if let Some((dedup, state)) = plan.dedup.as_ref().zip(plan.dedup_state.as_ref()) {
-        dedup.apply(work, &row_keys(plan, work)?, state)?;
+        // A late change counts as coming now, since the state may have forgotten what is older. One
+        // from the future does not move the clock there.
+        let wall = chrono::Utc::now().timestamp_micros();
+        let tick = |&time: &i64| {
+            *clock = time.min(wall).max(*clock);
+            time.max(*clock)
+        };
+        let times: Vec<i64> = work.changes.times.iter().map(tick).collect();
+        dedup.apply(work, &row_keys(plan, work)?, &times, state)?;
     }
     quarantine.record(plan, work)?;
     let written = if plan.shape.mutable {
@@ -145,7 +160,7 @@ fn upsert(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
     let written = versions.chunk_by(|a, b| a.change == b.change).filter(|same| counts(&same[0])).count();
     let rows = stored_rows(plan, work, &keys)?;
     if plan.shape.soft_deletes {
-        versions::write_softly(&versions, &rows, &work.changes.times, table)?;
+        versions::write_softly(&versions, &rows, &work.changes, table)?;
     } else {
         table.write(versions::to_write(
             &versions,

@@ -204,6 +204,7 @@ impl<'a> Driver<'a> {
         if !shaped_for.as_ref().is_some_and(|last| Arc::ptr_eq(last, plan)) {
             table.evolve(&plan.stored, plan.shape.layout.clone()).map_err(|error| plan.explain(error))?;
             self.quarantine.prepare_for(plan)?;
+            self.checkpoint.tables[index].shape.remember_origins(&plan.shape);
             *shaped_for = Some(plan.clone());
         }
         Ok(index)
@@ -211,8 +212,13 @@ impl<'a> Driver<'a> {
 
     fn apply(&mut self, plan: &Arc<Plan>, mut work: Work) -> Result<()> {
         let index = self.table_for(plan)?;
-        self.checkpoint.clock = work.changes.times.iter().copied().fold(self.checkpoint.clock, i64::max);
-        self.counts += destination::apply(plan, &mut work, &mut self.tables[index].0, &mut self.quarantine)?;
+        self.counts += destination::apply(
+            plan,
+            &mut work,
+            &mut self.tables[index].0,
+            &mut self.quarantine,
+            &mut self.checkpoint.clock,
+        )?;
         for warning in work.warnings {
             let first = || (0, work.changes.positions.text(warning.first_change as usize));
             self.warnings.entry(warning.rule).or_insert_with(first).0 += warning.rows;
@@ -242,8 +248,7 @@ impl<'a> Driver<'a> {
             standing.pending = table.prepare()?;
         }
         fault::point("files-written")?;
-        // A clock that runs ahead must not make the state forget early.
-        checkpoint.state = self.state.prepare(checkpoint.clock.min(chrono::Utc::now().timestamp_micros()))?;
+        checkpoint.state = self.state.prepare(checkpoint.clock)?;
         fault::point("state-written")?;
 
         checkpoint.sync.0 += 1;

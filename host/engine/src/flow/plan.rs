@@ -1,5 +1,6 @@
 //! How one source table, with the columns that it has now, becomes a table in the lake.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -14,7 +15,7 @@ use super::settings::DedupPolicy;
 use super::{Flow, rebuild_advice, versions};
 use crate::tables::TableName;
 
-/// What a table is built on. None of it may change while the flow lives.
+/// What a table is built on, and so must not change while the flow lives.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Shape {
     pub source_table: Arc<str>,
@@ -24,6 +25,17 @@ pub struct Shape {
     pub soft_deletes: bool,
     /// Its order of sorting alone is free to change.
     pub layout: Layout,
+    /// For each column, the source column that every plan so far has passed to it unchanged.
+    pub origins: BTreeMap<String, Option<String>>,
+}
+
+impl Shape {
+    pub fn remember_origins(&mut self, other: &Self) {
+        for (column, origin) in &other.origins {
+            let known = self.origins.entry(column.clone()).or_insert_with(|| origin.clone());
+            known.take_if(|known| Some(&*known) != origin.as_ref());
+        }
+    }
 }
 
 pub enum RecordKey {
@@ -133,7 +145,10 @@ impl Flow {
             .then(|| Dedup::new(self.dedup_plugin.as_ref(), settings.dedup_window, output, keyed))
             .transpose()?;
         let policy = self.dedup_plugin.as_ref().map_or("drop", |spec| &spec.plugin.name);
-        let plan = Plan {
+        let origin = |source: &Option<usize>| source.map(|column| table.schema.field(column).name().clone());
+        let origins =
+            types::column_names(output).into_iter().zip(pipeline.lineage.iter().map(origin)).collect();
+        let mut plan = Plan {
             flow: self.name.value.clone(),
             distinct_like_source: keyed
                 && !table.key.is_empty()
@@ -145,6 +160,7 @@ impl Flow {
                 key: key_names,
                 soft_deletes: settings.soft_deletes,
                 layout,
+                origins,
             },
             source: table.clone(),
             dedup_state: state.map(|state| state.namespace(&format!("dedup/{policy}/{}", table.name))),
@@ -155,7 +171,11 @@ impl Flow {
             stored,
             hasher: self.hasher,
         };
-        known.map_or(Ok(()), |known| plan.refuse_other_shape(known)).map(|()| plan)
+        if let Some(known) = known {
+            plan.refuse_other_shape(known)?;
+            plan.shape.remember_origins(known);
+        }
+        Ok(plan)
     }
 
     fn pipeline(&self, table: &SourceTable, keyed: bool, state: Option<&StateStore>) -> Result<Pipeline> {

@@ -255,5 +255,5 @@ fn refusal(plan: &Plan, work: &Work, change: u32, rejection: &Rejection) -> Resu
         "set QUARANTINE_ENABLED = 'true'"
     };
     Ok(Error::new("bad-row", message)
-        .fix(format!("nothing from this row on is committed; mend the row or the logic, or {remedy}")))
+        .fix(format!("nothing from this row on is committed; change the logic, replace the file if it came from one, or {remedy}")))
 }

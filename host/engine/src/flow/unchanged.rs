@@ -76,6 +76,7 @@ fn stored_values(
 ) -> Result<(ArrayRef, KeyMap<usize>)> {
     let data_type = work.changes.rows.column(column).data_type();
     let carried = plan.pipeline.lineage.iter().position(|source| *source == Some(column));
+    let carried = carried.filter(|&carried| plan.shape.origins[plan.stored.field(carried).name()].is_some());
     let Some(carried) = carried.filter(|_| plan.shape.mutable && plan.precombine.is_none()) else {
         return Ok((new_empty_array(data_type), KeyMap::default()));
     };
@@ -84,7 +85,9 @@ fn stored_values(
     keys.retain(|key| !held.contains_key(key));
     let (values, keys) =
         versions::live_values(table, keys, plan.stored.field(carried).name(), plan.shape.soft_deletes)?;
-    Ok((types::cast_exactly(&values, data_type).map_err(Error::bug)?, keys.into_iter().zip(0..).collect()))
+    // A value that was left out is never NULL; the row is from before the table had the column.
+    let found = keys.into_iter().zip(0..).filter(|(_, index)| values.is_valid(*index)).collect();
+    Ok((types::cast_exactly(&values, data_type).map_err(Error::bug)?, found))
 }
 
 /// Where each row's value is, and the rows for which only the source can say.
@@ -111,8 +114,9 @@ fn trace(
             // to its own key, but not if it is carried over to another.
             let trusted = gap.destination_is_current && (gap.key_row == row || changes.refetch.is_none());
             let old_key = work.keys.get(gap.key_row).copied().flatten();
-            let stored = |key| in_lake.get(&key).filter(|_| trusted).map(|&index| (IN_LAKE, index));
+            let stored = |key| in_lake.get(&key).map(|&index| (IN_LAKE, index));
             pick = old_key.and_then(|key| latest.get(&key).copied().unwrap_or_else(|| stored(key)));
+            pick = pick.filter(|(place, _)| *place == IN_BATCH || trusted);
             match pick {
                 Some(pick) => picks[row] = pick,
                 None => missing.push(row),

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, TimestampMicros
 use arrow::compute::{filter_record_batch, take_record_batch};
 use arrow::datatypes::{DataType, Field, SchemaRef, TimestampMicrosecondType};
 use arrow::row::{Row, RowConverter, SortField};
-use weir_core::{Error, Key, KeyMap, Op, Result, types};
+use weir_core::{Changes, Error, Key, KeyMap, Op, Result, types};
 use weir_lake::{Found, Table, Write};
 use weir_stages::Work;
 
@@ -129,15 +129,17 @@ fn flags(deleted: bool, rows: usize) -> ArrayRef {
     Arc::new(BooleanArray::from(vec![deleted; rows]))
 }
 
-/// Writes `versions` so that a deleted key keeps its last rows. `clock` has each change's time.
+/// Writes `versions` so that a deleted key keeps its last rows.
 pub fn write_softly(
     versions: &[Version],
     rows: &RecordBatch,
-    clock: &[i64],
+    changes: &Changes,
     table: &mut Table,
 ) -> Result<()> {
+    // A table that is copied again has just had all its rows marked, and they keep their first time.
+    let copying = changes.ops.iter().all(|op| *op == Op::Snapshot);
     let (stored, keys) =
-        live_values(table, versions.iter().map(|version| version.key).collect(), INSERTED_AT, true)?;
+        live_values(table, versions.iter().map(|version| version.key).collect(), INSERTED_AT, !copying)?;
     let mut live_since: KeyMap<i64> = keys
         .into_iter()
         .zip(stored.as_primitive::<TimestampMicrosecondType>().values().iter().copied())
@@ -145,7 +147,7 @@ pub fn write_softly(
     let (mut deleted_at, mut upserts) = (KeyMap::default(), Vec::new());
     let (mut inserted, mut updated) = (vec![0; rows.num_rows()], vec![0; rows.num_rows()]);
     for version in versions {
-        let now = clock[version.change];
+        let now = changes.times[version.change];
         if version.rows.is_empty() {
             deleted_at.extend(live_since.remove(&version.key).map(|_| (version.key, now)));
         } else {

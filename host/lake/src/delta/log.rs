@@ -188,7 +188,9 @@ impl Snapshot {
 
     fn apply(&mut self, mut actions: Vec<Action>, version: Version) -> Result<()> {
         // Removals go first: a file that gets a new vector is removed and added in either order.
-        for remove in actions.iter_mut().filter_map(|action| action.remove.take()) {
+        let mut removes: Vec<Remove> = actions.iter_mut().filter_map(|action| action.remove.take()).collect();
+        removes.sort_by_key(|remove| remove.deletion_timestamp);
+        for remove in removes {
             self.files.remove(&FileId::of(&remove.path));
             if let Some(vector_file) = remove.deletion_vector.as_ref().and_then(|vector| vector.file()) {
                 self.retired.insert(vector_file, remove.clone());

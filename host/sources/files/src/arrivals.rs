@@ -136,7 +136,7 @@ impl Arrivals {
                 _ => unsure.push(file),
             }
         }
-        let records = self.state.get(&unsure.iter().map(|file| file.name.as_bytes()).collect::<Vec<_>>())?;
+        let records = self.state.get(&unsure.iter().map(|file| file.id.as_slice()).collect::<Vec<_>>())?;
         let mut unread = Vec::new();
         for (file, stored) in unsure.into_iter().zip(records) {
             let own = if stored.is_some() {
@@ -162,6 +162,6 @@ impl Arrivals {
     pub fn mark_read(&mut self, file: &File) -> Result<StateEntry> {
         let record = [&stamp_bytes(file.stamp)[..], &content_hash(file)?].concat();
         self.read.insert(file.name.clone(), record.clone());
-        Ok(StateEntry { key: file.name.clone().into_bytes(), value: Some(record) })
+        Ok(StateEntry { key: file.id.clone(), value: Some(record) })
     }
 }

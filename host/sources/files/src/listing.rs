@@ -13,6 +13,7 @@ use crate::config::Format;
 const UNFINISHED: [&str; 7] = [".tmp", ".temp", ".part", ".partial", ".crdownload", ".inprogress", "~"];
 
 pub struct Location {
+    project: PathBuf,
     root: PathBuf,
     pattern: Option<GlobMatcher>,
 }
@@ -29,6 +30,8 @@ pub struct File {
     /// Relative to the folder, or to what comes before the glob's first wildcard.
     pub name: String,
     pub path: PathBuf,
+    /// Its path from the project, by which it is known however the source's 'path' leads to it.
+    pub id: Vec<u8>,
     pub stamp: Stamp,
     /// It was renamed or had its time set after the last write, as a finished file is.
     pub put_in_place: bool,
@@ -63,14 +66,18 @@ impl Location {
         }
         let literal = project.join(&path.value);
         let Some(wildcard) = path.find(['*', '?', '[', '{']).filter(|_| !literal.exists()) else {
-            return Ok(Self { root: literal, pattern: None });
+            return Ok(Self { project: project.to_owned(), root: literal, pattern: None });
         };
         let (folder, pattern) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
         let glob = GlobBuilder::new(pattern).literal_separator(true).build();
         let glob = glob
             .or_fail("bad-option", || "'path' is not a valid glob".into())
             .map_err(|error| error.at(&path.place))?;
-        Ok(Self { root: project.join(folder), pattern: Some(glob.compile_matcher()) })
+        Ok(Self {
+            project: project.to_owned(),
+            root: project.join(folder),
+            pattern: Some(glob.compile_matcher()),
+        })
     }
 
     pub fn list(&self, format: Format) -> Result<Listing> {
@@ -125,7 +132,11 @@ impl Location {
                 _ => {
                     let put_in_place =
                         (metadata.ctime(), metadata.ctime_nsec()) > (metadata.mtime(), metadata.mtime_nsec());
+                    let from_project = entry.path().strip_prefix(&self.project).unwrap_or(entry.path());
+                    let id =
+                        from_project.components().collect::<PathBuf>().into_os_string().into_encoded_bytes();
                     listing.files.push(File {
+                        id,
                         name,
                         path: entry.into_path(),
                         stamp: Stamp::of(&metadata),

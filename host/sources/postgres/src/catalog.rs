@@ -1,6 +1,7 @@
 //! What Postgres's catalog says about a flow's tables.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::{Field, Schema};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ pub struct Leaf {
     pub file: u32,
     /// It joined its partitioned table after it was made, so it may have brought rows.
     pub attached: bool,
+    /// Changes when it is detached and attached again.
+    pub link: String,
     pub readable: bool,
     /// Row security would hide rows from the copy.
     pub policed: bool,
@@ -53,6 +56,7 @@ pub struct Table {
     pub key: Vec<String>,
     /// Such a key may be held by two rows within a transaction, so changes cannot be applied by it.
     pub key_is_deferrable: bool,
+    pub has_heirs: bool,
     pub owned: bool,
     pub schema_usable: bool,
     pub leaves: Vec<Leaf>,
@@ -61,6 +65,10 @@ pub struct Table {
 impl Table {
     pub fn name(&self) -> String {
         self.path.join(".")
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        self.leaves.iter().all(|leaf| leaf.oid != self.oid)
     }
 
     pub fn sql_name(&self) -> String {
@@ -89,6 +97,21 @@ impl Table {
             delete_carries,
         }
     }
+}
+
+/// The stream can tell of a commit a moment before other sessions see it.
+pub fn wait_until_visible(connection: &mut Connection, transactions: &[u32]) -> Result<()> {
+    let ids = transactions.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    let sql = format!(
+        "SELECT FROM pg_locks WHERE locktype = 'transactionid' AND granted AND transactionid = ANY('{{{ids}}}'::xid[])"
+    );
+    for _ in 0..600 {
+        if connection.query(&sql)?.is_empty() {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Err(Error::retry("postgres", "a transaction in the stream is still waiting for a synchronous standby"))
 }
 
 /// Domains are their base types. A type that is gone was printed.
@@ -139,7 +162,8 @@ fn find<'a>(candidates: &'a [Row], name: &Located<Vec<String>>, database: &str) 
 pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>]) -> Result<Vec<Table>> {
     let database = connection.one("SELECT current_database()")?.text(0).to_owned();
     let candidates = connection.query(
-        "SELECT c.oid, n.nspname, c.relname, c.relispartition, pg_has_role(c.relowner, 'USAGE'), has_schema_privilege(n.oid, 'USAGE')
+        "SELECT c.oid, n.nspname, c.relname, c.relispartition, pg_has_role(c.relowner, 'USAGE'), has_schema_privilege(n.oid, 'USAGE'),
+                c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
          WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND n.nspname NOT IN ('pg_catalog', 'information_schema')
          ORDER BY 2, 3",
@@ -168,6 +192,7 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
                 generated: none(),
                 key: none(),
                 key_is_deferrable: false,
+                has_heirs: row.flag(6),
                 owned,
                 schema_usable,
                 leaves,
@@ -248,16 +273,16 @@ fn add_leaves(connection: &mut Connection, tables: &mut [Table], oids: &str) -> 
     );
     // Attaching a table updates all its columns, which are otherwise made by the same command as its type.
     let rows = connection.query(&format!(
-        "WITH RECURSIVE tree(root, oid, attached) AS (
-           SELECT root, root, false FROM unnest({oids}) root
+        "WITH RECURSIVE tree(root, oid, link, attached) AS (
+           SELECT root, root, '', false FROM unnest({oids}) root
            UNION ALL
-           SELECT root, c.oid, attached OR NOT EXISTS (
+           SELECT root, c.oid, link || '/' || i.xmin::text, attached OR NOT EXISTS (
              SELECT FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND a.xmin = t.xmin AND a.cmin = t.cmin)
            FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
            JOIN pg_type t ON t.oid = c.reltype)
          SELECT root, c.oid, n.nspname, c.relname, c.relfilenode, attached, has_table_privilege(c.oid, 'SELECT'),
                 c.relpersistence = 'p' AND c.relkind = 'r', c.relreplident = 'f', {identity},
-                row_security_active(c.oid) OR row_security_active(root)
+                row_security_active(c.oid) OR row_security_active(root), link
          FROM tree JOIN pg_class c ON c.oid = tree.oid AND c.relkind <> 'p' JOIN pg_namespace n ON n.oid = c.relnamespace
          ORDER BY c.oid"
     ))?;
@@ -269,6 +294,7 @@ fn add_leaves(connection: &mut Connection, tables: &mut [Table], oids: &str) -> 
             file: row.number(4)?,
             attached: row.flag(5),
             readable: row.flag(6),
+            link: row.text(11).to_owned(),
             policed: row.flag(10),
             logged: row.flag(7),
             identity: (!row.flag(8)).then(|| name_list(row.text(9))),

@@ -131,7 +131,7 @@ impl Config {
             parallelism: options
                 .number(PARALLELISM, 1..=64)?
                 .map_or(cores.min(4), |workers| workers as usize),
-            poll: Duration::from_millis(options.number(POLL, 0..=60_000)?.unwrap_or(2)),
+            poll: Duration::from_millis(options.number(POLL, 0..=5000)?.unwrap_or(50)),
             own_name: format!("{stem}_{}", binding.flow_id.chars().take(8).collect::<String>()),
             publication_is_required: publication.is_some(),
             offered_publication: publication.map_or(stem, |name| name.value),

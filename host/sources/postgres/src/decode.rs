@@ -13,6 +13,7 @@ use crate::wire::{Fields, garbled};
 /// A table's columns at some time, announced to the flow.
 pub struct Shape {
     pub name: Arc<str>,
+    /// As it stands after `FROM`.
     pub sql_name: String,
     pub schema: SchemaRef,
     pub columns: Vec<Column>,
@@ -40,7 +41,7 @@ impl Shape {
         let (name, schema, columns) = (announced.name, announced.schema, columns.to_vec());
         Ok(Arc::new(Self {
             name,
-            sql_name: table.sql_name(),
+            sql_name: format!("{}{}", if table.is_partitioned() { "" } else { "ONLY " }, table.sql_name()),
             schema,
             columns,
             key,

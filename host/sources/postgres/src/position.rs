@@ -30,6 +30,7 @@ pub enum Stage {
 pub struct LeafState {
     pub oid: u32,
     pub file: u32,
+    pub link: String,
     /// While the table is being copied, the pages before this are done.
     pub next_page: u64,
 }
@@ -48,6 +49,8 @@ pub struct TableState {
     pub overlap_until: u64,
     /// Where the stream was when the table failed. The slot stays there while the others go on.
     pub paused_at: Option<u64>,
+    /// Tells one stay in the publication from another.
+    pub published_as: String,
 }
 
 pub fn lsn_text(lsn: u64) -> String {
@@ -99,6 +102,7 @@ impl Position {
                 copied_at: 0,
                 overlap_until: 0,
                 paused_at: None,
+                published_as: String::new(),
             });
         }
         let state = &mut self.tables[index];
@@ -113,7 +117,12 @@ impl Position {
         }
         let leaf = |leaf: &crate::catalog::Leaf| {
             let known = state.leaves.iter().find(|known| (known.oid, known.file) == (leaf.oid, leaf.file));
-            LeafState { oid: leaf.oid, file: leaf.file, next_page: known.map_or(0, |known| known.next_page) }
+            LeafState {
+                oid: leaf.oid,
+                file: leaf.file,
+                link: leaf.link.clone(),
+                next_page: known.map_or(0, |known| known.next_page),
+            }
         };
         (state.leaves, state.oid) = (table.leaves.iter().map(leaf).collect(), table.oid);
         state
@@ -200,11 +209,12 @@ impl TableState {
             "the table was made anew"
         } else if self.leaves.iter().any(|known| table.leaves.iter().all(|leaf| leaf.oid != known.oid)) {
             "a partition was dropped or detached"
-        } else if table
-            .leaves
-            .iter()
-            .any(|leaf| leaf.attached && self.leaves.iter().all(|known| known.oid != leaf.oid))
-        {
+        } else if table.leaves.iter().any(|leaf| {
+            self.leaves
+                .iter()
+                .find(|known| known.oid == leaf.oid)
+                .map_or(leaf.attached, |known| known.link != leaf.link)
+        }) {
             "a partition was attached"
         } else {
             return None;

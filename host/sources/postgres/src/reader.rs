@@ -14,7 +14,7 @@ use crate::refetch::Lookup;
 use crate::setup;
 use crate::snapshot::{Progress, Snapshot};
 use crate::stream::{Gathered, Message, Stream};
-use crate::tables::Tables;
+use crate::tables::{LOG_END, Tables};
 use crate::wire::{Connection, garbled};
 
 /// How often the catalog is looked at, and an idle flow's position moves on so that the slot can.
@@ -68,8 +68,7 @@ impl PostgresReader {
         setup::free_slot(&mut tables.control, &config)?;
         // Committing a message flushes the log, so that the stream is sure to reach its position.
         let marker = "SET synchronous_commit = local; SELECT pg_logical_emit_message(true, 'weir', '')";
-        let fallback = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
-        let target = tables.control.one(marker).or_else(|_| tables.control.one(fallback))?.lsn(0)?;
+        let target = tables.control.one(marker).or_else(|_| tables.control.one(LOG_END))?.lsn(0)?;
         Ok(Self {
             lookup: Arc::new(Lookup { config: config.clone(), connection: None.into() }),
             catching_up: Some((tables.position.lsn, target)),
@@ -207,7 +206,8 @@ impl PostgresReader {
                     continue;
                 }
                 Some(Message::Relation { oid, fields }) => {
-                    self.tables.describe_relation(oid, fields)?;
+                    let transaction = self.transaction.as_ref().ok_or_else(garbled)?.id;
+                    self.tables.describe_relation(oid, fields, transaction)?;
                     continue;
                 }
                 Some(Message::Truncate { oids }) => {

@@ -1,15 +1,15 @@
 //! Reads by key the large values that an update left out.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
 use arrow::util::display::array_value_to_string;
 use parking_lot::Mutex;
 use weir_core::builder::ColumnBuilder;
-use weir_core::{Error, Fetched, Refetch, Result};
+use weir_core::{Fetched, Refetch, Result};
 
+use crate::catalog::wait_until_visible;
 use crate::config::Config;
 use crate::decode::Shape;
 use crate::wire::{Connection, identifier, literal};
@@ -30,24 +30,6 @@ pub struct Refetcher {
 }
 
 impl Refetcher {
-    /// The stream can tell of a commit a moment before other sessions see it.
-    fn wait_until_visible(&self, connection: &mut Connection) -> Result<()> {
-        let ids = self.transactions.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-        let sql = format!(
-            "SELECT FROM pg_locks WHERE locktype = 'transactionid' AND granted AND transactionid = ANY('{{{ids}}}'::xid[])"
-        );
-        for _ in 0..600 {
-            if connection.query(&sql)?.is_empty() {
-                return Ok(());
-            }
-            std::thread::sleep(Duration::from_millis(50));
-        }
-        Err(Error::retry(
-            "postgres",
-            "a transaction in the stream is still waiting for a synchronous standby",
-        ))
-    }
-
     fn query(&self, batch: &RecordBatch, rows: &[usize], column: &str) -> Result<String> {
         let Shape { sql_name, columns, key, .. } = &*self.shape;
         let tuple = |(index, &row): (usize, &usize)| {
@@ -91,7 +73,7 @@ impl Refetch for Refetcher {
                 closed.insert(Connection::open(&self.lookup.config.address()?, false)?)
             }
         };
-        self.wait_until_visible(connection)?;
+        wait_until_visible(connection, &self.transactions)?;
         // A column that has been dropped since is NULL from now on.
         let selected =
             if column.number == 0 { "NULL".into() } else { format!("t.{}", identifier(&column.name)) };

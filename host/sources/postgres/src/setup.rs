@@ -27,7 +27,11 @@ struct Publication<'a> {
     lacks_operations: bool,
     /// It leaves out some rows or columns.
     filters: bool,
+    /// It hides a truncate of one partition.
+    via_root: bool,
     lacks: Vec<&'a Table>,
+    /// For each table, what changes when the publication is altered or the table is added to it again.
+    stamps: Vec<String>,
 }
 
 impl<'a> Publication<'a> {
@@ -42,7 +46,8 @@ impl<'a> Publication<'a> {
             let quoted = literal(name);
             let row = connection.query(&format!(
                 "SELECT pg_has_role(pubowner, 'USAGE'), NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate), EXISTS (
-                   SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND coalesce(to_jsonb(r)->>'prqual', to_jsonb(r)->>'prattrs') IS NOT NULL)
+                   SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND coalesce(to_jsonb(r)->>'prqual', to_jsonb(r)->>'prattrs') IS NOT NULL),
+                   pubviaroot, xmin, (SELECT json_object_agg(prrelid, oid) FROM pg_publication_rel WHERE prpubid = p.oid)
                  FROM pg_publication p WHERE pubname = {quoted}"
             ))?.pop();
             let members = connection.query(&format!(
@@ -56,6 +61,12 @@ impl<'a> Publication<'a> {
                     || (!table.leaves.is_empty()
                         && table.leaves.iter().all(|leaf| members.contains(&leaf.oid)))
             };
+            let text = |column| row.as_ref().map_or("", |row| row.text(column));
+            let entries: serde_json::Value = serde_json::from_str(text(5)).unwrap_or_default();
+            let stamps = tables
+                .iter()
+                .map(|table| format!("{}/{}", text(4), entries[table.oid.to_string()]))
+                .collect();
             let flag = |column| row.as_ref().is_some_and(|row| row.flag(column));
             Ok(Self {
                 name: name.into(),
@@ -63,6 +74,8 @@ impl<'a> Publication<'a> {
                 owned: flag(0),
                 lacks_operations: flag(1),
                 filters: flag(2),
+                via_root: flag(3),
+                stamps,
                 lacks: tables.iter().filter(|it| !has(it)).collect(),
             })
         };
@@ -136,6 +149,13 @@ pub fn examine(
         );
         problems.push(problem(format!("the publication `{name}` leaves out some kinds of change"), sql));
     }
+    if publication.via_root && tables.iter().any(Table::is_partitioned) {
+        let sql = format!("ALTER PUBLICATION {} SET (publish_via_partition_root = false);", identifier(name));
+        problems.push(problem(
+            format!("the publication `{name}` would not tell when one partition is truncated"),
+            sql,
+        ));
+    }
     if publication.filters {
         let error = Error::new("setup", format!("the publication `{name}` leaves out some rows or columns"));
         problems.push(error.fix("name one that publishes everything, and filter in a transformation"));
@@ -202,6 +222,20 @@ fn examine_table(table: &Table, user: &str, found: &mut Inspection) {
             sql,
         ));
     }
+    if table.has_heirs {
+        found.warnings.push(format!(
+            "{name}: the rows of tables that inherit from it are left out; list those tables too"
+        ));
+    }
+    if let Some(column) = table.key.iter().find(|column| table.generated.contains(column)) {
+        let error = Error::new(
+            "setup",
+            format!(
+                "the key of {name} has the generated column `{column}`, which Postgres does not replicate"
+            ),
+        );
+        found.problems.push(error.fix("give the table a key of plain columns"));
+    }
     if !table.generated.is_empty() {
         let columns = names::list(&table.generated);
         found.warnings.push(format!("{name}: Postgres does not replicate generated columns, so {columns} is left out; compute it in a transformation"));
@@ -234,17 +268,29 @@ fn slot_problem(connection: &mut Connection, config: &Config, position: &Positio
     Ok(Some(lost(config, format!("its replication slot `{slot}` {why}"))))
 }
 
-/// Makes sure that the flow's publication has `tables`. Returns those that it lacked.
-pub fn publish<'a>(
+/// Makes sure that the flow's publication has `tables`, and notes those that it may have left out for a while.
+pub fn publish(
     connection: &mut Connection,
     config: &Config,
-    tables: &'a [Table],
+    tables: &[Table],
     position: &mut Position,
-) -> Result<Vec<&'a Table>> {
-    let publication = Publication::find(connection, config, tables, Some(position))?;
-    publication.statement(&publication.name).map(|sql| connection.query(&sql)).transpose()?;
-    position.publication = publication.name;
-    Ok(publication.lacks)
+    notes: &mut Vec<String>,
+) -> Result<()> {
+    let mut publication = Publication::find(connection, config, tables, Some(position))?;
+    position.publication.clone_from(&publication.name);
+    if let Some(sql) = publication.statement(&publication.name) {
+        connection.query(&sql)?;
+        publication = Publication::find(connection, config, tables, Some(position))?;
+    }
+    for (table, stamp) in tables.iter().zip(publication.stamps) {
+        let Some(state) = position.tables.iter_mut().find(|state| state.name == table.name()) else {
+            continue;
+        };
+        if std::mem::replace(&mut state.published_as, stamp) != state.published_as {
+            state.mark_stale("its publication was altered, or lacked it for a while", notes);
+        }
+    }
+    Ok(())
 }
 
 /// Ends the session that holds the slot: that of a process that is dead, fenced, or running a dropped flow.

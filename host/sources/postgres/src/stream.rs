@@ -67,7 +67,7 @@ impl Stream {
             "START_REPLICATION SLOT {slot} LOGICAL {lsn} (proto_version '1', publication_names {publication})"
         ))?;
         while connection.next()?.0 != b'W' {}
-        connection.pause = config.poll;
+        connection.paced().pause = config.poll;
         Ok(Self { connection, acknowledged: 0 })
     }
 
@@ -128,7 +128,7 @@ impl Drop for Stream {
     /// Waits a moment for the server to take the last report and let go of the slot.
     fn drop(&mut self) {
         let (wait, started) = (Duration::from_millis(500), std::time::Instant::now());
-        self.connection.pause = Duration::ZERO;
+        self.connection.paced().pause = Duration::ZERO;
         if self.connection.send(b"c", &[]).is_ok() {
             while started.elapsed() < wait
                 && self

@@ -1,6 +1,7 @@
 //! Keeps a flow's view of its tables in step with the catalog and with the stream.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use weir_core::Result;
@@ -13,6 +14,9 @@ use crate::position::{Position, Stage, TableState};
 use crate::setup;
 use crate::stream::{Binding, StreamField};
 use crate::wire::Connection;
+
+pub const LOG_END: &str =
+    "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
 
 /// A table or partition as the stream last described it.
 struct Relation {
@@ -47,6 +51,8 @@ pub struct Tables {
     current: HashMap<usize, (Table, Arc<Shape>)>,
     /// The table of each partition that there has been.
     owners: HashMap<u32, usize>,
+    /// Where the log was when a partition or table was seen to have left its owner.
+    departed: HashMap<u32, u64>,
     relations: HashMap<u32, Relation>,
     warned: Vec<String>,
 }
@@ -75,6 +81,7 @@ impl Tables {
             current,
             owners,
             relations,
+            departed: HashMap::new(),
             warned: Vec::new(),
         })
     }
@@ -96,10 +103,7 @@ impl Tables {
             found.warnings.into_iter().filter(|warning| !self.warned.contains(warning)).collect();
         self.warned.extend(notes.iter().cloned());
         self.adopt(&tables)?;
-        for unpublished in setup::publish(&mut self.control, &self.config, &tables, &mut self.position)? {
-            let state = self.position.tables.iter_mut().find(|state| state.name == unpublished.name());
-            state.into_iter().for_each(|state| state.mark_stale("it was not in the publication", &mut notes));
-        }
+        setup::publish(&mut self.control, &self.config, &tables, &mut self.position, &mut notes)?;
         self.warn(notes);
         Ok(())
     }
@@ -118,10 +122,20 @@ impl Tables {
             !current.contains_key(index) && state.stage != Stage::New && state.paused_at.is_none()
         }) {
             if state.lose_track() {
-                notes.push(format!("{} is no longer read; its table in the lake stays as it is", state.name));
+                notes.push(format!("{} is no longer read; its table in the lake stays as it is, perhaps without its last changes", state.name));
             }
         }
         self.current = current;
+        let present: HashSet<u32> = tables
+            .iter()
+            .flat_map(|table| table.leaves.iter().map(|leaf| leaf.oid).chain([table.oid]))
+            .collect();
+        self.departed.retain(|oid, _| !present.contains(oid));
+        for &oid in self.owners.keys().filter(|oid| !present.contains(oid)) {
+            if let Entry::Vacant(entry) = self.departed.entry(oid) {
+                entry.insert(self.control.one(LOG_END)?.lsn(0)?);
+            }
+        }
         for (oid, relation) in &mut self.relations {
             (relation.table, relation.binding) =
                 (self.owners.get(oid).copied().filter(|index| self.current.contains_key(index)), None);
@@ -137,6 +151,11 @@ impl Tables {
         for (index, state) in self.position.tables.iter_mut().enumerate() {
             let Some((table, shape)) = self.current.get(&index) else { continue };
             if state.stage == Stage::Stale && !shape.mirrored {
+                tracing::warn!(
+                    "flow `{}`: {} is append only and is not copied again, so it lacks what the stream did not tell",
+                    self.config.flow,
+                    state.name
+                );
                 state.stage = Stage::Streaming;
             }
             if state.stage != Stage::Streaming {
@@ -146,7 +165,7 @@ impl Tables {
         unloaded
     }
 
-    pub fn describe_relation(&mut self, oid: u32, fields: Vec<StreamField>) -> Result<()> {
+    pub fn describe_relation(&mut self, oid: u32, fields: Vec<StreamField>, transaction: u32) -> Result<()> {
         let is_known = |columns: &[Column]| {
             let live = columns.iter().filter(|column| column.number != 0);
             live.clone().count() == fields.len()
@@ -164,7 +183,23 @@ impl Tables {
             None => self.relations.get(&oid).is_none_or(|known| known.fields != fields),
         };
         if news {
+            catalog::wait_until_visible(&mut self.control, &[transaction])?;
             self.refresh()?;
+        }
+        // In the flow's own publication, this was a partition that came and went while the flow was
+        // behind. Its rows are gone, and matter only to an append-only table.
+        let keeps_history = self.current.values().any(|(_, shape)| !shape.mirrored);
+        if keeps_history
+            && self.position.publication == self.config.own_name
+            && !self.owners.contains_key(&oid)
+            && self.control.query(&format!("SELECT FROM pg_class WHERE oid = {oid}"))?.is_empty()
+        {
+            match self.position.tables.len() + self.paused.len() {
+                1 => _ = self.owners.insert(oid, 0),
+                _ => self.warn(vec![format!(
+                    "changes to a partition that no longer exists (oid {oid}) are left out"
+                )]),
+            }
         }
         let table = self.owners.get(&oid).copied().filter(|index| self.current.contains_key(index));
         self.relations.insert(oid, Relation { fields, table, binding: None });
@@ -181,6 +216,11 @@ impl Tables {
         if commit < state.copied_at
             || (state.stage != Stage::Streaming
                 && (state.stage == Stage::New || self.current[&index].1.mirrored))
+        {
+            return Ok(None);
+        }
+        if !self.departed.is_empty()
+            && self.departed.get(&oid).is_some_and(|&left| commit >= left || self.current[&index].1.mirrored)
         {
             return Ok(None);
         }

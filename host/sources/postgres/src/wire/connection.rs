@@ -4,9 +4,9 @@ use std::io::{ErrorKind, Read, Write};
 use std::str::FromStr;
 use std::time::Duration;
 
-use socket2::Socket;
 use weir_core::{Error, Result};
 
+use super::paced::Paced;
 use super::{Fields, garbled};
 
 const BUFFER_BYTES: usize = 512 << 10;
@@ -14,8 +14,8 @@ const BUFFER_BYTES: usize = 512 << 10;
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
 pub enum Transport {
-    Plain(Socket),
-    Tls(Box<rustls::StreamOwned<rustls::ClientConnection, Socket>>),
+    Plain(Paced),
+    Tls(Box<rustls::StreamOwned<rustls::ClientConnection, Paced>>),
 }
 
 pub struct Connection {
@@ -24,10 +24,6 @@ pub struct Connection {
     buffer: Vec<u8>,
     unread: std::ops::Range<usize>,
     timeout: Option<Option<Duration>>,
-    /// Waited before a read that follows a small one. A sender whose reader wakes for every message
-    /// spends much of its time on the waking.
-    pub pause: Duration,
-    last_read_was_small: bool,
 }
 
 #[derive(Debug)]
@@ -58,14 +54,13 @@ impl Row {
 
 impl Connection {
     pub(super) fn new(transport: Transport, server: String) -> Self {
-        Self {
-            transport,
-            server,
-            buffer: vec![0; BUFFER_BYTES],
-            unread: 0..0,
-            timeout: None,
-            pause: Duration::ZERO,
-            last_read_was_small: false,
+        Self { transport, server, buffer: vec![0; BUFFER_BYTES], unread: 0..0, timeout: None }
+    }
+
+    pub fn paced(&mut self) -> &mut Paced {
+        match &mut self.transport {
+            Transport::Plain(socket) => socket,
+            Transport::Tls(stream) => &mut stream.sock,
         }
     }
 
@@ -91,27 +86,17 @@ impl Connection {
                 self.unread = 0..self.unread.len();
             }
             self.buffer.resize(bytes.max(BUFFER_BYTES).max(self.unread.end), 0);
-            if self.last_read_was_small && self.unread.is_empty() && !self.pause.is_zero() {
-                std::thread::sleep(self.pause);
-            }
-            let socket = match &self.transport {
-                Transport::Plain(socket) => socket,
-                Transport::Tls(stream) => &stream.sock,
-            };
             if self.timeout.replace(timeout) != Some(timeout) {
-                socket.set_read_timeout(timeout).map_err(|error| self.lost(error))?;
+                self.paced().socket().set_read_timeout(timeout).map_err(|error| self.lost(error))?;
             }
             let free = &mut self.buffer[self.unread.end..];
-            let (read, small) = match &mut self.transport {
-                Transport::Plain(socket) => (socket.read(free), 64 << 10),
-                // TLS yields a record at a time, however much is waiting.
-                Transport::Tls(stream) => (stream.read(free), 0),
+            let read = match &mut self.transport {
+                Transport::Plain(socket) => socket.read(free),
+                Transport::Tls(stream) => stream.read(free),
             };
             match read {
                 Ok(0) => return Err(self.lost("the server closed it")),
-                Ok(read) => {
-                    (self.unread.end, self.last_read_was_small) = (self.unread.end + read, read < small)
-                }
+                Ok(read) => self.unread.end += read,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(self.lost(error)),

@@ -12,6 +12,7 @@ use weir_core::{Error, Result, ResultExt};
 
 use super::address::{Address, SslMode};
 use super::connection::{Connection, Transport};
+use super::paced::Paced;
 use super::{Fields, tls};
 
 const PROTOCOL: u32 = 3 << 16;
@@ -58,7 +59,7 @@ fn transport(address: &Address) -> Result<Transport> {
     };
     let mut socket = connect(address).map_err(unreachable)?;
     if address.ssl_mode == SslMode::Disable || address.host.starts_with('/') {
-        return Ok(Transport::Plain(socket));
+        return Ok(Transport::Plain(Paced::new(socket)));
     }
     let mut answer = [0];
     socket.set_read_timeout(Some(address.connect_timeout)).map_err(unreachable)?;
@@ -71,9 +72,9 @@ fn transport(address: &Address) -> Result<Transport> {
                     .fix("give the certificate's issuer as sslrootcert=FILE, and a host that the certificate names"),
                 _ => unreachable(error),
             })?;
-            Ok(Transport::Tls(Box::new(rustls::StreamOwned::new(session, socket))))
+            Ok(Transport::Tls(Box::new(rustls::StreamOwned::new(session, Paced::new(socket)))))
         }
-        [b'N'] if address.ssl_mode == SslMode::Prefer => Ok(Transport::Plain(socket)),
+        [b'N'] if address.ssl_mode == SslMode::Prefer => Ok(Transport::Plain(Paced::new(socket))),
         [b'N'] => Err(Error::new("tls", format!("{address} does not offer TLS"))
             .fix("turn on its `ssl` setting, or lower sslmode")),
         _ => Err(Error::retry("connect", format!("{address} does not answer as Postgres does"))),

@@ -3,6 +3,7 @@
 mod address;
 mod connection;
 mod login;
+mod paced;
 mod tls;
 
 use weir_core::{Error, Result};
