@@ -54,6 +54,13 @@ def test_a_window_runs_from_the_kept_row_by_the_time_of_the_source(project, feed
     assert rows(project) == [(1, 0), (1, 3), (1, 5)]
 
 
+def test_a_late_row_counts_as_of_the_latest_time_so_far(project, feed):
+    fresh = (insert(24 * HOUR, id=key, v=0) for key in range(2, 7))
+    events = insert(0, id=1, v=1), *fresh, insert(60_000, id=1, v=2), insert(60_000, id=2, v=3)
+    feed(APPEND, DROP | {"flow.deduplicationWindow": "1 hour"}, *events)
+    assert rows(project) == [(1, 1), (1, 2), *((key, 0) for key in range(2, 7))]
+
+
 def test_the_parts_of_a_key_are_kept_apart(project):
     project.define(source("a TEXT, b TEXT") + flow("RECORD_KEY_FIELDS = ('a', 'b')", DROP))
     pairs = [("", "ab"), ("A", "b"), ("a", "b"), ("ab", ""), ("b", "a")]

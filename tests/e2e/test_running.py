@@ -1,5 +1,6 @@
 """`weir run` as a server: signals, progress, counts and changes to the catalog."""
 
+import re
 import signal
 
 import pytest
@@ -37,6 +38,17 @@ def test_a_backlog_shows_progress_and_a_signal_finishes_its_sync(project, argume
     assert f"t: {written} read, {written} written" in server.log
     assert f"t: {6000 - written} read" in project.run_once().stdout
     assert inbox.rows() == [(number,) for number in range(6000)]
+
+
+def test_progress_shows_within_one_large_file(project):
+    Inbox(project, "csv", "id INT", "WITH 'source.maxRowsPerSecond' = '2000', 'flow.batchRows' = '500'")
+    project.write("in/1.csv", "id,padding\n" + f"1,{'x' * 500}\n" * 60_000)
+    with project.running() as server:
+
+        def percentages():
+            return {int(number) for number in re.findall(r"(\d+)% of the backlog", server.log)}
+
+        wait_until(lambda: len(percentages() - {0, 100}) > 1, "progress moves on")
 
 
 def test_a_run_counts_its_own_rows_and_the_catalog_all(project):

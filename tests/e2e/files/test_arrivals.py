@@ -29,6 +29,16 @@ def test_a_moved_project_reads_nothing_again(project, inbox, tmp_path):
     assert done.stdout.startswith("t: 0 read") and done.stderr == ""
 
 
+@pytest.mark.parametrize(
+    ("path", "expected"), [("in/", [1, 2]), ("**/1.csv", [1, 2]), ("./in/a/*.csv", [1]), ("in/b/", [1, 2])]
+)
+def test_a_file_is_known_by_its_path_whatever_the_source_points_at(project, path, expected):
+    Inbox(project, "csv", "id INT", path="in/a/").load({"a/1.csv": "id\n1\n", "b/1.csv": "id\n2\n"})
+    inbox = Inbox(project, "csv", "id INT", path=path)
+    assert "has changed" not in inbox.load({})
+    assert inbox.rows() == [(number,) for number in expected]
+
+
 def test_files_that_arrive_together_go_in_name_order(project):
     inbox = Inbox(project, "csv", "id INT PRIMARY KEY, file TEXT")
     inbox.load({f"{name}.csv": f"id,file\n1,{name}\n" for name in ("b", "d", "a", "c")})

@@ -210,3 +210,43 @@ def test_a_mistake_in_a_flow_is_reported_with_its_place(items, options, expected
 
     assert expected in failure
     assert re.search(r"project\.sql:\d+:\d+", failure)
+
+
+def test_the_sql_for_a_publication_that_hides_the_truncation_of_a_partition(database):
+    database.execute(
+        """CREATE TABLE items (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE first PARTITION OF items FOR VALUES IN (1);
+        CREATE TABLE other PARTITION OF items DEFAULT;
+        INSERT INTO items VALUES (1), (2);
+        CREATE PUBLICATION mine FOR TABLE items WITH (publish_via_partition_root)"""
+    )
+    database.define(options={"source.publication": "mine"})
+    assert "publish_via_partition_root" in database.project.run_once(status=1).stderr
+    follow_advice(database)
+    database.sync()
+    database.execute("TRUNCATE first")
+    database.sync()
+
+    assert database.project.rows("items") == [(2,)]
+
+
+def test_a_primary_key_with_a_generated_column_is_refused(database):
+    database.execute(
+        "CREATE TABLE items (a int, b int GENERATED ALWAYS AS (a * 2) STORED, PRIMARY KEY (a, b))"
+    )
+    database.define()
+
+    for command in (["check"], ["run", "--once"]):
+        said = database.project.weir(*command, status=1).stderr
+        assert "has the generated column `b`" in said
+        lines = [line for line in said.splitlines() if line.startswith("warning")]
+        assert len(lines) == len(set(lines))
+
+
+@pytest.mark.parametrize(("key", "warned"), [("amount", True), ("id", False)])
+def test_a_record_key_that_may_not_be_unique_is_warned_of(items, key, warned):
+    items.execute("ALTER TABLE items REPLICA IDENTITY FULL")
+    items.define(f"RECORD_KEY_FIELDS = ('{key}')")
+
+    for command in (["check"], ["run", "--once"]):
+        assert (f"the record key ({key}) is not the key of" in items.project.weir(*command).stderr) == warned

@@ -216,3 +216,17 @@ def test_a_table_that_is_replaced_under_its_name_is_never_silently_stale(followe
         followed.assert_mirrored()
     else:
         assert "public.items" in done.stderr and "fix:" in done.stderr
+
+
+def test_a_table_that_is_copied_again_keeps_when_its_rows_were_inserted(items):
+    items.define(options={"flow.softDeletes": "true"})
+    items.sync()
+    items.execute("INSERT INTO items VALUES (4); DELETE FROM items WHERE id = 1")
+    items.sync()
+    marks = "SELECT id, _deleted, epoch_us(_inserted_at) FROM t ORDER BY id"
+    before = items.project.rows("items", marks)
+    items.execute("ALTER TABLE items ADD rank int DEFAULT 5")
+    items.sync()
+
+    assert items.project.rows("items", "SELECT rank FROM t WHERE NOT _deleted") == [(5,)] * 3
+    assert items.project.rows("items", marks) == before

@@ -78,7 +78,7 @@ def test_a_running_flow_notices_that_one_partition_was_truncated(partitioned):
 def test_the_rows_of_an_inheriting_table_are_not_its_parents(items):
     items.execute("CREATE TABLE heir () INHERITS (items); INSERT INTO heir VALUES (4)")
     items.define()
-    items.sync()
+    assert "tables that inherit from it are left out" in items.project.run_once().stderr
     items.execute("INSERT INTO heir VALUES (5); UPDATE items SET amount = 0")
     items.sync()
 
@@ -194,6 +194,34 @@ def test_one_tables_failure_does_not_hold_up_the_rest(shop):
 
     assert "crm.people" in shop.project.run_once(status=1).stderr
     shop.assert_mirrored()
+
+
+@pytest.mark.parametrize("mode", ["IMMUTABLE", "MUTABLE"])
+def test_a_failed_table_catches_up_exactly_once_when_its_logic_is_mended(items, mode):
+    def define(limit):
+        items.define(
+            f"WRITE_MODE = '{mode}' VALIDATIONS = ('small')",
+            {"source.tables": "public.items, public.other", "source.targetDatabase": "public"},
+            f"CREATE VALIDATION small CHECK (amount < {limit}) ON VIOLATION FAIL;",
+        )
+
+    items.execute("CREATE TABLE other (LIKE items INCLUDING ALL)")
+    define(limit=100)
+    items.sync()
+    for key, amount in [(4, 500), (5, 50)]:
+        items.execute(
+            f"INSERT INTO other VALUES ({key}, '', 0); INSERT INTO items VALUES ({key}, '', {amount})"
+        )
+        assert "small" in items.project.run_once(status=1).stderr
+        items.assert_mirrored("SELECT id FROM other", "other", "id")
+        assert items.project.rows("items", "SELECT id FROM t ORDER BY id") == [(1,), (2,), (3,)]
+
+    define(limit=1000)
+    items.execute("INSERT INTO other VALUES (6, '', 0); INSERT INTO items VALUES (6, '', 60)")
+    assert items.sync()["written"] == 4
+    assert items.sync()["read"] == 0
+    for table in ("items", "other"):
+        items.assert_mirrored(f"SELECT * FROM {table}", table, "id, name, amount")
 
 
 @pytest.mark.parametrize("tables", ["public.items, crm.items", 'public.items, public."Items"'])

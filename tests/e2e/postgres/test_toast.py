@@ -242,3 +242,43 @@ def test_values_survive_updates_made_while_the_snapshot_is_interrupted(documents
     documents.sync()
 
     documents.assert_mirrored(DIGESTS, columns="id, amount, md5(body)")
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [["id, amount"], ["id, amount, 'masked' AS body"], ["*", "id, amount, left(body, 3) AS body"]],
+    ids=["left out", "masked", "masked for a while"],
+)
+def test_a_value_that_earlier_logic_did_not_pass_through_comes_from_the_source(documents, earlier):
+    for columns in [*earlier, "id, amount, body"]:
+        stage = f"CREATE TRANSFORMATION shaped AS SELECT {columns} FROM input;"
+        documents.define("TRANSFORMATIONS = ('shaped')", stages=stage)
+        documents.sync()
+        documents.execute("UPDATE items SET amount = amount + 1")
+        documents.sync()
+
+    documents.assert_mirrored(DIGESTS, columns="id, amount, md5(body)")
+
+
+@pytest.mark.parametrize("batch_rows", [1, 2, 3, 4])
+def test_a_row_that_passes_through_a_key_does_not_take_its_next_owners_value(documents, follow, batch_rows):
+    catch_up = follow(options={"flow.batchRows": batch_rows})
+    documents.execute(
+        f"""UPDATE items SET amount = 0 WHERE id = 4;
+        UPDATE items SET id = 10 WHERE id = 1;
+        UPDATE items SET amount = 0 WHERE id = 10;
+        UPDATE items SET id = 20 WHERE id = 10;
+        INSERT INTO items VALUES (10, 10, {large("'b'")})"""
+    )
+    catch_up()
+
+
+def test_a_value_is_not_fetched_from_an_inheriting_table(documents):
+    documents.execute("CREATE TABLE heir () INHERITS (items); INSERT INTO heir VALUES (1, 1, 'other')")
+    stage = "CREATE TRANSFORMATION measured AS SELECT id, amount, md5(body) AS digest FROM input;"
+    documents.define("TRANSFORMATIONS = ('measured')", stages=stage)
+    documents.sync()
+    documents.execute("UPDATE ONLY items SET amount = 0")
+    documents.sync()
+
+    documents.assert_mirrored("SELECT id, amount, md5(body) FROM ONLY items")
