@@ -100,7 +100,8 @@ pub fn run(folder: &Path) -> Result<ExitCode> {
         project.execute("demo", query, &mut Printer(Format::Table))?;
     }
     say(format_args!(
-        "\nThe Delta tables are in {shown}/lake. Ask your own questions with:\n  weir -C {shown} sql \"SELECT count(*) FROM orders\""
+        "\nThe Delta tables are in {shown}/lake. Ask your own questions with:\n  weir -C {shown} sql \
+         \"SELECT count(*) FROM orders\""
     ))?;
     Ok(code)
 }

@@ -39,6 +39,7 @@ pub fn init(folder: &Path) -> Result<()> {
     create(folder, &files)?;
     let folder = folder.strip_prefix(".").unwrap_or(folder).display();
     say(format_args!(
-        "Made a project in {folder}. Next:\n  weir -C {folder} run --once\n  weir -C {folder} sql \"SELECT * FROM orders\""
+        "Made a project in {folder}. Next:\n  weir -C {folder} run --once\n  weir -C {folder} sql \
+         \"SELECT * FROM orders\""
     ))
 }

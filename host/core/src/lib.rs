@@ -1,5 +1,6 @@
 //! What every part of Weir shares: batches of changes, types, the source contract and the error type.
 
+mod action;
 pub mod builder;
 mod changes;
 mod error;
@@ -13,6 +14,7 @@ mod state;
 pub mod text;
 pub mod types;
 
+pub use action::Action;
 pub use changes::{Changes, Fetched, Flaw, Metadata, Op, Positions, Refetch, Unchanged, Unusable};
 pub use error::{Class, Error, Located, Place, Result, ResultExt};
 pub use key::{Key, KeyHasher, KeyMap};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use weir_core::source::Declaration;
-use weir_core::{Located, Options, Place};
+use weir_core::{Action, Located, Options, Place};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -129,24 +129,6 @@ pub enum Logic {
     /// A query for a transformation, an expression for a validation.
     Sql(Located),
     Plugin,
-}
-
-/// What a validation does with a row that breaks it, mildest first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Action {
-    Warn,
-    Drop,
-    Quarantine,
-    Fail,
-}
-
-impl Action {
-    pub(crate) const ALL: [(&str, Self); 4] =
-        [("WARN", Self::Warn), ("DROP", Self::Drop), ("QUARANTINE", Self::Quarantine), ("FAIL", Self::Fail)];
-
-    pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].0
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,7 +7,7 @@ mod parser;
 mod render;
 
 pub use definition::{
-    Action, Body, Clause, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition,
-    Statement, WhenExists,
+    Body, Clause, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition, Statement,
+    WhenExists,
 };
 pub use parser::parse;

@@ -2,13 +2,13 @@
 
 use sqlparser::tokenizer::Token;
 use weir_core::source::Declaration;
-use weir_core::{Error, Located, Options, Place, Result, Setting, names};
+use weir_core::{Action, Error, Located, Options, Place, Result, Setting, names};
 
 use crate::columns::column_list;
 use crate::cursor::Cursor;
 use crate::definition::{
-    Action, Body, Clause, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition,
-    Statement, WhenExists,
+    Body, Clause, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition, Statement,
+    WhenExists,
 };
 
 const MAX_NAME_BYTES: usize = 80;
@@ -296,10 +296,12 @@ mod tests {
     #[test]
     fn canonical_text_parses_to_itself() {
         for text in [
-            "create source `in box` with (path='it''s/') (\"Größe\" array<struct<a int[]>>, id int8 primary key) type=files",
+            "create source `in box` with (path='it''s/') (\"Größe\" array<struct<a int[]>>, \
+             id int8 primary key) type=files",
             "CREATE TRANSFORMATION t FOR TABLES 'a.*' AS SELECT 'é;' AS x -- why\n FROM input -- end",
             "CREATE VALIDATION v ON VIOLATION warn CHECK ((a) > 0)",
-            "CREATE FLOW f WITH 'source.table' = 'a.b' VALIDATIONS = () SOURCE = s RECORD_KEY_FIELDS = ('a', \"b\")",
+            "CREATE FLOW f WITH 'source.table' = 'a.b' VALIDATIONS = () SOURCE = s RECORD_KEY_FIELDS = \
+             ('a', \"b\")",
         ] {
             let first = canonical(text);
             assert_eq!(canonical(&first), first);

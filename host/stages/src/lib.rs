@@ -11,5 +11,4 @@ mod work;
 pub use dedup::Dedup;
 pub use pipeline::{Logic, Pipeline, StageSpec};
 pub use plugin::PluginSpec;
-pub use validation::Action;
 pub use work::{Rejection, Step, Work};

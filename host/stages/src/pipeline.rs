@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use weir_core::{Located, Result, State};
+use weir_core::{Action, Located, Result, State};
 use weir_sandbox::Role;
 
 use crate::isolate::isolate;
 use crate::plugin::{PluginSpec, PluginStage, PluginTransform};
 use crate::sql::Program;
-use crate::validation::{Action, Rule, Validation, validate};
+use crate::validation::{Rule, Validation, validate};
 use crate::work::{Step, Work};
 
 #[derive(Clone)]

@@ -4,21 +4,12 @@ use std::ops::Range;
 
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use weir_core::{Op, Result};
+use weir_core::{Action, Op, Result};
 
 use crate::isolate::isolate;
 use crate::plugin::PluginStage;
 use crate::sql::Program;
 use crate::work::{Step, Warning, Work};
-
-/// What to do with a row that breaks a rule, mildest first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Action {
-    Warn,
-    Drop,
-    Quarantine,
-    Fail,
-}
 
 pub enum Rule {
     Check { program: Program, text: String },

@@ -15,8 +15,8 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 use weir_core::source::{Binding, Source};
-use weir_core::{Error, KeyHasher, Located, Options, Place, Result, names};
-use weir_sql::{Action, Body, Clause, FlowDefinition, Kind, StageDefinition};
+use weir_core::{Action, Error, KeyHasher, Located, Options, Place, Result, names};
+use weir_sql::{Body, Clause, FlowDefinition, Kind, StageDefinition};
 use weir_stages::{Logic, PluginSpec};
 
 pub use self::checkpoint::Checkpoints;
@@ -31,7 +31,7 @@ struct Stage {
     for_tables: Option<Regex>,
     logic: Logic,
     /// Only a validation has one.
-    action: Option<weir_stages::Action>,
+    action: Option<Action>,
 }
 
 /// A flow with everything that it names looked up and loaded.
@@ -57,7 +57,7 @@ impl Flow {
             let used = &catalog.require(kind, used)?.definition;
             let (stage, action) = match &used.body {
                 Body::Transformation(stage) => (stage, None),
-                Body::Validation(stage, action) => (stage, Some(action_of(*action))),
+                Body::Validation(stage, action) => (stage, Some(*action)),
                 _ => return Err(Error::bug("a stage of another kind")),
             };
             let for_tables = stage.for_tables.as_ref().map(table_pattern).transpose()?;
@@ -92,15 +92,6 @@ fn flow_of(entry: &Entry) -> Result<&FlowDefinition> {
     match &entry.definition.body {
         Body::Flow(definition) => Ok(definition),
         _ => Err(Error::bug("not a flow")),
-    }
-}
-
-fn action_of(action: Action) -> weir_stages::Action {
-    match action {
-        Action::Warn => weir_stages::Action::Warn,
-        Action::Drop => weir_stages::Action::Drop,
-        Action::Quarantine => weir_stages::Action::Quarantine,
-        Action::Fail => weir_stages::Action::Fail,
     }
 }
 

@@ -71,7 +71,8 @@ fn names_of(schema: &Schema, columns: &[usize]) -> Vec<String> {
 }
 
 impl Flow {
-    /// `known` are the shapes of the tables that the flow has written. A plan without `state` is only for checking.
+    /// `known` are the shapes of the tables that the flow has written. A plan without `state` is
+    /// only for checking.
     pub fn plan<'a>(
         &self,
         table: &SourceTable,

@@ -254,6 +254,8 @@ fn refusal(plan: &Plan, work: &Work, change: u32, rejection: &Rejection) -> Resu
     } else {
         "set QUARANTINE_ENABLED = 'true'"
     };
-    Ok(Error::new("bad-row", message)
-        .fix(format!("nothing from this row on is committed; change the logic, replace the file if it came from one, or {remedy}")))
+    Ok(Error::new("bad-row", message).fix(format!(
+        "nothing from this row on is committed; change the logic, \
+         replace the file if it came from one, or {remedy}"
+    )))
 }

@@ -50,7 +50,8 @@ pub fn fill(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Qu
         } else {
             let name = changes.rows.schema_ref().field(column).name();
             let reason = format!(
-                "the update left out `{name}` as unchanged, and its value is not to be found; REPLICA IDENTITY FULL sends it"
+                "the update left out `{name}` as unchanged, and its value is not to be found; \
+                 REPLICA IDENTITY FULL sends it"
             );
             changes.flaws.push(Flaw {
                 row,

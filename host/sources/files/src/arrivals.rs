@@ -125,7 +125,10 @@ impl Arrivals {
         let listing = self.config.location.list(self.config.format)?;
         if let Some(first) = listing.skipped.first() {
             let extensions = self.config.format.extensions().join(", .");
-            self.warn_once(format!("files such as {first} are skipped, as their names end in none of .{extensions}; a glob in 'path' takes any name"));
+            self.warn_once(format!(
+                "files such as {first} are skipped, as their names end in none of \
+                 .{extensions}; a glob in 'path' takes any name"
+            ));
         }
         let mut known = std::mem::take(&mut self.settled);
         let mut unsure = Vec::new();
@@ -151,7 +154,11 @@ impl Arrivals {
             if !record.starts_with(&stamp_bytes(file.stamp))
                 && content_hash(&file).is_ok_and(|hash| !record.ends_with(&hash))
             {
-                self.warn_once(format!("{} has changed since it was read, and is not read again; put new rows in a file with a new name", file.name));
+                self.warn_once(format!(
+                    "{} has changed since it was read, and is not read again; \
+                     put new rows in a file with a new name",
+                    file.name
+                ));
             }
             self.settled.insert(file.name, file.stamp);
         }

@@ -68,7 +68,8 @@ impl Columns {
         self.by_name.get(&fold(name)).copied()
     }
 
-    /// Adds the columns that are new and widens numbers. Other types stay, and what does not fit them is quarantined.
+    /// Adds the columns that are new and widens numbers. Other types stay, and what does not fit
+    /// them is quarantined.
     pub fn extend(&mut self, seen: infer::Survey) {
         let mut fields: Vec<Field> =
             self.schema.fields().iter().map(|field| field.as_ref().clone()).collect();

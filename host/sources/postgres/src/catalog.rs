@@ -103,7 +103,8 @@ impl Table {
 pub fn wait_until_visible(connection: &mut Connection, transactions: &[u32]) -> Result<()> {
     let ids = transactions.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     let sql = format!(
-        "SELECT FROM pg_locks WHERE locktype = 'transactionid' AND granted AND transactionid = ANY('{{{ids}}}'::xid[])"
+        "SELECT FROM pg_locks WHERE locktype = 'transactionid' AND granted \
+         AND transactionid = ANY('{{{ids}}}'::xid[])"
     );
     for _ in 0..600 {
         if connection.query(&sql)?.is_empty() {
@@ -162,10 +163,12 @@ fn find<'a>(candidates: &'a [Row], name: &Located<Vec<String>>, database: &str) 
 pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>]) -> Result<Vec<Table>> {
     let database = connection.one("SELECT current_database()")?.text(0).to_owned();
     let candidates = connection.query(
-        "SELECT c.oid, n.nspname, c.relname, c.relispartition, pg_has_role(c.relowner, 'USAGE'), has_schema_privilege(n.oid, 'USAGE'),
+        "SELECT c.oid, n.nspname, c.relname, c.relispartition, pg_has_role(c.relowner, 'USAGE'),
+          has_schema_privilege(n.oid, 'USAGE'),
                 c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-         WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+         WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND n.nspname NOT IN ('pg_catalog',
+           'information_schema')
          ORDER BY 2, 3",
     )?;
     let path = |row: &Row| [database.clone(), row.text(1).to_owned(), row.text(2).to_owned()];
@@ -211,9 +214,12 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
 /// SQL for the key columns of the first index on `table` that meets `condition`, as a JSON array.
 fn index_columns(table: &str, condition: &str) -> String {
     format!(
-        "(SELECT (SELECT json_agg(a.attname ORDER BY k.n) FROM unnest(i.indkey::int2[]) WITH ORDINALITY k(attnum, n)
-                  JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum WHERE k.n <= i.indnkeyatts)
-          FROM pg_index i WHERE i.indrelid = {table} AND i.indimmediate AND ({condition}) ORDER BY i.indisreplident DESC LIMIT 1)"
+        "(SELECT (SELECT json_agg(a.attname ORDER BY k.n) FROM unnest(i.indkey::int2[]) WITH ORDINALITY
+          k(attnum, n)
+                  JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
+                    WHERE k.n <= i.indnkeyatts)
+          FROM pg_index i WHERE i.indrelid = {table} AND i.indimmediate AND ({condition})
+            ORDER BY i.indisreplident DESC LIMIT 1)"
     )
 }
 
@@ -223,9 +229,12 @@ fn name_list(json: &str) -> Vec<String> {
 
 fn add_columns(connection: &mut Connection, tables: &mut [Table], oids: &str) -> Result<()> {
     let rows = connection.query(&format!(
-        "SELECT attrelid, attname, attnum, atttypid, atttypmod, format_type(atttypid, atttypmod), attgenerated <> '',
-                atthasdef OR atthasmissing OR attidentity <> '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid), xmin
-         FROM pg_attribute WHERE attrelid = ANY({oids}) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum"
+        "SELECT attrelid, attname, attnum, atttypid, atttypmod, format_type(atttypid, atttypmod),
+          attgenerated <> '',
+                atthasdef OR atthasmissing OR attidentity <> '' OR (SELECT typdefault IS NOT NULL
+                  FROM pg_type WHERE oid = atttypid), xmin
+         FROM pg_attribute WHERE attrelid = ANY({oids}) AND attnum > 0 AND NOT attisdropped
+           ORDER BY attrelid, attnum"
     ))?;
     let mut kinds = std::collections::HashMap::new();
     for same in rows.chunk_by(|a, b| a.text(0) == b.text(0)) {
@@ -277,13 +286,17 @@ fn add_leaves(connection: &mut Connection, tables: &mut [Table], oids: &str) -> 
            SELECT root, root, '', false FROM unnest({oids}) root
            UNION ALL
            SELECT root, c.oid, link || '/' || i.xmin::text, attached OR NOT EXISTS (
-             SELECT FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND a.xmin = t.xmin AND a.cmin = t.cmin)
-           FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
+             SELECT FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND a.xmin = t.xmin
+               AND a.cmin = t.cmin)
+           FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid
+             AND c.relispartition
            JOIN pg_type t ON t.oid = c.reltype)
-         SELECT root, c.oid, n.nspname, c.relname, c.relfilenode, attached, has_table_privilege(c.oid, 'SELECT'),
+         SELECT root, c.oid, n.nspname, c.relname, c.relfilenode, attached, has_table_privilege(c.oid,
+           'SELECT'),
                 c.relpersistence = 'p' AND c.relkind = 'r', c.relreplident = 'f', {identity},
                 row_security_active(c.oid) OR row_security_active(root), link
-         FROM tree JOIN pg_class c ON c.oid = tree.oid AND c.relkind <> 'p' JOIN pg_namespace n ON n.oid = c.relnamespace
+         FROM tree JOIN pg_class c ON c.oid = tree.oid AND c.relkind <> 'p'
+           JOIN pg_namespace n ON n.oid = c.relnamespace
          ORDER BY c.oid"
     ))?;
     for row in rows {

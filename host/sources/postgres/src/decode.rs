@@ -135,7 +135,8 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    /// `message` follows the tag and relation of an insert, update or delete. `targets` has the column of each field.
+    /// `message` follows the tag and relation of an insert, update or delete. `targets` has the
+    /// column of each field.
     pub fn push_change(
         &mut self,
         tag: u8,

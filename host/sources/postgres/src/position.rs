@@ -144,7 +144,8 @@ impl TableState {
     pub fn mark_stale(&mut self, cause: &str, notes: &mut Vec<String>) {
         if self.lose_track() {
             notes.push(format!(
-                "{}: {cause}; the stream does not tell what that did to its rows, so a mutable table is copied again",
+                "{}: {cause}; the stream does not tell what that did to its rows, \
+                 so a mutable table is copied again",
                 self.name
             ));
         }

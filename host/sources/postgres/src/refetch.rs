@@ -52,7 +52,8 @@ impl Refetcher {
             .map(|(&part, number)| format!("t.{} = k.column{number}", identifier(&columns[part].name)));
         let matches = matches.collect::<Vec<_>>().join(" AND ");
         Ok(format!(
-            "SELECT t.* FROM (VALUES {tuples}) k LEFT JOIN LATERAL (SELECT true, {column} FROM {sql_name} t WHERE {matches} LIMIT 1) t ON true ORDER BY k.column1"
+            "SELECT t.* FROM (VALUES {tuples}) k LEFT JOIN LATERAL (SELECT true, {column} \
+             FROM {sql_name} t WHERE {matches} LIMIT 1) t ON true ORDER BY k.column1"
         ))
     }
 }
@@ -66,8 +67,9 @@ impl Refetch for Refetcher {
                 if !self.shape.mirrored {
                     let (table, name) = (&self.shape.name, &column.name);
                     tracing::warn!(
-                        "{table}: updates leave out `{name}` when it is large and unchanged, so it is read from the source \
-                         and may be newer than the update; REPLICA IDENTITY FULL sends it"
+                        "{table}: updates leave out `{name}` when it is large and unchanged, \
+                         so it is read from the source and may be newer than the update; \
+                         REPLICA IDENTITY FULL sends it"
                     );
                 }
                 closed.insert(Connection::open(&self.lookup.config.address()?, false)?)

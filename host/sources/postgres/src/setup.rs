@@ -44,16 +44,22 @@ impl<'a> Publication<'a> {
     ) -> Result<Self> {
         let mut look_up = |name: &str| -> Result<Self> {
             let quoted = literal(name);
-            let row = connection.query(&format!(
-                "SELECT pg_has_role(pubowner, 'USAGE'), NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate), EXISTS (
-                   SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND coalesce(to_jsonb(r)->>'prqual', to_jsonb(r)->>'prattrs') IS NOT NULL),
-                   pubviaroot, xmin, (SELECT json_object_agg(prrelid, oid) FROM pg_publication_rel WHERE prpubid = p.oid)
-                 FROM pg_publication p WHERE pubname = {quoted}"
-            ))?.pop();
+            let row = connection
+                .query(&format!(
+                    "SELECT pg_has_role(pubowner, 'USAGE'),
+                            NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate),
+                            EXISTS (SELECT FROM pg_publication_rel r WHERE prpubid = p.oid
+                                    AND coalesce(to_jsonb(r)->>'prqual', to_jsonb(r)->>'prattrs') <> ''),
+                            pubviaroot, xmin,
+                            (SELECT json_object_agg(prrelid, oid) FROM pg_publication_rel WHERE prpubid = p.oid)
+                     FROM pg_publication p WHERE pubname = {quoted}"
+                ))?
+                .pop();
             let members = connection.query(&format!(
                 "SELECT c.oid FROM pg_publication_tables t JOIN pg_namespace n ON n.nspname = t.schemaname
                  JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename WHERE pubname = {quoted}
-                 UNION SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = {quoted}"
+                 UNION SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+                   WHERE pubname = {quoted}"
             ))?;
             let members = members.iter().map(|row| row.number(0)).collect::<Result<Vec<u32>>>()?;
             let has = |table: &Table| {
@@ -106,7 +112,8 @@ pub fn examine(
 ) -> Result<Inspection> {
     let server = connection.one(
         "SELECT current_setting('server_version_num'), current_setting('wal_level'), current_user,
-                rolsuper OR rolreplication OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')),
+                rolsuper OR rolreplication OR EXISTS (SELECT FROM pg_roles
+                  WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')),
                 has_database_privilege(current_database(), 'CREATE'), current_setting('max_replication_slots'),
                 (SELECT count(*) FROM pg_replication_slots)
          FROM pg_roles WHERE rolname = current_user",
@@ -238,7 +245,10 @@ fn examine_table(table: &Table, user: &str, found: &mut Inspection) {
     }
     if !table.generated.is_empty() {
         let columns = names::list(&table.generated);
-        found.warnings.push(format!("{name}: Postgres does not replicate generated columns, so {columns} is left out; compute it in a transformation"));
+        found.warnings.push(format!(
+            "{name}: Postgres does not replicate generated columns, \
+             so {columns} is left out; compute it in a transformation"
+        ));
     }
 }
 
@@ -250,7 +260,8 @@ fn lost(config: &Config, why: String) -> Error {
 fn slot_problem(connection: &mut Connection, config: &Config, position: &Position) -> Result<Option<Error>> {
     let slot = &config.own_name;
     let sql = format!(
-        "SELECT wal_status, confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = {} AND database = current_database()",
+        "SELECT wal_status, confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = {} \
+         AND database = current_database()",
         literal(slot)
     );
     let why = match connection.query(&sql)?.pop() {

@@ -117,7 +117,10 @@ impl Snapshot {
             for connection in &mut self.connections {
                 connection.query(&format!("LOCK ONLY {name} IN ACCESS SHARE MODE"))?;
             }
-            let now = self.connections[0].one(&format!("SELECT pg_relation_filenode({oid}), pg_relation_size({oid}) / current_setting('block_size')::int"))?;
+            let now = self.connections[0].one(&format!(
+                "SELECT pg_relation_filenode({oid}), \
+                 pg_relation_size({oid}) / current_setting('block_size')::int"
+            ))?;
             if now.number(0).ok() != Some(leaf.file) {
                 return Err(Error::retry("postgres", format!("{name} was rewritten just as its copy began")));
             }
@@ -126,7 +129,8 @@ impl Snapshot {
             for start in (known.next_page..pages).step_by(step as usize) {
                 let end = pages.min(start + step);
                 let sql = format!(
-                    "COPY (SELECT {selected} FROM ONLY {name} WHERE ctid >= '({start},0)' AND ctid < '({end},0)') TO STDOUT (FORMAT binary)"
+                    "COPY (SELECT {selected} FROM ONLY {name} WHERE ctid >= '({start},0)' \
+                     AND ctid < '({end},0)') TO STDOUT (FORMAT binary)"
                 );
                 self.waiting.push_back(Chunk {
                     shape: shape.clone(),

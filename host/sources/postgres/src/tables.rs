@@ -122,7 +122,11 @@ impl Tables {
             !current.contains_key(index) && state.stage != Stage::New && state.paused_at.is_none()
         }) {
             if state.lose_track() {
-                notes.push(format!("{} is no longer read; its table in the lake stays as it is, perhaps without its last changes", state.name));
+                notes.push(format!(
+                    "{} is no longer read; its table in the lake stays as it is, \
+                     perhaps without its last changes",
+                    state.name
+                ));
             }
         }
         self.current = current;
@@ -152,7 +156,8 @@ impl Tables {
             let Some((table, shape)) = self.current.get(&index) else { continue };
             if state.stage == Stage::Stale && !shape.mirrored {
                 tracing::warn!(
-                    "flow `{}`: {} is append only and is not copied again, so it lacks what the stream did not tell",
+                    "flow `{}`: {} is append only and is not copied again, \
+                     so it lacks what the stream did not tell",
                     self.config.flow,
                     state.name
                 );

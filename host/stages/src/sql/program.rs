@@ -239,5 +239,8 @@ fn refuse_unless_row_wise(plan: &LogicalPlan) -> Result<()> {
         "not-row-wise",
         format!("{what} looks beyond one row, so its result would depend on where batches end"),
     );
-    Err(error.fix("keep to projections, filters, scalar functions and unnest(…) in the select list;\nwork across rows belongs in a view or a sink over the flow's table"))
+    Err(error.fix(
+        "keep to projections, filters, scalar functions and unnest(…) in the select \
+         list;\nwork across rows belongs in a view or a sink over the flow's table",
+    ))
 }

@@ -93,7 +93,8 @@ impl Dialect {
                 .rev()
                 .map(|(index, line)| (matches(line), index))
                 .max_by_key(|it| it.0);
-            // A title above the header has fewer cells than a row does, not counting those that rows leave empty at the end.
+            // A title above the header has fewer cells than a row does, not counting those that rows
+            // leave empty at the end.
             let used =
                 |line: &Line| line.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
             let needed = lines.iter().filter(|line| line.cells.len() == width).map(used).max().unwrap_or(0);

@@ -87,7 +87,8 @@ impl Dialect {
                 let (text, builder) = (cell.text(&mut scratch), &mut batch.rows.columns[column]);
                 let pushed = match builder.data_type() {
                     _ if is_null_word(config, cell) => continue,
-                    // `""` is empty text, unless the writer quotes everything and so has no other way to say NULL.
+                    // `""` is empty text, unless the writer quotes everything and so has no other way
+                    // to say NULL.
                     DataType::Utf8
                         if text.is_empty() && (!cell.quoted || cells.iter().all(|cell| cell.quoted)) =>
                     {

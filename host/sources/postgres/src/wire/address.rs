@@ -37,8 +37,10 @@ impl fmt::Display for Address {
 }
 
 fn invalid(why: impl fmt::Display) -> Error {
-    Error::new("bad-option", format!("the 'url' is not usable: {why}"))
-        .fix("write postgres://user:password@host:5432/database?sslmode=…, with @ : / ? # % in a password percent-encoded")
+    Error::new("bad-option", format!("the 'url' is not usable: {why}")).fix(
+        "write postgres://user:password@host:5432/database?sslmode=…, \
+         with @ : / ? # % in a password percent-encoded",
+    )
 }
 
 impl Address {

@@ -68,8 +68,17 @@ fn transport(address: &Address) -> Result<Transport> {
         [b'S'] => {
             let mut session = tls::client(address)?;
             session.complete_io(&mut socket).map_err(|error| match error.kind() {
-                std::io::ErrorKind::InvalidData => Error::new("tls", format!("TLS with {address} failed: {error}"))
-                    .fix("give the certificate's issuer as sslrootcert=FILE, and a host that the certificate names"),
+                std::io::ErrorKind::InvalidData => Error::new(
+                    "tls",
+                    format!(
+                        "TLS with {address} \
+                         failed: {error}"
+                    ),
+                )
+                .fix(
+                    "give the certificate's issuer as sslrootcert=FILE, \
+                     and a host that the certificate names",
+                ),
                 _ => unreachable(error),
             })?;
             Ok(Transport::Tls(Box::new(rustls::StreamOwned::new(session, Paced::new(socket)))))
