@@ -113,6 +113,8 @@ fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
 impl Project {
     /// Applies the files and runs the flows. A flow's failure is in its report.
     pub fn run(&self, options: RunOptions) -> Result<Vec<Report>> {
+        // A panic in the pool fails the flow that waits for the job, and no other.
+        let _ = rayon::ThreadPoolBuilder::new().panic_handler(drop).stack_size(8 << 20).build_global();
         let _lock = FolderLock::take(self)?;
         let (catalog, differences, findings) = self.apply_to_catalog(false)?;
         findings.into_result()?;
@@ -130,8 +132,6 @@ impl Project {
             }
             tracing::warn!("{message}; waiting for `weir apply` or CREATE FLOW");
         }
-        // A panic in the pool fails the flow that waits for the job, and no other.
-        let _ = rayon::ThreadPoolBuilder::new().panic_handler(drop).stack_size(8 << 20).build_global();
         let (owner, claims) = (Arc::new(Owner::claim(self)?), Arc::default());
         let start = |catalog: &Arc<Catalog>, entry: &Entry, report: Option<Arc<Mutex<Report>>>| {
             let fresh = || {

@@ -159,15 +159,18 @@ pub struct Survey {
     pub columns: Vec<(String, Kind)>,
     /// If there are no columns: the first line that should have given some, and why it did not.
     pub unusable: Option<(u64, &'static str)>,
-    by_spelling: HashMap<Vec<u8>, usize>,
+    /// The column that came last. Rows mostly repeat their order, so the next one is tried first.
+    last: usize,
     by_name: HashMap<String, usize>,
 }
 
 impl Survey {
     /// Beyond the limit, one more column is kept, for the table to refuse.
     pub fn column(&mut self, name: &[u8]) -> usize {
-        if let Some(&index) = self.by_spelling.get(name) {
-            return index;
+        let next = if self.last + 1 < self.columns.len() { self.last + 1 } else { 0 };
+        if self.columns.get(next).is_some_and(|(expected, _)| expected.as_bytes() == name) {
+            self.last = next;
+            return next;
         }
         if self.columns.len() > types::MAX_COLUMNS {
             return types::MAX_COLUMNS;
@@ -177,12 +180,23 @@ impl Survey {
         if index == self.columns.len() {
             self.columns.push((text.into_owned(), Kind::Unknown));
         }
-        self.by_spelling.insert(name.to_vec(), index);
+        self.last = index;
         index
     }
 
     pub fn see(&mut self, column: usize, kind: Kind) {
-        self.columns[column].1.merge(kind);
+        if self.columns[column].1 != kind {
+            self.columns[column].1.merge(kind);
+        }
+    }
+
+    /// Adds what was seen in later rows.
+    pub fn absorb(&mut self, later: Self) {
+        self.unusable = self.unusable.or(later.unusable);
+        for (name, kind) in later.columns {
+            let column = self.column(name.as_bytes());
+            self.see(column, kind);
+        }
     }
 }
 

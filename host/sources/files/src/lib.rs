@@ -10,6 +10,7 @@ mod json;
 mod listing;
 mod parquet;
 mod reader;
+mod survey;
 
 use std::sync::Arc;
 
@@ -38,7 +39,7 @@ impl Source for Files {
         let mut inspection = Inspection::default();
         if columns.is_empty() {
             // A file that cannot be read may be unfinished, and will be reported in its turn.
-            columns.extend(reader::sample(config, &columns, files.iter()));
+            columns.extend(survey::sample(config, &columns, files.iter()));
         }
         if columns.is_empty() {
             inspection

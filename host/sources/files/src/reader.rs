@@ -15,11 +15,9 @@ use crate::csv::{self, Dialect};
 use crate::infer::Survey;
 use crate::input::{self, Input, split_line, unreadable};
 use crate::listing::{File, Stamp};
+use crate::survey::{sample, survey};
 use crate::{json, parquet};
 
-/// The first types are taken from files up to this size in all.
-const SAMPLE_BYTES: u64 = 64 << 20;
-const SURVEY_ROWS: usize = 8192;
 const RECHECK: Duration = Duration::from_millis(25);
 
 type Jobs = Box<dyn FnMut() -> Result<Option<Job>> + Send>;
@@ -38,43 +36,6 @@ pub struct FileReader {
     /// Whether the last poll left nothing that is about to be ready.
     complete: bool,
     caught_up: bool,
-}
-
-fn survey(config: &Config, columns: &Columns, file: &File, survey: &mut Survey) -> Result<()> {
-    if config.format == Format::Parquet {
-        return parquet::survey(file, survey);
-    }
-    let mut input = Input::open(config, file, input::open(file)?)?;
-    if config.format == Format::Csv {
-        let Some(dialect) = Dialect::detect(config, columns, &file.name, &mut input)? else { return Ok(()) };
-        dialect.header.iter().for_each(|name| _ = survey.column(name.as_bytes()));
-        while let Some(chunk) = input
-            .next_chunk(SURVEY_ROWS, |bytes, ended| csv::split::record(bytes, ended, dialect.delimiter))?
-        {
-            dialect.survey(config, &chunk, survey);
-        }
-    }
-    while let Some(chunk) = input.next_chunk(SURVEY_ROWS, split_line)? {
-        if config.format == Format::Debezium {
-            json::debezium::survey(&chunk, survey)
-        } else {
-            json::survey(&chunk, survey)
-        }
-    }
-    Ok(())
-}
-
-/// What the first of `files` hold. One that cannot be read is left to fail in its turn.
-pub fn sample<'a>(config: &Config, columns: &Columns, files: impl Iterator<Item = &'a File>) -> Survey {
-    let (mut seen, mut bytes) = (Survey::default(), 0);
-    for file in files {
-        let _ = survey(config, columns, file, &mut seen);
-        bytes += file.stamp.size;
-        if bytes >= SAMPLE_BYTES {
-            break;
-        }
-    }
-    seen
 }
 
 impl FileReader {
@@ -223,11 +184,13 @@ impl Reader for FileReader {
         } else if Instant::now() < self.next_poll {
             std::thread::sleep(wait.min(self.next_poll.saturating_duration_since(Instant::now())));
         } else {
+            let started = Instant::now();
             let (ready, held_back) = self.arrivals.poll()?;
             self.progress = (ready.iter().map(|file| file.stamp.size).sum(), 0);
             (self.queue, self.complete) = (ready.into(), !held_back);
-            self.next_poll =
-                Instant::now() + if held_back && !self.caught_up { RECHECK } else { self.config.poll };
+            let pause = if held_back && !self.caught_up { RECHECK } else { self.config.poll };
+            // A huge folder is looked at less often, so that looking does not take a core.
+            self.next_poll = Instant::now() + pause.max(started.elapsed() * 4);
         }
         Ok(Event::Nothing)
     }

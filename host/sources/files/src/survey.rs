@@ -1,0 +1,66 @@
+//! The first reading of a file, from which its columns are inferred.
+
+use rayon::prelude::*;
+use weir_core::Result;
+
+use crate::columns::Columns;
+use crate::config::{Config, Format};
+use crate::csv::{self, Dialect};
+use crate::infer::Survey;
+use crate::input::{self, Chunk, Input, split_line};
+use crate::listing::File;
+use crate::{json, parquet};
+
+/// The first types are taken from files up to this size in all.
+const SAMPLE_BYTES: u64 = 64 << 20;
+const CHUNK_ROWS: usize = 8192;
+const CHUNKS_AT_ONCE: usize = 16;
+
+pub fn survey(config: &Config, columns: &Columns, file: &File, survey: &mut Survey) -> Result<()> {
+    if config.format == Format::Parquet {
+        return parquet::survey(file, survey);
+    }
+    let mut input = Input::open(config, file, input::open(file)?)?;
+    let dialect = if config.format == Format::Csv {
+        Dialect::detect(config, columns, &file.name, &mut input)?
+    } else {
+        None
+    };
+    dialect.iter().flat_map(|dialect| &dialect.header).for_each(|name| _ = survey.column(name.as_bytes()));
+    let mut chunks = std::iter::from_fn(|| match &dialect {
+        Some(dialect) => input
+            .next_chunk(CHUNK_ROWS, |bytes, ended| csv::split::record(bytes, ended, dialect.delimiter))
+            .transpose(),
+        None if config.format == Format::Csv => None,
+        None => input.next_chunk(CHUNK_ROWS, split_line).transpose(),
+    });
+    let look_at = |chunk: &Chunk| {
+        let mut seen = Survey::default();
+        match &dialect {
+            Some(dialect) => dialect.survey(config, chunk, &mut seen),
+            None if config.format == Format::Debezium => json::debezium::survey(chunk, &mut seen),
+            None => json::survey(chunk, &mut seen),
+        }
+        seen
+    };
+    loop {
+        let some: Vec<Chunk> = chunks.by_ref().take(CHUNKS_AT_ONCE).collect::<Result<_>>()?;
+        if some.is_empty() {
+            return Ok(());
+        }
+        some.par_iter().map(look_at).collect::<Vec<_>>().into_iter().for_each(|seen| survey.absorb(seen));
+    }
+}
+
+/// What the first of `files` hold. One that cannot be read is left to fail in its turn.
+pub fn sample<'a>(config: &Config, columns: &Columns, files: impl Iterator<Item = &'a File>) -> Survey {
+    let (mut seen, mut bytes) = (Survey::default(), 0);
+    for file in files {
+        let _ = survey(config, columns, file, &mut seen);
+        bytes += file.stamp.size;
+        if bytes >= SAMPLE_BYTES {
+            break;
+        }
+    }
+    seen
+}
