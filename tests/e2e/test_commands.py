@@ -62,7 +62,9 @@ def test_init_makes_a_project_that_runs(project):
     for bundled in (REPOSITORY / "plugins" / "dist").glob("*.wasm"):
         assert (project.folder / "plugins" / bundled.name).read_bytes() == bundled.read_bytes()
     done = project.run_once()
-    assert (done.stdout, done.stderr) == ("orders: 5 read, 3 written, 1 quarantined, 1 dropped\n", "")
+    assert done.stdout == "orders: 5 read, 3 written, 1 quarantined, 1 dropped\n"
+    [notice] = done.stderr.splitlines()
+    assert [row["position"] for row in project.sql(notice.partition("with: ")[2])] == ["orders-1.csv:4"]
     assert project.rows("orders") == [
         (1, "a***@example.com", Decimal("19.90")),
         (2, "b***@example.org", Decimal("6.50")),

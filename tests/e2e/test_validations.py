@@ -43,6 +43,7 @@ def test_an_action_decides_where_a_bad_row_goes_and_null_passes(project, action,
     done = run(project, insert(id=1, v=1), insert(id=2, v=-2), insert(id=3, v=None))
     assert (values(project), quarantined(project, "row_id"), counts(project)) == (rows, held, totals)
     assert ("`positive`" in done.stderr) == action.endswith("WARN")
+    assert ("FROM quarantine.items" in done.stderr) == bool(held)
 
 
 @pytest.mark.parametrize(

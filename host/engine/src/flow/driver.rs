@@ -24,6 +24,8 @@ use crate::tables::TableName;
 /// Rows in memory, over all tables of a flow.
 const BUFFER_BYTES: usize = 128 << 20;
 
+const QUARANTINE_NOTICE_EVERY: Duration = Duration::from_secs(60);
+
 /// What the runner gives a flow.
 pub struct Context {
     pub project: Project,
@@ -51,6 +53,7 @@ struct Driver<'a> {
     /// Whether there is anything to commit.
     dirty: bool,
     last_sync: Instant,
+    last_quarantine_notice: Option<Instant>,
     acknowledge: Sender<serde_json::Value>,
 }
 
@@ -128,6 +131,7 @@ impl<'a> Driver<'a> {
             warnings,
             dirty: false,
             last_sync,
+            last_quarantine_notice: None,
             acknowledge,
         })
     }
@@ -263,7 +267,8 @@ impl<'a> Driver<'a> {
                 "the process that ran before this one committed one more sync",
             ));
         }
-        self.context.report.lock().committed += std::mem::take(&mut self.counts);
+        let counts = std::mem::take(&mut self.counts);
+        self.context.report.lock().committed += counts;
         self.context.report.lock().uncommitted = 0;
         owner.check()?;
         fault::point("committed")?;
@@ -279,18 +284,28 @@ impl<'a> Driver<'a> {
         }
         fault::point("acknowledged")?;
 
-        for (rule, (rows, first)) in std::mem::take(&mut self.warnings) {
-            tracing::warn!(
-                "flow `{}`: {rows} row(s) broke the validation `{rule}` and were kept, the first at {first}",
-                flow.name.value
-            );
-        }
         self.dirty = false;
         owner.check()?;
         self.checkpoints.remove_before(checkpoint.sync)?;
         self.state.remove_unneeded(&checkpoint.state)?;
         fault::point("cleaned-up")?;
+        self.tell_of_bad_rows(counts);
         self.upkeep()
+    }
+
+    fn tell_of_bad_rows(&mut self, counts: Counts) {
+        let name = &self.flow.name.value;
+        for (rule, (rows, first)) in std::mem::take(&mut self.warnings) {
+            tracing::warn!(
+                "flow `{name}`: {rows} row(s) broke the validation `{rule}` and were kept, the first at {first}"
+            );
+        }
+        let due = self.last_quarantine_notice.is_none_or(|last| last.elapsed() >= QUARANTINE_NOTICE_EVERY);
+        if counts.quarantined > 0 && due {
+            self.last_quarantine_notice = Some(Instant::now());
+            let query = format!("SELECT position, reason FROM {}", TableName::quarantine(name));
+            tracing::info!("flow `{name}` has put rows in its quarantine; see them with: {query}");
+        }
     }
 
     fn upkeep(&mut self) -> Result<()> {
