@@ -34,11 +34,7 @@ pub fn client(address: &Address) -> Result<ClientConnection> {
         None if mode >= SslMode::VerifyCa => rustls_native_certs::load_native_certs().certs,
         None => Vec::new(),
     };
-    #[allow(
-        deprecated,
-        reason = "the alternative is a long C build, for a key exchange that Postgres seldom offers"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let verifier =
         Arc::new(Verifier { mode, trusted, algorithms: provider.signature_verification_algorithms });
     let builder =
