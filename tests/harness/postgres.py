@@ -1,5 +1,8 @@
 """A real Postgres server in a temporary folder, set up for logical replication."""
 
+import base64
+import hashlib
+import hmac
 import itertools
 import os
 import pwd
@@ -71,6 +74,15 @@ def _account() -> pwd.struct_passwd | None:
         return pwd.getpwnam("postgres")
     except KeyError:
         return pwd.getpwnam("nobody")
+
+
+def _quick_verifier(password: str) -> str:
+    """A SCRAM verifier of two rounds. The usual 4,096 cost a debug build more than the rest of a run."""
+    rounds, salt = 2, os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, rounds)
+    stored = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    parts = (salt, stored, hmac.digest(salted, b"Server Key", "sha256"))
+    return "SCRAM-SHA-256${}:{}${}:{}".format(rounds, *(base64.b64encode(part).decode() for part in parts))
 
 
 def _free_port() -> int:
@@ -165,7 +177,7 @@ class Postgres:
 
     def _initialize(self) -> None:
         password = self._folder / "password"
-        password.write_text(PASSWORD)
+        password.write_text(_quick_verifier(PASSWORD))
         if self._tls:
             self._make_certificates()
         if self._account:
