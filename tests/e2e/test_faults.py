@@ -107,7 +107,7 @@ def kill_at(project, step, number):
 
 
 def fail_at(project, step, number):
-    assert "has recovered" in project.run_once(WEIR_FAULT=f"{step}:{number}:error").stderr
+    assert "tries again" in project.run_once(WEIR_FAULT=f"{step}:{number}:error").stderr
 
 
 @pytest.mark.parametrize("mode", KEYS)

@@ -117,9 +117,10 @@ class Project:
             print(log.read_text())
 
     def table(self, name: str) -> Path:
-        """The folder of `table`, `database.table` or `quarantine.flow`."""
+        """The folder of `table`, `database.table`, `quarantine.flow` or `journal.name`."""
         database, _, table = name.rpartition(".")
-        return self.lake / {"": "public", "quarantine": "_quarantine"}.get(database, database) / table
+        folders = {"": "public", "quarantine": "_quarantine", "journal": "_journal"}
+        return self.lake / folders.get(database, database) / table
 
     def rows(self, name: str, sql: str = "SELECT * FROM t ORDER BY ALL") -> list[tuple[Any, ...]]:
         """What DuckDB reads, with the table as `t`. A table that does not exist yet has no rows."""

@@ -69,21 +69,21 @@ def test_an_append_only_table_has_the_rows_of_a_partition_that_came_and_went(dat
     assert ids(database) == [1, 11, 21]
 
 
-def test_an_append_only_table_that_returns_to_the_list_warns_of_its_gap(items):
+def test_an_append_only_table_that_returns_to_the_list_gains_a_new_copy(items):
     def run(tables):
         items.define(APPEND, {"source.tables": tables, "source.targetDatabase": "public"})
-        return items.project.run_once().stderr
+        items.sync()
 
     items.execute("CREATE TABLE other (id int PRIMARY KEY)")
     run("public.items, public.other")
     run("public.other")
     items.execute("INSERT INTO items VALUES (4)")
     run("public.other")
-
-    assert "public.items is append only and is not copied again" in run("public.items, public.other")
+    run("public.items, public.other")
     items.execute("INSERT INTO items VALUES (5)")
     items.sync()
-    assert ids(items) == [1, 2, 3, 5]
+
+    assert ids(items) == [1, 1, 2, 2, 3, 3, 4, 5]
 
 
 @pytest.mark.parametrize(
