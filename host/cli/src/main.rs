@@ -12,8 +12,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
 use clap::{CommandFactory, Parser, Subcommand};
 use signal_hook::consts::{SIGINT, SIGTERM};
+use weir_engine::sqlserver_setup::{self, Platform};
 use weir_engine::{Change, Difference, Project, RunOptions};
 
 use crate::output::{Format, Printer, say};
@@ -68,6 +70,26 @@ enum Command {
         #[arg(long)]
         prune: bool,
     },
+    /// Print a script that prepares a source
+    #[command(subcommand)]
+    Setup(Setup),
+}
+
+#[derive(Subcommand)]
+enum Setup {
+    /// Change data capture, a user with the least rights, and the procedures for schema changes
+    Sqlserver {
+        #[arg(long, value_parser = PossibleValuesParser::new(Platform::ALL.map(|(name, _)| name)), default_value = "onprem")]
+        platform: String,
+        #[arg(long)]
+        database: String,
+        /// As schema.table; give any number
+        #[arg(long = "table", value_name = "TABLE", required = true, num_args = 1..)]
+        tables: Vec<String>,
+        /// The login that Weir will use
+        #[arg(long)]
+        user: String,
+    },
 }
 
 fn main() -> ExitCode {
@@ -113,6 +135,11 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
             let (differences, findings) = open(false)?.apply(prune)?;
             findings.into_result()?;
             show(&differences, prune)?;
+        }
+        Command::Setup(Setup::Sqlserver { platform, database, tables, user }) => {
+            let (_, platform) =
+                Platform::ALL.into_iter().find(|(name, _)| *name == platform).context("unknown platform")?;
+            say(sqlserver_setup::script(platform, &database, &tables, &user)?.trim_end())?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -168,10 +195,14 @@ fn run(project: &Project, once: bool) -> Result<ExitCode> {
             "{}: {}{}",
             report.flow,
             report.committed,
-            if report.has_failed() { " (FAILED)" } else { "" }
+            match (report.has_failed(), report.is_waiting()) {
+                (true, _) => " (FAILED)",
+                (_, true) => " (no table can start)",
+                _ => "",
+            }
         ))?;
     }
-    Ok(if once && reports.iter().any(|report| report.has_failed()) {
+    Ok(if once && reports.iter().any(|report| report.has_failed() || report.is_waiting()) {
         ExitCode::FAILURE
     } else {
         ExitCode::SUCCESS

@@ -8,6 +8,7 @@ use arrow::array::{
 };
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
+use serde::{Deserialize, Serialize};
 
 use crate::{Result, types};
 
@@ -20,9 +21,28 @@ pub enum Op {
     Snapshot,
     /// Every row of the table is gone. Always alone in its batch, with a row of NULLs.
     Truncate,
+    /// A new copy of the table follows, to take effect at once when it is complete. Alone, like a truncate.
+    Reload,
+    /// What came so far was part of a first copy, which starts again. Alone, like a truncate.
+    StartOver,
 }
 
 impl Op {
+    pub const ALL: [Self; 7] = [
+        Self::Insert,
+        Self::Update,
+        Self::Delete,
+        Self::Snapshot,
+        Self::Truncate,
+        Self::Reload,
+        Self::StartOver,
+    ];
+
+    /// Whether it concerns the whole table, and not a row.
+    pub fn is_marker(self) -> bool {
+        matches!(self, Self::Truncate | Self::Reload | Self::StartOver)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Insert => "insert",
@@ -30,6 +50,8 @@ impl Op {
             Self::Delete => "delete",
             Self::Snapshot => "snapshot",
             Self::Truncate => "truncate",
+            Self::Reload => "reload",
+            Self::StartOver => "start-over",
         }
     }
 }
@@ -42,16 +64,42 @@ pub enum Positions {
     /// The log position of the commit and the change's number in its transaction. As text, they
     /// sort in the order of the changes.
     Log(Vec<(u64, u64)>),
+    /// The same, with a log sequence number of ten bytes.
+    Sequenced(Vec<([u8; 10], u64)>),
+    /// As they were rendered before.
+    Text(StringArray),
+}
+
+/// Writes `number` in as many digits as `digits` has. A journal needs this for every row, and
+/// `format!` would cost more than storing the row.
+fn write_digits<const BASE: u64>(digits: &mut [u8], mut number: u64) {
+    for digit in digits.iter_mut().rev() {
+        *digit = b"0123456789ABCDEF"[(number % BASE) as usize];
+        number /= BASE;
+    }
 }
 
 impl Positions {
     fn write(&self, row: usize, out: &mut impl Write) {
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
         let _ = match self {
             Self::Lines { file, numbers } => write!(out, "{file}:{}", numbers[row]),
             Self::Log(changes) => {
-                let (commit, number) = changes[row];
-                write!(out, "{:08X}/{:08X}:{number:010}", commit >> 32, commit & 0xFFFF_FFFF)
+                let ((commit, ordinal), mut text) = (changes[row], *b"00000000/00000000:0000000000");
+                write_digits::<16>(&mut text[..8], commit >> 32);
+                write_digits::<16>(&mut text[9..17], commit);
+                write_digits::<10>(&mut text[18..], ordinal);
+                out.write_str(std::str::from_utf8(&text).unwrap_or_default())
             }
+            Self::Sequenced(changes) => {
+                let ((commit, ordinal), mut text) = (changes[row], *b"00000000:00000000:0000:0000000000");
+                write_digits::<16>(&mut text[..8], number(&commit[..4]));
+                write_digits::<16>(&mut text[9..17], number(&commit[4..8]));
+                write_digits::<16>(&mut text[18..22], number(&commit[8..]));
+                write_digits::<10>(&mut text[23..], ordinal);
+                out.write_str(std::str::from_utf8(&text).unwrap_or_default())
+            }
+            Self::Text(texts) => out.write_str(texts.value(row)),
         };
     }
 
@@ -70,7 +118,7 @@ pub struct Flaw {
     pub unusable: Unusable,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Unusable {
     /// The record as a whole, or a value in it; these are its bytes.
     Record { raw: Vec<u8>, column: Option<usize> },
@@ -97,6 +145,8 @@ pub struct Unchanged {
     pub key_row: usize,
     /// False while the destination may be ahead of this change, so that its value is no guide.
     pub destination_is_current: bool,
+    /// The source shows a NULL that did not change in the same way.
+    pub may_be_null: bool,
 }
 
 /// What a source says of a value that it was asked for.
@@ -131,8 +181,7 @@ pub struct Changes {
     /// In row order.
     pub unchanged: Vec<Unchanged>,
     pub refetch: Option<Arc<dyn Refetch>>,
-    /// No key of the source table here has come before, as in one consistent snapshot. With a
-    /// truncate: no change has come before, only part of a snapshot that now starts over.
+    /// No key of the source table here has come before, as in one consistent snapshot.
     pub new_keys: bool,
 }
 
@@ -156,8 +205,9 @@ impl Changes {
         self.ops.is_empty()
     }
 
-    pub fn is_truncate(&self) -> bool {
-        self.ops.first() == Some(&Op::Truncate)
+    /// The one change of a batch that concerns the whole table.
+    pub fn marker(&self) -> Option<Op> {
+        self.ops.first().copied().filter(|op| op.is_marker())
     }
 
     /// A metadata column for the given changes.
@@ -166,7 +216,7 @@ impl Changes {
         Ok(match which {
             Metadata::Op => Arc::new(StringArray::from_iter_values(rows.map(|row| self.ops[row].name()))),
             Metadata::Position => {
-                let mut texts = StringBuilder::with_capacity(changes.len(), changes.len() * 28);
+                let mut texts = StringBuilder::with_capacity(changes.len(), changes.len() * 33);
                 for row in rows {
                     self.positions.write(row, &mut texts);
                     texts.append_value("");

@@ -58,6 +58,8 @@ pub struct Details {
     pub fix: Option<String>,
     /// The one source table that it concerns, so that a flow's others may go on.
     pub table: Option<Arc<str>>,
+    /// It is no reason to refuse a definition, and a table that has not started waits until it is mended.
+    pub can_wait: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -65,7 +67,7 @@ pub struct Error(Box<Details>);
 
 impl Error {
     fn of(class: Class, code: &'static str, message: String) -> Self {
-        Self(Box::new(Details { code, class, message, place: None, fix: None, table: None }))
+        Self(Box::new(Details { code, class, message, place: None, fix: None, table: None, can_wait: false }))
     }
 
     /// An error that needs a person.
@@ -105,6 +107,11 @@ impl Error {
 
     pub fn of_table(mut self, table: impl Into<Arc<str>>) -> Self {
         self.0.table = Some(table.into());
+        self
+    }
+
+    pub fn waiting(mut self) -> Self {
+        self.0.can_wait = true;
         self
     }
 

@@ -1,16 +1,21 @@
 //! The contract between a source of changes and the engine.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 
-use crate::{Changes, Error, Located, Options, Place, Result, State, StateEntry};
+use serde::{Deserialize, Serialize};
+
+use crate::{Changes, Error, Located, Options, Place, Result, State, StateEntry, names};
 
 /// A kind of source, as named by `TYPE`.
 pub struct Connector {
     pub name: &'static str,
+    /// Its flows keep journals unless told otherwise, and can restart a table.
+    pub is_database: bool,
     /// Checks a `CREATE SOURCE` alone, without I/O or environment.
     pub validate: fn(&Declaration) -> Result<()>,
     /// Binds a source to a flow, without I/O.
@@ -37,6 +42,17 @@ pub struct Binding<'a> {
     pub place: &'a Place,
     /// How to start the flow afresh, for errors that leave no other way.
     pub rebuild_advice: String,
+    /// `RECORD_KEY_FIELDS`.
+    pub record_key: Vec<String>,
+    /// How often each table has been told to restart.
+    pub restarts: BTreeMap<String, u64>,
+}
+
+/// How to load one table of a flow afresh.
+pub fn restart_advice(flow: &str, path: &[String; 3]) -> String {
+    let table = path.each_ref().map(|part| names::quoted(part)).join(".");
+    let statement = format!("ALTER FLOW {} RESTART TABLE {table}", names::quoted(flow));
+    format!("reload the table from the source:\nweir sql '{}' && weir run", statement.replace('\'', r"'\''"))
 }
 
 /// A source bound to one flow.
@@ -63,7 +79,7 @@ pub struct Inspection {
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct SourceTable {
     /// The value of `_source_table`.
     pub name: Arc<str>,
@@ -73,11 +89,69 @@ pub struct SourceTable {
     pub key: Vec<String>,
     /// The columns that a delete carries, if not all, and the statement that makes it carry all.
     pub delete_carries: Option<(Vec<String>, String)>,
+    /// Rises when the table is restarted, or is added to its flow again.
+    pub stay: u64,
+    /// Tells apart definitions of the table that have one schema, such as before and after a column is dropped.
+    pub revision: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TableState {
+    New,
+    /// Until the copy is complete and the stream has passed its end.
+    Snapshot,
+    Incremental,
+    Failed,
+}
+
+impl TableState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::New => "NEW",
+            Self::Snapshot => "SNAPSHOT_REPLICATION",
+            Self::Incremental => "INCREMENTAL_REPLICATION",
+            Self::Failed => "FAILED",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TableStatus {
+    pub name: Arc<str>,
+    pub state: TableState,
+    /// Of a copy, from 0 to 1.
+    pub progress: Option<f64>,
+    /// The time of the oldest change that may be unread, in microseconds. `None` if it has caught up.
+    pub behind_since: Option<i64>,
+    /// Why it failed, or why it does not start.
+    pub error: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+impl TableStatus {
+    pub fn new(name: impl Into<Arc<str>>, state: TableState) -> Self {
+        Self {
+            name: name.into(),
+            state,
+            progress: None,
+            behind_since: None,
+            error: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn because_of(self, error: &Error) -> Self {
+        Self { error: Some(error.to_string()), ..self }
+    }
 }
 
 /// Answers with the source columns of the record key if the destination mirrors the table's present
 /// rows, and so may be reloaded; with none if it is append only.
 pub type KeyOf = Arc<dyn Fn(&SourceTable) -> Result<Vec<String>> + Send + Sync>;
+
+/// Answers with the committed position of each flow whose source is of the same type, this one
+/// included. `None` stands for a flow of the same source that has not committed yet.
+pub type Peers = Arc<dyn Fn() -> Result<Vec<Option<serde_json::Value>>> + Send + Sync>;
 
 pub struct ReadRequest {
     /// From the last [`Boundary`] that was committed.
@@ -91,6 +165,9 @@ pub struct ReadRequest {
     pub paused: Vec<Arc<str>>,
     /// A batch should not be much larger.
     pub batch_rows: usize,
+    pub peers: Peers,
+    /// The flow ends when it has caught up, so nothing may be put off until later.
+    pub once: bool,
 }
 
 /// Work that turns bytes into changes. Jobs run in parallel and take effect in the order given.
@@ -101,10 +178,15 @@ pub struct Job {
 }
 
 /// A point between transactions or files: all jobs so far may be committed, and none is in part.
+#[derive(Default)]
 pub struct Boundary {
     pub position: serde_json::Value,
     /// Committed with the position. For what would otherwise make it grow with age.
     pub state: Vec<StateEntry>,
+    /// Of each table that is not paused, as of this point.
+    pub tables: Vec<TableStatus>,
+    /// The source is waiting for the commit.
+    pub urgent: bool,
 }
 
 #[derive(Debug, Clone)]

@@ -1,7 +1,7 @@
 //! Finding mistakes before any data moves.
 
 use weir_core::source::Inspection;
-use weir_core::{Class, Error, Result};
+use weir_core::{Class, Error, Result, names};
 use weir_sql::{Body, Kind, Logic};
 
 use crate::catalog::{Catalog, Entry, secrets};
@@ -36,7 +36,7 @@ impl Findings {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {
-    /// A source that cannot be reached from here is an error.
+    /// A source that cannot be reached from here is an error, and so is a table that would wait.
     Strict,
     /// It is a warning, because the machine that applies need not be the one that runs.
     Lenient,
@@ -74,7 +74,7 @@ impl Project {
         for entry in changed {
             let name = &entry.definition.name;
             let mut own = Findings::default();
-            match self.examine_flow(catalog, entry, &mut claimed, &mut own) {
+            match self.examine_flow(catalog, entry, &mut claimed, &mut own, strictness) {
                 Err(error)
                     if strictness == Strictness::Lenient
                         && (error.class == Class::Retry || error.code == "environment") =>
@@ -83,6 +83,9 @@ impl Project {
                 }
                 outcome => own.errors.extend(outcome.err()),
             }
+            let waiting =
+                own.errors.extract_if(.., |error| error.can_wait && strictness == Strictness::Lenient);
+            own.warnings.extend(waiting.map(|error| error.to_string()));
             own.errors.into_iter().for_each(|error| {
                 findings.add(error.within(format!("flow `{}`", name.value)).at(&name.place))
             });
@@ -121,6 +124,7 @@ impl Project {
         entry: &Entry,
         claimed: &mut Vec<(TableName, String)>,
         findings: &mut Findings,
+        strictness: Strictness,
     ) -> Result<()> {
         let mut claim = |table: &TableName, by: String| match claimed.iter().find(|(other, _)| other == table)
         {
@@ -156,8 +160,23 @@ impl Project {
                         .warnings
                         .push(format!("the record key ({key}) is not the key of {name}; {risk}"));
                 }
+                let passes = |column: usize| plan.pipeline.lineage.contains(&Some(column));
+                let masked = table.schema.fields().iter().enumerate().filter(|(column, _)| !passes(*column));
+                let masked: Vec<&String> = masked.map(|(_, field)| field.name()).collect();
+                if flow.settings.journal && !masked.is_empty() && strictness == Strictness::Strict {
+                    findings.warnings.push(format!(
+                        "the journal of {} keeps the raw values of columns that the flow masks, changes or leaves out: {}; \
+                         restrict access to _journal/, exclude them with 'source.columnFilter', or set JOURNAL_ENABLED = 'false'",
+                        table.name,
+                        names::list(&masked)
+                    ));
+                }
+                // A table that is being reloaded is about to be replaced.
+                if record.is_some_and(|record| record.standing.branch.is_some()) {
+                    return Ok(());
+                }
                 let stored = weir_lake::Snapshot::load(plan.shape.destination.store(&self.lake)?)?;
-                plan.check_fit(&stored, record.is_none())
+                plan.check_fit(&stored, record.map(|record| &record.shape))
             };
             let outcome = examine();
             findings.errors.extend(outcome.err());

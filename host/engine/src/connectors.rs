@@ -3,7 +3,7 @@
 use weir_core::source::Connector;
 use weir_core::{Located, Result};
 
-const ALL: [&Connector; 2] = [&weir_files::CONNECTOR, &weir_postgres::CONNECTOR];
+const ALL: [&Connector; 3] = [&weir_files::CONNECTOR, &weir_postgres::CONNECTOR, &weir_sqlserver::CONNECTOR];
 
 pub fn find(name: &Located) -> Result<&'static Connector> {
     name.choose("source type", &ALL.map(|connector| (connector.name, connector)))

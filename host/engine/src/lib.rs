@@ -18,3 +18,4 @@ pub use flow::status::{Counts, Report};
 pub use project::Project;
 pub use runner::RunOptions;
 pub use statements::Output;
+pub use weir_sqlserver::script as sqlserver_setup;

@@ -6,12 +6,12 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use weir_core::{Class, Error, Result};
+use weir_core::{Error, Result};
 use weir_sql::Kind;
 
 use crate::catalog::{Catalog, Entry};
-use crate::flow::status::{Report, record_failures};
-use crate::flow::{self, Context, Flow};
+use crate::flow::status::Report;
+use crate::flow::{self, Context};
 use crate::owner::{FENCED, FolderLock, Owner};
 use crate::{Change, Project};
 
@@ -42,7 +42,7 @@ impl Running {
             catalog,
             entry,
             context,
-            thread: std::thread::spawn(move || supervise(&shared.2, &shared.0, &shared.1)),
+            thread: std::thread::spawn(move || flow::supervise(&shared.2, &shared.0, &shared.1)),
         }
     }
 
@@ -55,58 +55,6 @@ impl Running {
         let _ = self.thread.join();
         self.context.claims.lock().retain(|(_, flow)| *flow != self.entry.definition.name.value);
         self.context.report.clone()
-    }
-}
-
-/// Runs a flow again after each failure, for as long as the error's class allows.
-fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
-    let name = &entry.definition.name.value;
-    let (mut failures, mut has_many_tables) = (0, false);
-    context.report.lock().failed_tables.clear();
-    loop {
-        let attempt = || {
-            let flow = Flow::resolve(&context.project, catalog, entry)?;
-            has_many_tables = flow.settings.single_table().is_none();
-            flow::run(context, flow)
-        };
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt));
-        let Err(error) = outcome.unwrap_or_else(|_| Err(Error::bug("it panicked"))) else { return };
-        let error = context.owner.check().err().unwrap_or(error);
-        // A flow that is dropped loses its source under its hands.
-        let dropped = Catalog::load(&context.project.lake)
-            .is_ok_and(|now| now.entries.iter().all(|it| it.id != entry.id));
-        if error.code == FENCED || dropped {
-            return;
-        }
-        let mut report = context.report.lock();
-        (report.uncommitted, report.backlog) = (0, None);
-        let is_news =
-            |table: &&Arc<str>| report.failed_tables.iter().all(|known| known.table.as_ref() != Some(table));
-        if let Some(table) =
-            error.table.as_ref().filter(is_news).filter(|_| has_many_tables && error.class != Class::Retry)
-        {
-            tracing::error!("flow `{name}` goes on without {table}, which failed: {error}");
-            report.failed_tables.push(error);
-            let _ = record_failures(&context.project, &entry.id, &report);
-            continue;
-        }
-        let previous = report.error.replace(error.clone());
-        failures = if previous.is_some() { failures + 1 } else { 0 };
-        let wait = error.retry_after(failures, !context.once);
-        if wait.is_none()
-            || (!context.once && previous.is_none_or(|previous| previous.message != error.message))
-        {
-            tracing::error!("flow `{name}` failed: {error}");
-            let _ = record_failures(&context.project, &entry.id, &report);
-        }
-        drop(report);
-        let Some(deadline) = wait.map(|wait| Instant::now() + wait) else { return };
-        while Instant::now() < deadline {
-            if context.stop.load(Ordering::Relaxed) {
-                return;
-            }
-            std::thread::sleep(TICK);
-        }
     }
 }
 

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::SchemaRef;
+use weir_core::source::{TableState, TableStatus};
 use weir_core::{Error, Located, Result, names, types};
 use weir_lake::Snapshot;
 use weir_sql::{Body, Kind, Logic, Statement};
 
 use crate::Project;
 use crate::catalog::{Catalog, Entry, secrets};
+use crate::flow::journal::statements::Journal;
+use crate::flow::status::TableReport;
 use crate::flow::{self, Checkpoints, status};
 use crate::query::visible_schema;
 use crate::tables::TableName;
@@ -29,6 +32,49 @@ type Columns = Vec<(&'static str, ArrayRef)>;
 
 fn texts<T>(items: &[T], text: impl Fn(&T) -> Option<String>) -> ArrayRef {
     Arc::new(items.iter().map(text).collect::<StringArray>())
+}
+
+fn table_columns(tables: &[TableReport]) -> Columns {
+    let numbers = |number: &dyn Fn(&TableStatus) -> Option<f64>| {
+        let rounded = |it: &TableReport| number(&it.status).map(|number| (number * 1000.0).round() / 1000.0);
+        Arc::new(tables.iter().map(rounded).collect::<Float64Array>()) as ArrayRef
+    };
+    let now = chrono::Utc::now().timestamp_micros();
+    let lag = |it: &TableStatus| {
+        let behind = it.behind_since.map(|since| (now - since).max(0) as f64 / 1e6);
+        behind.or((it.state == TableState::Incremental).then_some(0.0))
+    };
+    vec![
+        ("table", texts(tables, |it| Some(it.status.name.to_string()))),
+        ("state", texts(tables, |it| Some(it.status.state.name().into()))),
+        ("progress", numbers(&|it| it.progress)),
+        ("lag", numbers(&lag)),
+        ("error", texts(tables, |it| it.status.error.clone())),
+        ("warning", texts(tables, |it| Some(it.status.warnings.join("\n")).filter(|text| !text.is_empty()))),
+        ("destination", texts(tables, |it| it.destination.as_ref().map(TableName::to_string))),
+    ]
+}
+
+fn journal_columns(journals: &[Journal]) -> Columns {
+    let numbers = |number: fn(&Journal) -> Option<i64>| {
+        Arc::new(journals.iter().map(number).collect::<Int64Array>()) as ArrayRef
+    };
+    let history = |it: &Journal| {
+        if it.origin.as_ref().is_some_and(|origin| origin.complete) { "complete" } else { "incomplete" }
+    };
+    vec![
+        ("name", texts(journals, |it| Some(it.name.table.clone()))),
+        ("flow", texts(journals, |it| Some(it.origin.as_ref()?.flow.clone()))),
+        ("source_table", texts(journals, |it| Some(it.origin.as_ref()?.source_table.to_string()))),
+        ("generation", numbers(|it| it.generation)),
+        ("rows", numbers(|it| Some(it.rows))),
+        ("unmerged", numbers(|it| Some(it.unmerged))),
+        (
+            "safe_to_drop",
+            Arc::new(journals.iter().map(|it| Some(it.is_safe_to_drop())).collect::<BooleanArray>()),
+        ),
+        ("history", texts(journals, |it| Some(history(it).into()))),
+    ]
 }
 
 impl Project {
@@ -74,6 +120,23 @@ impl Project {
                     found => output.done(&self.drop_table(&catalog()?, &found?)?),
                 };
             }
+            Statement::ClearJournal { name, drops, if_exists } => {
+                return match self.clear_journal(&catalog()?, &name, drops) {
+                    Err(error) if if_exists && error.code == "unknown-name" => {
+                        output.done(&format!("there is no journal {}", name.value))
+                    }
+                    done => output.done(&done.map_err(|error| error.at(&name.place))?),
+                };
+            }
+            Statement::RestartTable { flow, table } => {
+                let table = self.restart_table(&flow, &table)?;
+                return output.done(&format!("the flow {} will reload {table}", flow.value));
+            }
+            Statement::ShowJournals => journal_columns(&self.journals(&catalog()?)?),
+            Statement::ShowFlowTables(name) => {
+                let catalog = catalog()?;
+                table_columns(&self.flow_tables(&catalog, catalog.require(Kind::Flow, &name)?)?)
+            }
             Statement::Show(kind) => self.show(&catalog()?, kind)?,
             Statement::ShowTables => {
                 let tables = TableName::all(&self.lake)?;
@@ -110,6 +173,9 @@ impl Project {
     }
 
     fn drop_table(&self, catalog: &Catalog, table: &TableName) -> Result<String> {
+        if table.is_journal() {
+            return self.clear_journal(catalog, &table.table, true);
+        }
         for entry in catalog.all(Kind::Flow) {
             let name = &entry.definition.name.value;
             if *table == TableName::quarantine(name) || flow::destinations(self, entry)?.contains(table) {

@@ -7,8 +7,10 @@ use weir_core::{Error, Result, names};
 use weir_lake::Store;
 
 pub const DEFAULT_DATABASE: &str = "public";
-pub const QUARANTINE: &str = "quarantine";
-const QUARANTINE_FOLDER: &str = "_quarantine";
+const QUARANTINE: &str = "quarantine";
+const JOURNAL: &str = "journal";
+/// Databases of Weir's own, whose folders start with `_`.
+const RESERVED: [&str; 2] = [QUARANTINE, JOURNAL];
 const MAX_FOLDER_BYTES: usize = 250;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,7 +35,7 @@ impl fmt::Display for TableName {
 impl TableName {
     /// A name that a flow may write to.
     pub fn destination(database: &str, table: &str) -> Result<Self> {
-        if database.starts_with('_') || [QUARANTINE, "journal"].iter().any(|own| names::same(own, database)) {
+        if database.starts_with('_') || RESERVED.iter().any(|own| names::same(own, database)) {
             let error = Error::new("name", format!("the database name `{database}` is reserved"));
             return Err(
                 error.fix("choose one that is not `quarantine` or `journal` and does not start with `_`")
@@ -55,41 +57,58 @@ impl TableName {
         Self { database: QUARANTINE.into(), table: flow.into() }
     }
 
+    pub fn journal(name: &str) -> Self {
+        Self { database: JOURNAL.into(), table: name.into() }
+    }
+
+    pub fn is_journal(&self) -> bool {
+        names::same(&self.database, JOURNAL)
+    }
+
+    fn reserved_folder(&self) -> Option<String> {
+        RESERVED.iter().find(|own| names::same(own, &self.database)).map(|own| format!("_{own}"))
+    }
+
     pub fn is_quarantine(&self) -> bool {
         names::same(&self.database, QUARANTINE)
     }
 
     /// The table's folder. Folders that exist are used, whatever their case.
     pub fn store(&self, lake: &Store) -> Result<Store> {
-        let database = if self.is_quarantine() { QUARANTINE_FOLDER } else { &self.database };
-        [database, &self.table].into_iter().try_fold(lake.clone(), |parent, name| {
+        let database = self.reserved_folder().unwrap_or_else(|| self.database.clone());
+        [&database, &self.table].into_iter().try_fold(lake.clone(), |parent, name| {
             let (folders, exact) = (parent.folders()?, names::to_folder(name));
             let alike = folders.iter().find(|folder| names::same(&names::from_folder(folder), name));
             parent.child(alike.filter(|_| !folders.contains(&exact)).unwrap_or(&exact))
         })
     }
 
-    /// Every table, quarantines last.
-    pub fn all(lake: &Store) -> Result<Vec<Self>> {
-        let mut tables = Vec::new();
-        let databases = lake.folders()?.into_iter().filter(|folder| !folder.starts_with(['_', '.']));
-        for folder in databases.chain([QUARANTINE_FOLDER.to_owned()]) {
-            let database =
-                if folder == QUARANTINE_FOLDER { QUARANTINE.into() } else { names::from_folder(&folder) };
-            let store = lake.child(&folder)?;
-            for table in store.folders()? {
-                if store.child(&table)?.folders()?.iter().any(|inner| inner == "_delta_log") {
-                    tables.push(Self { database: database.clone(), table: names::from_folder(&table) });
-                }
+    fn in_folder(lake: &Store, folder: &str) -> Result<Vec<Self>> {
+        let (store, mut tables) = (lake.child(folder)?, Vec::new());
+        let database = folder.strip_prefix('_').map_or_else(|| names::from_folder(folder), str::to_owned);
+        for table in store.folders()? {
+            if store.child(&table)?.folders()?.iter().any(|inner| inner == "_delta_log") {
+                tables.push(Self { database: database.clone(), table: names::from_folder(&table) });
             }
         }
         Ok(tables)
     }
 
+    /// Every table but the journals, quarantines last.
+    pub fn all(lake: &Store) -> Result<Vec<Self>> {
+        let databases = lake.folders()?.into_iter().filter(|folder| !folder.starts_with(['_', '.']));
+        let tables = databases.chain([format!("_{QUARANTINE}")]).map(|folder| Self::in_folder(lake, &folder));
+        Ok(tables.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    pub fn journals(lake: &Store) -> Result<Vec<Self>> {
+        Self::in_folder(lake, &format!("_{JOURNAL}"))
+    }
+
     /// The table that a statement means. Without a database, that is `public` or the only one with such a table.
     pub fn resolve(lake: &Store, database: Option<&str>, table: &str) -> Result<Self> {
-        let all = Self::all(lake)?;
         let wanted = Self { database: database.unwrap_or(DEFAULT_DATABASE).into(), table: table.into() };
+        let all = if wanted.is_journal() { Self::journals(lake) } else { Self::all(lake) }?;
         let elsewhere =
             |other: &&Self| database.is_none() && !other.is_quarantine() && names::same(&other.table, table);
         match (

@@ -55,11 +55,17 @@ pub fn sort_order<'a>(rows: &RecordBatch, columns: impl Iterator<Item = &'a Stri
     Ok(lexsort_to_indices(&keys, None)?)
 }
 
+static NEXT_TIME: AtomicI64 = AtomicI64::new(0);
+
+/// Makes new files come after one of this time, whatever the clock says.
+pub fn follow(modification_time: i64) {
+    NEXT_TIME.fetch_max(modification_time.saturating_add(1), Ordering::Relaxed);
+}
+
 /// Names a new file. Times ascend strictly, so that files are read in the order of their making.
 pub fn new_file(partition_values: Properties, partitions: &[String]) -> Add {
-    static LAST: AtomicI64 = AtomicI64::new(0);
-    LAST.fetch_max(now_ms(), Ordering::Relaxed);
-    let modification_time = LAST.fetch_add(1, Ordering::Relaxed);
+    NEXT_TIME.fetch_max(now_ms(), Ordering::Relaxed);
+    let modification_time = NEXT_TIME.fetch_add(1, Ordering::Relaxed);
     let folder = partition::folder(&partition_values, partitions);
     let path = format!("{folder}part-{modification_time}-{}.parquet", uuid::Uuid::new_v4().simple());
     Add {
@@ -148,6 +154,11 @@ impl Snapshot {
 }
 
 impl Scan {
+    /// At least the range of an integer or timestamp column in the file, if its statistics say.
+    pub fn bounds(&self, column: &str) -> Option<(i64, i64)> {
+        stats::bounds(self.add.stats.as_ref()?, column)
+    }
+
     /// The rows in the shape of `schema`, which is any part of the table's.
     pub fn read(self, schema: SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         let name = decode_path(&self.add.path);

@@ -17,7 +17,7 @@ use crate::delta::{deletion, schema, stats};
 use crate::table::KEY_PROPERTY;
 use crate::{Layout, Table};
 
-const ATTEMPTS: usize = 20;
+pub(crate) const ATTEMPTS: usize = 20;
 
 /// Counts a flow's syncs, and never resets.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -44,15 +44,19 @@ pub struct Table {
     pub(crate) draft: Draft,
     pub(crate) index: Index,
     pub(crate) vacuumed: Option<Instant>,
-    hasher: KeyHasher,
-    cache: PathBuf,
+    pub(crate) hasher: KeyHasher,
+    pub(crate) cache: PathBuf,
 }
 
 impl Table {
     /// `cache` is a local folder for this table alone.
     pub fn open(store: Store, cache: PathBuf, hasher: KeyHasher) -> Result<Self> {
-        let snapshot = Snapshot::load(store)?;
+        Self::of(Snapshot::load(store)?, cache, hasher)
+    }
+
+    pub(crate) fn of(snapshot: Snapshot, cache: PathBuf, hasher: KeyHasher) -> Result<Self> {
         snapshot.check_protocol(true)?;
+        snapshot.files.values().for_each(|file| crate::data::follow(file.add.modification_time));
         let property =
             snapshot.metadata.as_ref().and_then(|table| table.configuration.get(KEY_PROPERTY)?.as_ref());
         let key: Vec<String> = property.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
@@ -64,6 +68,11 @@ impl Table {
 
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
+    }
+
+    /// Takes in what other writers have committed.
+    pub fn refresh(&mut self) -> Result<()> {
+        self.snapshot.refresh().map(drop)
     }
 
     pub fn layout(&self) -> &Layout {
@@ -243,7 +252,7 @@ impl Table {
         Ok(Found { rows: concat_batches(columns, &batches)?, keys: owners })
     }
 
-    /// Scans of the rows after every write so far. Later writes do not show in them.
+    /// Scans of the rows after every write so far, oldest first. Later writes do not show in them.
     pub fn scans(&mut self) -> Result<Vec<Scan>> {
         self.flush()?;
         self.draft.wait(0)?;
@@ -255,6 +264,7 @@ impl Table {
             rows: nothing.clone(),
         };
         scans.extend(self.draft.files.values().map(new));
+        scans.sort_by_key(|scan| scan.add.modification_time);
         for scan in &mut scans {
             if let (Rows::Except(rows), Some(masked)) =
                 (&mut scan.rows, self.draft.masked.get(&FileId::of(&scan.add.path)))

@@ -19,6 +19,20 @@ const LEAST_DELETED: u64 = 1000;
 const ORPHAN_AGE: Duration = Duration::from_secs(3600);
 const LONGEST_BETWEEN_VACUUMS: Duration = Duration::from_secs(600);
 
+/// Runs of small files with no larger one between them, whose merging keeps the rows in order.
+fn neighbours<'a>(files: &[&'a DataFile]) -> impl Iterator<Item = Vec<&'a DataFile>> + use<'a> {
+    let of_tier = |tier: usize| {
+        let least = tier.checked_sub(1).map_or(0, |lower| TIERS[lower]);
+        let runs = files.split(|file| file.add.size >= TIERS[tier]);
+        let full =
+            runs.filter(|run| run.iter().filter(|file| file.add.size >= least).count() >= FILES_MERGED);
+        let groups: Vec<Vec<&DataFile>> =
+            full.flat_map(|run| run.chunks(4 * FILES_MERGED)).map(<[_]>::to_vec).collect();
+        Some(groups).filter(|groups| !groups.is_empty())
+    };
+    (0..TIERS.len()).rev().find_map(of_tier).into_iter().flatten().filter(|group| group.len() > 1)
+}
+
 impl Table {
     /// Call between syncs, with everything published. `still_owner` is asked before anything is deleted.
     pub fn upkeep(&mut self, retention: Duration, still_owner: &dyn Fn() -> Result<()>) -> Result<()> {
@@ -27,9 +41,13 @@ impl Table {
         }
         self.compact()?;
         self.snapshot.checkpoint_if_due()?;
-        if self.vacuumed.is_none_or(|last| last.elapsed() >= (retention / 4).min(LONGEST_BETWEEN_VACUUMS)) {
+        let due =
+            self.vacuumed.is_none_or(|last| last.elapsed() >= (retention / 4).min(LONGEST_BETWEEN_VACUUMS));
+        // A branch does not know which files the table's readers need.
+        if due && self.branch().is_none() {
             self.snapshot.refresh()?;
             self.vacuum(retention, still_owner)?;
+            self.remove_branches(still_owner)?;
             self.vacuumed = Some(Instant::now());
         }
         Ok(())
@@ -37,8 +55,10 @@ impl Table {
 
     fn compact(&mut self) -> Result<()> {
         let mut tiers: BTreeMap<_, Vec<&DataFile>> = BTreeMap::new();
-        let mut groups = Vec::new();
-        for file in self.snapshot.ordered_files() {
+        let (mut groups, files) = (Vec::new(), self.snapshot.ordered_files());
+        let keeps_order = self.layout.key.is_empty() && self.layout.partitions.is_empty();
+        groups.extend(neighbours(&files).filter(|_| keeps_order));
+        for file in files.into_iter().filter(|_| !keeps_order) {
             let deleted = file.add.deleted_rows();
             if deleted >= LEAST_DELETED && file.add.rows().is_some_and(|rows| deleted * 2 > rows) {
                 groups.push(vec![file]);
@@ -47,9 +67,15 @@ impl Table {
             }
         }
         groups.extend(tiers.values().flat_map(|files| files.chunks_exact(FILES_MERGED)).map(<[_]>::to_vec));
+        // Another writer may have removed some of the files.
+        let groups: Vec<Vec<DataFile>> =
+            groups.into_iter().map(|it| it.into_iter().cloned().collect()).collect();
+        if groups.is_empty() || self.snapshot.refresh()? {
+            return Ok(());
+        }
         let (store, mut actions) = (&self.snapshot.store, Vec::new());
         for group in groups {
-            let scan = |file: &&DataFile| {
+            let scan = |file: &DataFile| {
                 Ok(Scan {
                     store: store.clone(),
                     add: file.add.clone(),
@@ -59,9 +85,6 @@ impl Table {
             let merged = self.rewrite(group.iter().map(scan).collect::<Result<_>>()?)?;
             actions.extend(group.iter().map(|file| file.add.removal(false)));
             actions.extend(merged.map(|add| add.into_action(false)));
-        }
-        if actions.is_empty() {
-            return Ok(());
         }
         fault::point("compaction")?;
         // If another writer was first, the new files are left to vacuum.

@@ -53,6 +53,19 @@ pub enum Statement {
         name: Located,
         if_exists: bool,
     },
+    /// `TRUNCATE JOURNAL`, or with `drops` `DROP JOURNAL`.
+    ClearJournal {
+        name: Located,
+        drops: bool,
+        if_exists: bool,
+    },
+    /// The parts of the table's name are joined by dots.
+    RestartTable {
+        flow: Located,
+        table: Located,
+    },
+    ShowFlowTables(Located),
+    ShowJournals,
     Show(Kind),
     ShowTables,
     ShowCreate(Kind, Located),

@@ -11,6 +11,8 @@ use crate::definition::{
     WhenExists,
 };
 
+type Parse = fn(&mut Cursor) -> Result<Statement>;
+
 const MAX_NAME_BYTES: usize = 80;
 
 const KINDS: [(&str, Kind); 4] = [
@@ -38,13 +40,14 @@ pub fn parse(file: &str, text: &str) -> Result<Vec<Located<Statement>>> {
 }
 
 fn statement(cursor: &mut Cursor) -> Result<Statement> {
-    type Parse = fn(&mut Cursor) -> Result<Statement>;
     let query_words = ["SELECT", "WITH", "VALUES", "EXPLAIN"];
     if *cursor.peek() == Token::LParen || query_words.iter().any(|word| cursor.is_word(0, word)) {
         return query(cursor);
     }
-    let verbs: [(&str, Parse); 7] = [
+    let verbs: [(&str, Parse); 9] = [
         ("CREATE", create),
+        ("ALTER", alter),
+        ("TRUNCATE", truncate),
         ("DROP", drop),
         ("DELETE", drop),
         ("SHOW", show),
@@ -68,7 +71,32 @@ fn table_name(cursor: &mut Cursor) -> Result<(Option<Located>, Located)> {
     Ok(if cursor.eat(&Token::Period) { (Some(first), cursor.name("a table's name")?) } else { (None, first) })
 }
 
+fn journal_name(cursor: &mut Cursor) -> Result<Located> {
+    let (database, name) = table_name(cursor)?;
+    database.map(|it| it.choose("database of journals", &[("journal", ())])).transpose().map(|_| name)
+}
+
+fn truncate(cursor: &mut Cursor) -> Result<Statement> {
+    cursor.choose("kind of object", &[("JOURNAL", ())])?;
+    Ok(Statement::ClearJournal { name: journal_name(cursor)?, drops: false, if_exists: false })
+}
+
+fn alter(cursor: &mut Cursor) -> Result<Statement> {
+    cursor.choose("kind of object", &[("FLOW", ())])?;
+    let flow = cursor.name("a name")?;
+    cursor.choose("alteration", &[("RESTART TABLE", ())])?;
+    let mut table = cursor.name("a table's name")?;
+    while cursor.eat(&Token::Period) {
+        table.value = format!("{}.{}", table.value, cursor.name("a table's name")?.value);
+    }
+    Ok(Statement::RestartTable { flow, table })
+}
+
 fn drop(cursor: &mut Cursor) -> Result<Statement> {
+    if cursor.eat_words("JOURNAL") {
+        let if_exists = cursor.eat_words("IF EXISTS");
+        return Ok(Statement::ClearJournal { name: journal_name(cursor)?, drops: true, if_exists });
+    }
     if cursor.eat_words("TABLE") {
         let if_exists = cursor.eat_words("IF EXISTS");
         return table_name(cursor).map(|(database, name)| Statement::DropTable { database, name, if_exists });
@@ -88,14 +116,16 @@ fn show(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat_words("CREATE") {
         return Ok(Statement::ShowCreate(kind(cursor)?, cursor.name("a name")?));
     }
-    let lists = [
-        ("SOURCES", Some(Kind::Source)),
-        ("TRANSFORMATIONS", Some(Kind::Transformation)),
-        ("VALIDATIONS", Some(Kind::Validation)),
-        ("FLOWS", Some(Kind::Flow)),
-        ("TABLES", None),
+    let lists: [(&str, Parse); 7] = [
+        ("SOURCES", |_| Ok(Statement::Show(Kind::Source))),
+        ("TRANSFORMATIONS", |_| Ok(Statement::Show(Kind::Transformation))),
+        ("VALIDATIONS", |_| Ok(Statement::Show(Kind::Validation))),
+        ("FLOWS", |_| Ok(Statement::Show(Kind::Flow))),
+        ("FLOW TABLES", |cursor| cursor.name("a flow's name").map(Statement::ShowFlowTables)),
+        ("TABLES", |_| Ok(Statement::ShowTables)),
+        ("JOURNALS", |_| Ok(Statement::ShowJournals)),
     ];
-    Ok(cursor.choose("list", &lists)?.map_or(Statement::ShowTables, Statement::Show))
+    cursor.choose("list", &lists)?(cursor)
 }
 
 fn describe(cursor: &mut Cursor) -> Result<Statement> {
@@ -164,7 +194,8 @@ fn source(cursor: &mut Cursor, name: &Located) -> Result<SourceDefinition> {
     }
     let (columns, key) = list.map_or((None, Vec::new()), |(columns, key)| (Some(columns), key));
     Ok(SourceDefinition {
-        connector: connector.ok_or_else(|| missing(name, "a type", "TYPE = 'postgres' or TYPE = 'files'"))?,
+        connector: connector
+            .ok_or_else(|| missing(name, "a type", "TYPE = 'sqlserver', 'postgres' or 'files'"))?,
         declaration: Declaration { name: name.clone(), columns, key, options },
     })
 }

@@ -3,6 +3,8 @@
 pub mod apply;
 pub mod secrets;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, KeyHasher, Located, Result, ResultExt, names};
 use weir_lake::Store;
@@ -18,6 +20,8 @@ pub struct Entry {
     pub definition: Definition,
     /// Its text in the project's files when it was last applied, if it came from there.
     pub applied: Option<String>,
+    /// How often each source table of a flow has been told to restart.
+    pub restarts: BTreeMap<String, u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -26,6 +30,8 @@ struct StoredEntry {
     version: u64,
     text: String,
     applied: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    restarts: BTreeMap<String, u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,13 +54,16 @@ impl Catalog {
         let log = Numbered(lake.child("_weir/catalog")?);
         let fresh = || (0, Stored { key_secret: uuid::Uuid::new_v4().into_bytes(), objects: Vec::new() });
         let (number, Stored { key_secret, objects }) = log.latest()?.unwrap_or_else(fresh);
-        let entry = |StoredEntry { id, version, text, applied }| match weir_sql::parse("catalog", &text)?
-            .pop()
-            .map(|it| it.value)
-        {
-            Some(Statement::Create(definition, _)) => Ok(Entry { id, version, definition, applied }),
-            _ => Err(log.0.damaged("", "an entry is not a definition")),
-        };
+        let entry =
+            |StoredEntry { id, version, text, applied, restarts }| match weir_sql::parse("catalog", &text)?
+                .pop()
+                .map(|it| it.value)
+            {
+                Some(Statement::Create(definition, _)) => {
+                    Ok(Entry { id, version, definition, applied, restarts })
+                }
+                _ => Err(log.0.damaged("", "an entry is not a definition")),
+            };
         let entries = objects.into_iter().map(entry).collect::<Result<_>>()?;
         Ok(Self { log, number, key_secret, entries })
     }
@@ -73,6 +82,7 @@ impl Catalog {
                 version: entry.version,
                 text,
                 applied,
+                restarts: entry.restarts.clone(),
             })
         };
         let objects = self.entries.iter().map(stored).collect::<Result<_>>()?;
@@ -114,6 +124,7 @@ impl Catalog {
                 version: 1,
                 definition,
                 applied: None,
+                restarts: BTreeMap::new(),
             }),
         }
         &mut self.entries[index]
@@ -135,6 +146,10 @@ impl Catalog {
     /// Changes whenever the flow or anything that it names does.
     pub fn fingerprint(&self, flow: &Entry) -> String {
         let used = flow.definition.references().into_iter().filter_map(|(kind, name)| self.find(kind, name));
-        [flow].into_iter().chain(used).map(|entry| format!("{}@{} ", entry.id, entry.version)).collect()
+        [flow]
+            .into_iter()
+            .chain(used)
+            .map(|entry| format!("{}@{}+{} ", entry.id, entry.version, entry.restarts.values().sum::<u64>()))
+            .collect()
     }
 }

@@ -19,6 +19,16 @@ static PASSWORD: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
     Regex::new(r"(?is)^\s*[a-z][a-z0-9+:]*://[^:/]*:(.+)@|(?:password|pwd)\s*=\s*('(?:\\.|[^'])*'|[^\s;&]+)")
 });
 
+/// A JDBC or ADO.NET string, whose values end only at a `;` outside quotes and braces.
+static CONNECTION_STRING: LazyLock<Result<[Regex; 2], regex::Error>> = LazyLock::new(|| {
+    Ok([
+        Regex::new(r"(?i)^\s*jdbc:|(?:^|;)\s*(?:server|data\s*source|addr|(?:network\s*)?address)\s*=")?,
+        Regex::new(
+            r#"(?is)(?:password|pwd|secret|token)\s*=\s*(\{(?:[^}]|\}\})*\}|"(?:[^"]|"")*"|'(?:[^']|'')*'|[^;]*)"#,
+        )?,
+    ])
+});
+
 struct Keys {
     cipher: LessSafeKey,
     nonces: hmac::Key,
@@ -67,9 +77,14 @@ fn stored_secret(create: bool) -> Result<String> {
 
 /// Equal passwords seal alike, so that an unchanged file is seen to be unchanged.
 pub fn seal(options: &mut Options, create_key: bool) -> Result<()> {
-    let pattern = PASSWORD.as_ref().or_bug()?;
+    let [is_connection_string, in_connection_string] = CONNECTION_STRING.as_ref().or_bug()?;
     for setting in &mut options.0 {
         let (key, value) = (setting.key.to_lowercase(), &mut setting.value.value);
+        let pattern = if is_connection_string.is_match(value) {
+            in_connection_string
+        } else {
+            PASSWORD.as_ref().or_bug()?
+        };
         let mut ranges: Vec<_> = pattern
             .captures_iter(value)
             .filter_map(|found| Some(found.get(1).or(found.get(2))?.range()))

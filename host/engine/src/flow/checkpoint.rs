@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use weir_core::Result;
-use weir_lake::{Prepared, SyncNumber};
+use weir_lake::{Prepared, SyncNumber, Table};
 
+use super::journal::record::Record;
 use super::plan::Shape;
 use super::status::Counts;
 use crate::Project;
@@ -18,6 +19,36 @@ pub struct Standing {
     pub published: SyncNumber,
     /// Its share of this sync, which may not have been published yet.
     pub pending: Option<Prepared>,
+    /// The branch that takes its changes while it is reloaded.
+    #[serde(default)]
+    pub branch: Option<String>,
+    /// With this sync the branch becomes the table.
+    #[serde(default)]
+    pub switches: bool,
+    /// The sync that `pending` and `switches` belong to, if the table has been missing since.
+    #[serde(default)]
+    pub stranded: Option<SyncNumber>,
+}
+
+impl Standing {
+    /// Whether `table` has every earlier sync, and the files of this one.
+    pub fn is_held_by(&self, table: &Table, flow_id: &str, sync: SyncNumber) -> bool {
+        let published = table.published(flow_id);
+        published >= self.published
+            && (published >= sync || self.pending.as_ref().is_none_or(|it| table.has_files_of(it)))
+    }
+
+    pub fn publish(&mut self, table: &mut Table, flow_id: &str, sync: SyncNumber) -> Result<()> {
+        if let Some(prepared) = self.pending.take() {
+            table.publish(&prepared, flow_id, sync)?;
+            self.published = sync;
+        }
+        if std::mem::take(&mut self.switches) && self.branch.take().is_some() {
+            table.adopt_branch(flow_id, sync)?;
+            self.published = sync;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,6 +66,8 @@ pub struct Checkpoint {
     /// The time by which deduplication forgets, in microseconds.
     pub clock: i64,
     pub tables: Vec<TableRecord>,
+    #[serde(default)]
+    pub journals: Vec<Record>,
     pub quarantine: Standing,
     pub last_quarantine_id: i64,
     /// Since the flow was created.

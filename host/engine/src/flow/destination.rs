@@ -11,7 +11,6 @@ use weir_stages::{Step, Work};
 use super::plan::{Plan, RecordKey};
 use super::quarantine::Quarantine;
 use super::status::Counts;
-use super::unchanged;
 use super::versions::{self, Version};
 
 /// `clock` is the latest time that the flow's changes have carried.
@@ -22,13 +21,10 @@ pub fn apply(
     quarantine: &mut Quarantine,
     clock: &mut i64,
 ) -> Result<Counts> {
-    if work.changes.is_truncate() {
-        truncate(plan, work, table, quarantine)?;
-        return Ok(Counts { read: 1, written: 1, ..Counts::default() });
-    }
-    if !work.changes.unchanged.is_empty() {
-        unchanged::fill(plan, work, table, quarantine)?;
-        plan.admit(work)?;
+    if let Some(marker) = work.changes.marker() {
+        mark(marker, plan, work, table, quarantine)?;
+        let count = u64::from(marker == Op::Truncate);
+        return Ok(Counts { read: count, written: count, ..Counts::default() });
     }
     plan.pipeline.run(work, true)?;
     reject_unwritable(plan, work)?;
@@ -55,10 +51,19 @@ pub fn apply(
     Ok(Counts { read, written, quarantined, dropped: read - written - quarantined })
 }
 
-fn truncate(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Quarantine) -> Result<()> {
-    if !plan.shape.mutable && work.changes.new_keys {
-        // Deduplication remembers the rows so far, and will drop their second coming.
-        return if plan.dedup.is_some() { Ok(()) } else { table.truncate() };
+fn mark(
+    marker: Op,
+    plan: &Plan,
+    work: &mut Work,
+    table: &mut Table,
+    quarantine: &mut Quarantine,
+) -> Result<()> {
+    if marker == Op::Reload && table.branch().is_none() {
+        table.start_branch(true)?;
+    }
+    if !plan.shape.mutable && marker != Op::Truncate {
+        // A reload adds to the history. Deduplication remembers the rows so far, and will drop their second coming.
+        return if marker == Op::Reload || plan.dedup.is_some() { Ok(()) } else { table.truncate() };
     }
     if !plan.shape.mutable {
         let output = &plan.pipeline.output;

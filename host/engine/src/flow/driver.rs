@@ -1,30 +1,34 @@
 //! The thread that applies a flow's batches in order, and commits them in syncs.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use parking_lot::Mutex;
-use weir_core::{Error, Result, fault, names};
-use weir_lake::{StateStore, SyncNumber, Table};
+use weir_core::source::{Boundary, TableState, TableStatus};
+use weir_core::{Error, Result, fault};
+use weir_lake::{StateStore, Table};
 use weir_stages::Work;
 
-use super::checkpoint::{Checkpoint, Checkpoints, Standing, TableRecord};
+use super::checkpoint::{Checkpoint, Checkpoints};
 use super::feed::{Feed, Item};
-use super::plan::Plan;
-use super::quarantine::Quarantine;
-use super::status::{Counts, Report, record_failures};
-use super::{Flow, collision, destination};
+use super::journal::Journals;
+use super::outputs::Outputs;
+use super::planner::{Planner, Route};
+use super::schedule::Schedule;
+use super::status::{Report, TableReport};
+use super::supervisor::Setbacks;
+use super::{Flow, unchanged};
 use crate::Project;
 use crate::owner::Owner;
 use crate::tables::TableName;
 
 /// Rows in memory, over all tables of a flow.
 const BUFFER_BYTES: usize = 128 << 20;
-
-const QUARANTINE_NOTICE_EVERY: Duration = Duration::from_secs(60);
+/// How long the driver sleeps when it has nothing to do. A schedule's window may be one second.
+const IDLE: Duration = Duration::from_millis(500);
 
 /// What the runner gives a flow.
 pub struct Context {
@@ -40,42 +44,38 @@ pub struct Context {
 struct Driver<'a> {
     context: &'a Context,
     flow: Arc<Flow>,
+    planner: Arc<Planner>,
     checkpoints: Checkpoints,
-    /// The last one, with what has happened since.
+    /// The last one, with the position that has been reached since.
     checkpoint: Checkpoint,
     state: StateStore,
-    /// One for each of the checkpoint's tables, with the plan that it was last shaped for.
-    tables: Vec<(Table, Option<Arc<Plan>>)>,
-    quarantine: Quarantine,
-    counts: Counts,
-    /// For each rule that warned, the number of rows and the first one's position.
-    warnings: BTreeMap<String, (usize, String)>,
-    /// Whether there is anything to commit.
+    outputs: Outputs<'a>,
+    journals: Journals<'a>,
+    schedule: Option<Schedule>,
+    /// The tables that are not merged in this run.
+    failed: Vec<Arc<str>>,
+    /// As of the last boundary.
+    statuses: Vec<TableStatus>,
+    destinations: HashMap<Arc<str>, TableName>,
+    /// Whether there is anything to commit, and whether that includes changes.
     dirty: bool,
+    advanced: bool,
     last_sync: Instant,
-    last_quarantine_notice: Option<Instant>,
     acknowledge: Sender<serde_json::Value>,
 }
 
-/// Recovers the flow and runs it until it is stopped, fails or, if so asked, has caught up.
-pub fn run(context: &Context, flow: Flow) -> Result<()> {
+/// Recovers the flow and runs it until it is stopped, fails or, if so asked, has caught up. It also
+/// ends when its failed tables are due to be tried again.
+pub fn run(context: &Context, flow: Flow, setbacks: &Setbacks) -> Result<()> {
     let (acknowledge, acknowledged) = unbounded();
-    let mut driver = Driver::recover(context, Arc::new(flow), acknowledge)?;
+    let mut driver = Driver::recover(context, Arc::new(flow), setbacks, acknowledge)?;
     // Sources keep each job to a few megabytes, so this bounds the queue in bytes.
     let (sender, items) = bounded(4 * rayon::current_num_threads().min(16) + 4);
-    let feed = Feed {
-        flow: driver.flow.clone(),
-        items: sender,
-        acknowledged,
-        report: context.report.clone(),
-        paused: context.report.lock().failed_tables.iter().filter_map(|error| error.table.clone()).collect(),
-        stop: context.stop.clone(),
-        once: context.once,
-    };
-    let (position, state) = (driver.checkpoint.position.clone(), driver.state.clone());
-    let known = driver.checkpoint.tables.iter().map(|record| record.shape.clone()).collect();
+    let (flow, planner) = (driver.flow.clone(), driver.planner.clone());
+    let feed = Feed { context, flow, planner, items: sender, acknowledged, setbacks };
+    let (position, state) = (driver.checkpoint.position.clone(), driver.state.namespace("source"));
     std::thread::scope(|scope| {
-        let feeding = scope.spawn(move || feed.run(position, state, known));
+        let feeding = scope.spawn(move || feed.run(position, state));
         let outcome = driver.drive(items);
         drop(driver);
         feeding.join().map_err(|_| Error::bug("reading the source panicked")).and(outcome)
@@ -86,103 +86,104 @@ impl<'a> Driver<'a> {
     fn recover(
         context: &'a Context,
         flow: Arc<Flow>,
+        setbacks: &Setbacks,
         acknowledge: Sender<serde_json::Value>,
     ) -> Result<Self> {
         let project = &context.project;
         context.owner.check()?;
         let checkpoints = Checkpoints::new(project, &flow.id)?;
-        let mut checkpoint = checkpoints.load()?;
-        let reopen = |name: &TableName, standing: &mut Standing| {
-            let mut table = open_table(context, &flow, name)?;
-            let published = table.published(&flow.id);
-            let unpublished = standing.pending.as_ref().filter(|_| published < checkpoint.sync);
-            if published < standing.published
-                || unpublished.is_some_and(|prepared| !table.has_files_of(prepared))
-            {
-                let message = format!(
-                    "the table {name} lacks rows that this flow wrote: it was deleted, replaced or rolled back"
-                );
-                return Err(Error::new("table-lost", message)
-                    .fix(format!("put it back, or {}", super::rebuild_advice(&flow.name))));
-            }
-            publish(&mut table, standing, &flow.id, checkpoint.sync).map(|()| table)
-        };
-        let tables = checkpoint
-            .tables
-            .iter_mut()
-            .map(|it| Ok((reopen(&it.shape.destination, &mut it.standing)?, None)));
-        let tables = tables.collect::<Result<_>>()?;
-        let quarantine = reopen(&TableName::quarantine(&flow.name), &mut checkpoint.quarantine)?;
-        let last_id = (checkpoint.sync > SyncNumber(0)).then_some(checkpoint.last_quarantine_id);
-        let quarantine = Quarantine::new(quarantine, last_id, &flow)?;
+        let checkpoint = checkpoints.load()?;
+        let journals =
+            Journals::recover(context, flow.clone(), checkpoint.journals.clone(), checkpoint.sync)?;
+        let outputs = Outputs::recover(context, flow.clone(), &checkpoint)?;
         let (store, cache) =
             (project.flow_store(&flow.id)?.child("state")?, project.flow_cache(&flow.id).join("state"));
         let state = StateStore::open(store, cache, flow.hasher, &checkpoint.state)?;
-        let (counts, warnings, last_sync) = (Counts::default(), BTreeMap::new(), Instant::now());
+        let schedule = flow.settings.schedule.clone().filter(|_| !context.once);
+        let known = outputs.records().map(|record| record.shape.clone()).collect();
+        let planner =
+            Planner::new(flow.clone(), state.clone(), known, setbacks.held_back.clone(), schedule.is_some());
         Ok(Self {
+            destinations: outputs
+                .records()
+                .map(|it| (it.shape.source_table.clone(), it.shape.destination.clone()))
+                .collect(),
+            failed: [&setbacks.held_back[..], &setbacks.paused].concat(),
+            planner: Arc::new(planner),
             context,
             flow,
             checkpoints,
             checkpoint,
             state,
-            tables,
-            quarantine,
-            counts,
-            warnings,
+            outputs,
+            journals,
+            schedule,
+            statuses: Vec::new(),
             dirty: false,
-            last_sync,
-            last_quarantine_notice: None,
+            advanced: false,
+            last_sync: Instant::now(),
             acknowledge,
         })
     }
 
     fn drive(&mut self, items: Receiver<Item>) -> Result<()> {
-        let (mut at_boundary, mut interval) = (true, self.flow.settings.interval);
-        let mut last_upkeep = Instant::now();
+        let (mut at_boundary, mut interval) = (false, self.flow.settings.interval);
+        let (mut last_upkeep, mut in_window, mut merged_at) = (Instant::now(), false, None::<Instant>);
         loop {
-            let due = self.last_sync + interval;
-            if at_boundary && self.dirty && Instant::now() >= due {
-                self.sync()?;
+            if at_boundary && let Some(schedule) = &mut self.schedule {
+                let was_in_window = std::mem::replace(&mut in_window, schedule.is_open(chrono::Utc::now()));
+                let rested = merged_at.is_none_or(|last| last.elapsed() >= self.flow.settings.interval);
+                if in_window
+                    && (rested || !was_in_window)
+                    && (self.merge_all()? || !self.reloaded().is_empty())
+                {
+                    merged_at = Some(Instant::now());
+                    self.sync(true)?;
+                }
             }
-            let deadline =
-                if at_boundary && self.dirty { due } else { Instant::now() + Duration::from_secs(1) };
-            match items.recv_deadline(deadline) {
-                Ok(Item::Table(plan)) => {
-                    self.table_for(&plan).map_err(|error| plan.blame(error))?;
+            let (due, unscheduled) = (self.last_sync + interval, self.schedule.is_none());
+            if at_boundary && self.dirty && Instant::now() >= due {
+                self.sync(unscheduled)?;
+            }
+            let idle = Instant::now() + IDLE;
+            match items.recv_deadline(if at_boundary && self.dirty { due.min(idle) } else { idle }) {
+                Ok(Item::Table(route)) => {
+                    self.meet(&route).map_err(|error| error.of_table(route.source.name.clone()))?;
+                    // What the source does about a restart comes with its next boundary.
+                    at_boundary = self.statuses.iter().any(|it| it.name == route.source.name) && at_boundary;
                     self.dirty = true;
                 }
                 Ok(Item::Batch(job)) => {
-                    (at_boundary, self.dirty) = (false, true);
-                    let batches = job.recv().map_err(|_| Error::bug("decoding a batch panicked"))??;
-                    batches.into_iter().try_for_each(|(plan, work)| {
-                        self.apply(&plan, work).map_err(|error| plan.blame(error))
-                    })?;
+                    (at_boundary, self.dirty, self.advanced) = (false, true, true);
+                    for (route, work) in job.recv().map_err(|_| Error::bug("decoding a batch panicked"))?? {
+                        self.take(&route, work).map_err(|error| error.of_table(route.source.name.clone()))?;
+                    }
                 }
                 Ok(Item::Boundary { boundary, behind }) => {
-                    self.state.namespace("source").put(&boundary.state)?;
-                    self.dirty |= !boundary.state.is_empty()
-                        || self.checkpoint.position.as_ref() != Some(&boundary.position);
-                    (at_boundary, self.checkpoint.position) = (true, Some(boundary.position));
                     let settings = &self.flow.settings;
-                    interval = if behind { settings.backlog_interval } else { settings.interval };
+                    let usual = if behind { settings.backlog_interval } else { settings.interval };
+                    (at_boundary, interval) = (true, if boundary.urgent { Duration::ZERO } else { usual });
+                    self.reach(boundary)?;
                 }
                 Ok(Item::CaughtUp) => {
+                    at_boundary = true;
+                    self.dirty |= unscheduled && self.merge_all()?;
                     if self.dirty {
-                        self.sync()?
+                        self.sync(unscheduled)?
                     } else {
-                        self.upkeep()?
+                        self.upkeep(unscheduled)?
                     }
-                    self.recovered()?;
+                    self.caught_up()?;
                 }
                 Ok(Item::End(outcome)) => {
-                    let synced = if at_boundary && self.dirty { self.sync() } else { Ok(()) };
+                    let synced = if at_boundary && self.dirty { self.sync(unscheduled) } else { Ok(()) };
                     return outcome.and(synced);
                 }
                 Err(RecvTimeoutError::Timeout)
-                    if !self.dirty && last_upkeep.elapsed() > self.flow.settings.retention / 4 =>
+                    if !self.dirty && last_upkeep.elapsed() > self.flow.settings.upkeep_every() =>
                 {
                     last_upkeep = Instant::now();
-                    self.upkeep()?;
+                    self.upkeep(unscheduled || in_window)?;
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Err(Error::bug("the source's thread is gone")),
@@ -190,74 +191,106 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// The number of the plan's table, opened and with room for its columns.
-    fn table_for(&mut self, plan: &Arc<Plan>) -> Result<usize> {
-        let known =
-            self.checkpoint.tables.iter().position(|record| record.shape.source_table == plan.source.name);
-        let index = known.unwrap_or(self.tables.len());
-        if known.is_none() {
-            let mut table = open_table(self.context, &self.flow, &plan.shape.destination)?;
-            plan.check_fit(table.snapshot(), true)?;
-            table.reset();
-            self.tables.push((table, None));
-            self.checkpoint
-                .tables
-                .push(TableRecord { shape: plan.shape.clone(), standing: Standing::default() });
+    /// A table appeared or its columns changed.
+    fn meet(&mut self, route: &Arc<Route>) -> Result<()> {
+        let name = &route.source.name;
+        self.destinations.insert(name.clone(), route.destination.clone());
+        // Changes with the old columns may still come, so a later generation waits for its first.
+        if !self.journals.has_route(name) {
+            self.follow(route)?;
         }
-        let (table, shaped_for) = &mut self.tables[index];
-        if !shaped_for.as_ref().is_some_and(|last| Arc::ptr_eq(last, plan)) {
-            table.evolve(&plan.stored, plan.shape.layout.clone()).map_err(|error| plan.explain(error))?;
-            self.quarantine.prepare_for(plan)?;
-            self.checkpoint.tables[index].shape.remember_origins(&plan.shape);
-            *shaped_for = Some(plan.clone());
-        }
-        Ok(index)
-    }
-
-    fn apply(&mut self, plan: &Arc<Plan>, mut work: Work) -> Result<()> {
-        let index = self.table_for(plan)?;
-        self.counts += destination::apply(
-            plan,
-            &mut work,
-            &mut self.tables[index].0,
-            &mut self.quarantine,
-            &mut self.checkpoint.clock,
-        )?;
-        for warning in work.warnings {
-            let first = || (0, work.changes.positions.text(warning.first_change as usize));
-            self.warnings.entry(warning.rule).or_insert_with(first).0 += warning.rows;
-        }
-        self.context.report.lock().uncommitted = self.counts.read;
-        if self.tables.iter().map(|(table, _)| table.bytes_in_memory()).sum::<usize>() > BUFFER_BYTES {
-            self.tables
-                .iter_mut()
-                .max_by_key(|(table, _)| table.bytes_in_memory())
-                .map_or(Ok(()), |(table, _)| table.flush())?;
+        if let Some(plan) = &route.plan {
+            self.merge(name)?;
+            self.outputs.shape_for(plan)?;
         }
         Ok(())
     }
 
-    fn sync(&mut self) -> Result<()> {
-        let (checkpoint, flow, owner) = (&mut self.checkpoint, &self.flow, &self.context.owner);
-        self.last_sync = Instant::now();
-        let mut tables: Vec<(&mut Table, &mut Standing)> = self
-            .tables
-            .iter_mut()
-            .zip(&mut checkpoint.tables)
-            .map(|((table, _), record)| (table, &mut record.standing))
-            .collect();
-        tables.push((&mut self.quarantine.table, &mut checkpoint.quarantine));
-        tables.iter_mut().try_for_each(|(table, _)| table.flush())?;
-        for (table, standing) in tables {
-            standing.pending = table.prepare()?;
+    fn follow(&mut self, route: &Arc<Route>) -> Result<()> {
+        let source = &route.source;
+        let has_history = self
+            .outputs
+            .records()
+            .any(|it| it.shape.source_table == source.name && it.shape.stay == source.stay);
+        self.journals.follow(route, has_history)
+    }
+
+    fn take(&mut self, route: &Arc<Route>, mut work: Work) -> Result<()> {
+        match &route.plan {
+            _ if work.changes.unchanged.is_empty() => {}
+            Some(plan) => self.outputs.complete(plan, &mut work)?,
+            None => unchanged::fill(&mut work, route.mutable, None)?,
         }
+        self.follow(route)?;
+        self.journals.append(&work.changes)?;
+        route.plan.as_ref().map_or(Ok(()), |plan| self.outputs.apply(plan, work))?;
+        self.relieve_memory()
+    }
+
+    fn relieve_memory(&mut self) -> Result<()> {
+        let tables: Vec<&mut Table> = self.outputs.tables().chain(self.journals.tables()).collect();
+        let is_full = tables.iter().map(|table| table.bytes_in_memory()).sum::<usize>() > BUFFER_BYTES;
+        tables
+            .into_iter()
+            .filter(|_| is_full)
+            .max_by_key(|table| table.bytes_in_memory())
+            .map_or(Ok(()), Table::flush)
+    }
+
+    /// Sends the changes that wait in a table's journal through the stages.
+    fn merge(&mut self, table: &Arc<str>) -> Result<()> {
+        let flow = self.flow.clone();
+        let merged = self.journals.take_unmerged(table).and_then(|generations| {
+            generations.into_iter().try_for_each(|unmerged| {
+                let plan = self.planner.plan(&unmerged.source)?;
+                unmerged.replay(&flow, |changes| {
+                    self.outputs.apply(&plan, plan.begin(changes)?).and_then(|()| self.relieve_memory())
+                })
+            })
+        });
+        merged.map_err(|error| error.of_table(table.clone()))
+    }
+
+    /// Says whether any changes were waiting.
+    fn merge_all(&mut self) -> Result<bool> {
+        let waiting = self.journals.waiting().map(|record| record.source_table.clone());
+        let tables: Vec<Arc<str>> = waiting.filter(|table| !self.failed.contains(table)).collect();
+        tables.iter().try_for_each(|table| self.merge(table)).map(|()| !tables.is_empty())
+    }
+
+    fn reach(&mut self, boundary: Boundary) -> Result<()> {
+        self.state.namespace("source").put(&boundary.state)?;
+        self.dirty |=
+            !boundary.state.is_empty() || self.checkpoint.position.as_ref() != Some(&boundary.position);
+        (self.checkpoint.position, self.statuses) = (Some(boundary.position), boundary.tables);
+        self.dirty |= self.schedule.is_none() && !self.reloaded().is_empty();
+        if self.dirty { Ok(()) } else { self.show_tables(false) }
+    }
+
+    /// The tables whose reload is complete, and has yet to take effect.
+    fn reloaded(&self) -> Vec<Arc<str>> {
+        let is_loaded = |table: &&Arc<str>| {
+            self.statuses.iter().any(|it| it.name == **table && it.state == TableState::Incremental)
+                && self.journals.waiting().all(|record| record.source_table != **table)
+                && !self.failed.contains(table)
+        };
+        self.outputs.branched().filter(is_loaded).cloned().collect()
+    }
+
+    /// Unless it `merges`, the sync leaves the destinations as they are.
+    fn sync(&mut self, merges: bool) -> Result<()> {
+        self.last_sync = Instant::now();
+        let reloaded = if merges { self.reloaded() } else { Vec::new() };
+        let (checkpoint, flow, owner) = (&mut self.checkpoint, &self.flow, &self.context.owner);
+        self.outputs.tables().chain(self.journals.tables()).try_for_each(Table::flush)?;
+        self.outputs.prepare(checkpoint, &reloaded)?;
+        self.journals.prepare()?;
+        checkpoint.journals.clone_from(&self.journals.records);
         fault::point("files-written")?;
         checkpoint.state = self.state.prepare(checkpoint.clock)?;
         fault::point("state-written")?;
 
         checkpoint.sync.0 += 1;
-        checkpoint.counts += self.counts;
-        checkpoint.last_quarantine_id = self.quarantine.last_id;
         (checkpoint.definition_version, checkpoint.plugins) = (flow.version, flow.plugin_hashes());
         owner.check()?;
         if !self.checkpoints.commit(checkpoint)? {
@@ -267,18 +300,17 @@ impl<'a> Driver<'a> {
                 "the process that ran before this one committed one more sync",
             ));
         }
-        let counts = std::mem::take(&mut self.counts);
-        self.context.report.lock().committed += counts;
-        self.context.report.lock().uncommitted = 0;
+        let counts = std::mem::take(&mut self.outputs.counts);
+        let mut report = self.context.report.lock();
+        report.committed += counts;
+        report.uncommitted = 0;
+        report.progress += u64::from(std::mem::take(&mut self.advanced));
+        drop(report);
         owner.check()?;
         fault::point("committed")?;
 
-        for ((table, _), record) in self.tables.iter_mut().zip(&mut checkpoint.tables) {
-            publish(table, &mut record.standing, &flow.id, checkpoint.sync)?;
-            fault::point("table-published")?;
-        }
-        publish(&mut self.quarantine.table, &mut checkpoint.quarantine, &flow.id, checkpoint.sync)?;
-        fault::point("quarantine-published")?;
+        self.journals.publish(checkpoint.sync)?;
+        self.outputs.publish(checkpoint.sync)?;
         if let Some(position) = &checkpoint.position {
             let _ = self.acknowledge.send(position.clone());
         }
@@ -289,62 +321,48 @@ impl<'a> Driver<'a> {
         self.checkpoints.remove_before(checkpoint.sync)?;
         self.state.remove_unneeded(&checkpoint.state)?;
         fault::point("cleaned-up")?;
-        self.tell_of_bad_rows(counts);
-        self.upkeep()
+        self.outputs.tell_of_bad_rows(counts);
+        self.show_tables(false)?;
+        self.upkeep(merges)
     }
 
-    fn tell_of_bad_rows(&mut self, counts: Counts) {
-        let name = &self.flow.name.value;
-        for (rule, (rows, first)) in std::mem::take(&mut self.warnings) {
-            tracing::warn!(
-                "flow `{name}`: {rows} row(s) broke the validation `{rule}` and were kept, the first at {first}"
-            );
-        }
-        let due = self.last_quarantine_notice.is_none_or(|last| last.elapsed() >= QUARANTINE_NOTICE_EVERY);
-        if counts.quarantined > 0 && due {
-            self.last_quarantine_notice = Some(Instant::now());
-            let query = format!("SELECT position, reason FROM {}", TableName::quarantine(name));
-            tracing::info!("flow `{name}` has put rows in its quarantine; see them with: {query}");
-        }
+    fn upkeep(&mut self, of_destinations: bool) -> Result<()> {
+        self.journals.upkeep()?;
+        if of_destinations { self.outputs.upkeep() } else { Ok(()) }
     }
 
-    fn upkeep(&mut self) -> Result<()> {
-        let mut tables = self.tables.iter_mut().map(|(table, _)| table).chain([&mut self.quarantine.table]);
-        tables
-            .try_for_each(|table| table.upkeep(self.flow.settings.retention, &|| self.context.owner.check()))
-    }
-
-    fn recovered(&self) -> Result<()> {
+    /// Records the tables' states as of the last sync, if they have changed or `anyway`.
+    fn show_tables(&self, anyway: bool) -> Result<()> {
+        let waiting: HashMap<_, _> =
+            self.journals.waiting().map(|it| (&it.source_table, it.waiting_since)).collect();
+        let branched: Vec<_> = self.outputs.branched().collect();
+        let table = |status: &TableStatus| {
+            let mut status = status.clone();
+            status.behind_since = waiting.get(&status.name).copied().flatten().or(status.behind_since);
+            if status.state == TableState::Incremental && branched.contains(&&status.name) {
+                (status.state, status.progress) = (TableState::Snapshot, Some(1.0));
+            }
+            TableReport { destination: self.destinations.get(&status.name).cloned(), status }
+        };
         let mut report = self.context.report.lock();
-        if report.error.take().is_some() {
-            tracing::info!("flow `{}` has recovered", self.flow.name.value);
-        }
-        record_failures(&self.context.project, &self.flow.id, &report)
+        let changed = !self.statuses.is_empty() && report.update(self.statuses.iter().map(table).collect());
+        if changed || anyway { report.record(&self.context.project, &self.flow.id) } else { Ok(()) }
     }
-}
 
-fn open_table(context: &Context, flow: &Flow, name: &TableName) -> Result<Table> {
-    let mut claims = context.claims.lock();
-    match claims.iter().find(|(table, _)| table == name) {
-        Some((_, other)) if *other != flow.name.value => {
-            return Err(collision(name, &format!("the flow `{other}`")));
+    fn caught_up(&self) -> Result<()> {
+        let (mut report, name) = (self.context.report.lock(), &self.flow.name.value);
+        report.progress += 1;
+        if report.error.take().is_some() | std::mem::take(&mut report.retried) {
+            tracing::info!("flow `{name}` has recovered");
         }
-        Some(_) => {}
-        None => claims.push((name.clone(), flow.name.value.clone())),
+        let has_recovered =
+            |error: &mut Error| error.table.as_ref().is_none_or(|table| !self.failed.contains(table));
+        for table in
+            report.failed_tables.extract_if(.., has_recovered).filter_map(|error| error.table.clone())
+        {
+            tracing::info!("flow `{name}`: {table} has recovered");
+        }
+        drop(report);
+        self.show_tables(true)
     }
-    drop(claims);
-    let cache = context
-        .project
-        .flow_cache(&flow.id)
-        .join(names::to_folder(&name.database))
-        .join(names::to_folder(&name.table));
-    Table::open(name.store(&context.project.lake)?, cache, flow.hasher)
-}
-
-fn publish(table: &mut Table, standing: &mut Standing, flow_id: &str, sync: SyncNumber) -> Result<()> {
-    if let Some(prepared) = standing.pending.take() {
-        table.publish(&prepared, flow_id, sync)?;
-        standing.published = sync;
-    }
-    Ok(())
 }

@@ -4,24 +4,31 @@ mod checkpoint;
 mod destination;
 mod driver;
 mod feed;
+pub mod journal;
+mod outputs;
 mod plan;
+mod planner;
 mod quarantine;
+mod schedule;
 mod settings;
 pub mod status;
+mod supervisor;
+mod tables;
 mod unchanged;
 mod versions;
 
 use std::collections::BTreeMap;
 
 use regex::Regex;
-use weir_core::source::{Binding, Source};
+use weir_core::source::{Binding, Connector, Source, restart_advice};
 use weir_core::{Action, Error, KeyHasher, Located, Options, Place, Result, names};
-use weir_sql::{Body, Clause, FlowDefinition, Kind, StageDefinition};
+use weir_sql::{Body, Clause, FlowDefinition, Kind, SourceDefinition, StageDefinition};
 use weir_stages::{Logic, PluginSpec};
 
 pub use self::checkpoint::Checkpoints;
-pub use self::driver::{Context, run};
+pub use self::driver::Context;
 use self::settings::{DedupPolicy, Settings};
+pub use self::supervisor::supervise;
 use crate::catalog::{Catalog, Entry, secrets};
 use crate::tables::TableName;
 use crate::{Project, connectors};
@@ -49,7 +56,8 @@ pub struct Flow {
 impl Flow {
     pub fn resolve(project: &Project, catalog: &Catalog, entry: &Entry) -> Result<Self> {
         let (name, definition) = (entry.definition.name.clone(), flow_of(entry)?);
-        let settings = Settings::parse(project, &name, definition)?;
+        let settings =
+            Settings::parse(project, &name, definition, connector_of(catalog, entry)?.is_database)?;
         let mut stages = Vec::new();
         for (kind, used) in
             entry.definition.references().into_iter().filter(|(kind, _)| *kind != Kind::Source)
@@ -115,12 +123,36 @@ fn plugin_spec(project: &Project, name: &Located, options: &Options) -> Result<P
     Ok(PluginSpec { plugin: project.sandbox.load(name)?, options, place: name.place.clone() })
 }
 
+fn source_of<'a>(catalog: &'a Catalog, entry: &Entry) -> Result<&'a SourceDefinition> {
+    let name = flow_of(entry)?.value(Clause::Source).ok_or_else(|| Error::bug("a flow without a source"))?;
+    match &catalog.require(Kind::Source, name)?.definition.body {
+        Body::Source(source) => Ok(source),
+        _ => Err(Error::bug("not a source")),
+    }
+}
+
+fn connector_of(catalog: &Catalog, entry: &Entry) -> Result<&'static Connector> {
+    connectors::find(&source_of(catalog, entry)?.connector)
+}
+
+/// As [`weir_core::source::Peers`] describes them.
+fn peer_positions(project: &Project, flow_id: &str) -> Result<Vec<Option<serde_json::Value>>> {
+    let (catalog, mut positions) = (Catalog::load(&project.lake)?, Vec::new());
+    let own = catalog.all(Kind::Flow).find(|entry| entry.id == flow_id);
+    let own = source_of(&catalog, own.ok_or_else(|| Error::retry("conflict", "the flow was dropped"))?)?;
+    for entry in catalog.all(Kind::Flow) {
+        let source = source_of(&catalog, entry)?;
+        if names::same(&source.connector, &own.connector) {
+            let position = Checkpoints::new(project, &entry.id)?.load()?.position;
+            let may_start = std::ptr::eq(source, own) && status::failure(project, &entry.id)?.is_none();
+            positions.extend(Some(position).filter(|position| position.is_some() || may_start));
+        }
+    }
+    Ok(positions)
+}
+
 fn bind(project: &Project, catalog: &Catalog, entry: &Entry) -> Result<Box<dyn Source>> {
-    let (flow, definition) = (&entry.definition.name, flow_of(entry)?);
-    let name = definition.value(Clause::Source).ok_or_else(|| Error::bug("a flow without a source"))?;
-    let Body::Source(source) = &catalog.require(Kind::Source, name)?.definition.body else {
-        return Err(Error::bug("not a source"));
-    };
+    let (flow, definition, source) = (&entry.definition.name, flow_of(entry)?, source_of(catalog, entry)?);
     let mut declaration = source.declaration.clone();
     declaration.options = secrets::unseal(&declaration.options)?;
     let options = definition.options.filter(|key| !settings::is_own_option(key));
@@ -131,6 +163,8 @@ fn bind(project: &Project, catalog: &Catalog, entry: &Entry) -> Result<Box<dyn S
         options,
         place: &flow.place,
         rebuild_advice: rebuild_advice(flow),
+        record_key: definition.list(Clause::RecordKeyFields).iter().map(|name| name.value.clone()).collect(),
+        restarts: entry.restarts.clone(),
     };
     (connectors::find(&source.connector)?.bind)(&declaration, &binding)
 }
@@ -150,6 +184,11 @@ fn rebuild_advice(flow: &str) -> String {
     )
 }
 
+/// How to start one table afresh if it has a `path` in a database, else the whole flow.
+fn reload_advice(flow: &str, path: Option<&[String; 3]>) -> String {
+    path.map_or_else(|| rebuild_advice(flow), |path| restart_advice(flow, path))
+}
+
 pub fn collision(table: &TableName, first_user: &str) -> Error {
     Error::new("collision", format!("the table {table} is already written by {first_user}"))
         .fix("give each its own table; names that differ only in case are the same name")
@@ -157,7 +196,7 @@ pub fn collision(table: &TableName, first_user: &str) -> Error {
 
 /// The tables that a flow is known to write, without asking its source.
 pub fn destinations(project: &Project, entry: &Entry) -> Result<Vec<TableName>> {
-    match Settings::parse(project, &entry.definition.name, flow_of(entry)?)?.single_table() {
+    match Settings::parse(project, &entry.definition.name, flow_of(entry)?, true)?.single_table() {
         Some(table) => Ok(vec![table.clone()]),
         None => Ok(Checkpoints::new(project, &entry.id)?
             .load()?

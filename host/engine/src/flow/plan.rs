@@ -12,7 +12,7 @@ use weir_lake::{Layout, Snapshot, StateStore};
 use weir_stages::{Dedup, Pipeline, StageSpec, Step, Work};
 
 use super::settings::DedupPolicy;
-use super::{Flow, rebuild_advice, versions};
+use super::{Flow, rebuild_advice, reload_advice, versions};
 use crate::tables::TableName;
 
 /// What a table is built on, and so must not change while the flow lives.
@@ -27,9 +27,21 @@ pub struct Shape {
     pub layout: Layout,
     /// For each column, the source column that every plan so far has passed to it unchanged.
     pub origins: BTreeMap<String, Option<String>>,
+    /// That of the source table.
+    #[serde(default)]
+    pub stay: u64,
 }
 
 impl Shape {
+    /// Whether a reload replaces every row, so that the table may take another shape.
+    pub fn is_replaceable(&self) -> bool {
+        self.mutable && !self.soft_deletes
+    }
+
+    pub fn gives_way_to(&self, table: &SourceTable) -> bool {
+        self.is_replaceable() && self.source_table == table.name && self.stay < table.stay
+    }
+
     pub fn remember_origins(&mut self, other: &Self) {
         for (column, origin) in &other.origins {
             let known = self.origins.entry(column.clone()).or_insert_with(|| origin.clone());
@@ -76,10 +88,12 @@ impl Flow {
     pub fn plan<'a>(
         &self,
         table: &SourceTable,
-        mut known: impl Iterator<Item = &'a Shape>,
+        known: impl Iterator<Item = &'a Shape>,
         state: Option<&StateStore>,
     ) -> Result<Plan> {
         let (settings, destination) = (&self.settings, self.settings.destination(table)?);
+        let mut known =
+            known.filter(|shape| !(shape.gives_way_to(table) && shape.destination == destination));
         let known = known.find(|shape| shape.source_table == table.name || shape.destination == destination);
         let (key, pipeline) = self.key_and_pipeline(table, state)?;
         let output = &pipeline.output;
@@ -162,6 +176,7 @@ impl Flow {
                 soft_deletes: settings.soft_deletes,
                 layout,
                 origins,
+                stay: table.stay,
             },
             source: table.clone(),
             dedup_state: state.map(|state| state.namespace(&format!("dedup/{policy}/{}", table.name))),
@@ -279,6 +294,12 @@ impl Flow {
         let settings = &self.settings;
         let refuse =
             |message: String, fix: &str| Err(Error::new("mode", message).at(&self.name.place).fix(fix));
+        // A table's own key, or the lack of one, is mended in the source while the flow's other tables go on.
+        let wait = |refusal: Result<()>| {
+            refusal.map_err(|error| {
+                if table.path.is_some() && settings.key.is_empty() { error.waiting() } else { error }
+            })
+        };
         if key.is_empty() && (mutable || matches!(settings.dedup, DedupPolicy::Drop)) {
             let message = format!(
                 "{} has no key, and {} needs one",
@@ -287,14 +308,14 @@ impl Flow {
             );
             let in_source = table.path.as_ref().map_or(String::new(), |[_, schema, table]| {
                 format!(
-                    ",\nor run in the source: ALTER TABLE \"{}\".\"{}\" ADD PRIMARY KEY (…);",
+                    ",\nor name a logical key in 'source.tableKeys',\nor run in the source: ALTER TABLE \"{}\".\"{}\" ADD PRIMARY KEY (…);",
                     schema.replace('"', "\"\""),
                     table.replace('"', "\"\"")
                 )
             });
             let append =
                 if mutable { ", or WRITE_MODE = 'IMMUTABLE' to keep every change as a row" } else { "" };
-            return refuse(message, &format!("add RECORD_KEY_FIELDS = ('…'){append}{in_source}"));
+            return wait(refuse(message, &format!("add RECORD_KEY_FIELDS = ('…'){append}{in_source}")));
         }
         if mutable && !matches!(settings.dedup, DedupPolicy::None) {
             return refuse(
@@ -311,7 +332,7 @@ impl Flow {
         }
         match &table.delete_carries {
             Some((carried, statement)) if mutable && !key.iter().all(|name| carried.contains(name)) => {
-                refuse(
+                wait(refuse(
                     format!(
                         "a delete in {} does not carry the record key ({}): its replica identity is ({})",
                         table.name,
@@ -319,7 +340,7 @@ impl Flow {
                         carried.join(", ")
                     ),
                     &format!("use those columns as the key, or run in the source:\n{statement}"),
-                )
+                ))
             }
             _ => Ok(()),
         }
@@ -365,6 +386,14 @@ impl Plan {
         error.of_table(self.source.name.clone())
     }
 
+    fn follows_source_key(&self) -> bool {
+        same_names(&self.shape.key, &self.source.key)
+    }
+
+    fn reload_advice(&self) -> String {
+        reload_advice(&self.flow, self.source.path.as_ref().filter(|_| self.shape.is_replaceable()))
+    }
+
     fn refuse_other_shape(&self, known: &Shape) -> Result<()> {
         let shape = &self.shape;
         let differences = [
@@ -385,13 +414,20 @@ impl Plan {
             "needs-rebuild",
             format!("{} is already being written, so its {what} cannot change", known.destination),
         );
+        if *what == "record key"
+            && known.is_replaceable()
+            && self.source.path.is_some()
+            && self.follows_source_key()
+        {
+            return Err(error.fix(format!("undo the change, or {}", self.reload_advice())).waiting());
+        }
         Err(error.fix(format!("undo the change, or {}", rebuild_advice(&self.flow))))
     }
 
-    /// Fails if the table as it is stored cannot take this plan's rows.
-    pub fn check_fit(&self, stored: &Snapshot, new_to_flow: bool) -> Result<()> {
+    /// Fails if the table as it is stored cannot take this plan's rows. `known` is its shape in this flow.
+    pub fn check_fit(&self, stored: &Snapshot, known: Option<&Shape>) -> Result<()> {
         let table = &self.shape.destination;
-        if new_to_flow && stored.has_rows() {
+        if known.is_none() && stored.has_rows() {
             let error = Error::new(
                 "table-exists",
                 format!("the table {table} already has rows, and a new flow starts with an empty one"),
@@ -400,8 +436,8 @@ impl Plan {
                 error.fix(format!("choose another TABLE_NAME, or delete it: weir sql 'DROP TABLE {table}'"))
             );
         }
-        let empty = Schema::empty();
-        weir_lake::merge_schemas(if new_to_flow { &empty } else { stored.schema() }, &self.stored)
+        let (empty, afresh) = (Schema::empty(), known.is_none_or(|shape| shape.gives_way_to(&self.source)));
+        weir_lake::merge_schemas(if afresh { &empty } else { stored.schema() }, &self.stored)
             .map(drop)
             .map_err(|error| self.explain(error))
     }
@@ -411,7 +447,7 @@ impl Plan {
         match error.code {
             "type-change" => error
                 .within(table)
-                .fix(format!("cast it back in a transformation, or {}", rebuild_advice(&self.flow))),
+                .fix(format!("cast it back in a transformation, or {}", self.reload_advice())),
             _ => error.within(table),
         }
     }
@@ -427,7 +463,7 @@ impl Plan {
             _ => Vec::new(),
         };
         let mut work = Work::new(changes, keys);
-        if work.changes.unchanged.is_empty() && !work.changes.is_truncate() {
+        if work.changes.unchanged.is_empty() && work.changes.marker().is_none() {
             self.admit(&mut work)?;
             self.pipeline.run(&mut work, false)?;
         }

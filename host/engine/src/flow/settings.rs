@@ -7,6 +7,7 @@ use weir_core::{Error, Located, Options, Result};
 use weir_lake::Store;
 use weir_sql::{Clause, FlowDefinition};
 
+use super::schedule::Schedule;
 use crate::Project;
 use crate::tables::{DEFAULT_DATABASE, TableName};
 
@@ -19,7 +20,9 @@ const SOFT_DELETES: &str = "flow.softDeletes";
 const INTERVAL: &str = "flow.syncIntervalMs";
 const RETENTION: &str = "flow.retention";
 const BATCH_ROWS: &str = "flow.batchRows";
-const UNSUPPORTED: [&str; 2] = ["flow.mergeSchedule", "flow.delayThreshold.numSyncIntervals"];
+const SCHEDULE: &str = "flow.mergeSchedule";
+const JOURNAL_RETENTION: &str = "flow.journalRetention";
+const UNSUPPORTED: [&str; 1] = ["flow.delayThreshold.numSyncIntervals"];
 
 /// Whether the engine reads this option, given in lower case; the others go to the source.
 pub fn is_own_option(key: &str) -> bool {
@@ -48,6 +51,11 @@ pub struct Settings {
     pub sorting: Vec<Located>,
     pub copy_on_write: bool,
     pub quarantine: bool,
+    pub journal: bool,
+    pub journal_retention: Duration,
+    pub schedule: Option<Schedule>,
+    /// Whether the source copies a table's rows when it starts.
+    pub snapshot: bool,
     pub soft_deletes: bool,
     pub dedup: DedupPolicy,
     pub dedup_window: Option<Duration>,
@@ -61,14 +69,27 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn parse(project: &Project, name: &Located, flow: &FlowDefinition) -> Result<Self> {
+    pub fn parse(
+        project: &Project,
+        name: &Located,
+        flow: &FlowDefinition,
+        is_database: bool,
+    ) -> Result<Self> {
         let options = &flow.options;
         let choose = |clause: Clause, choices: &[(&str, bool)]| {
             flow.value(clause).map(|it| it.choose(clause.name(), choices)).transpose()
         };
         let flag = |clause| choose(clause, &[("true", true), ("false", false)]);
-        refuse_unsupported(project, flow, flag(Clause::JournalEnabled)?)?;
-        let known = [POLICY, WINDOW, SOFT_DELETES, INTERVAL, RETENTION, BATCH_ROWS];
+        refuse_unsupported(project, flow)?;
+        let journal = flag(Clause::JournalEnabled)?.unwrap_or(is_database);
+        if let Some(setting) =
+            [SCHEDULE, JOURNAL_RETENTION].iter().find_map(|key| options.find(key)).filter(|_| !journal)
+        {
+            let error = Error::new("bad-option", format!("'{}' needs the journal", setting.key.value));
+            return Err(error.at(&setting.key.place).fix("set JOURNAL_ENABLED = 'true'"));
+        }
+        let known =
+            [POLICY, WINDOW, SOFT_DELETES, INTERVAL, RETENTION, BATCH_ROWS, SCHEDULE, JOURNAL_RETENTION];
         let own = options.filter(|key| key.starts_with("flow.") && !key.starts_with(POLICY_PREFIX));
         let explicit = options.number(INTERVAL, 0..=86_400_000)?.map(Duration::from_millis);
         let interval = explicit.unwrap_or(Duration::from_secs(1)).max(least_interval(flow)?);
@@ -84,6 +105,12 @@ impl Settings {
             copy_on_write: choose(Clause::TableType, &[("MERGE_ON_READ", false), ("COPY_ON_WRITE", true)])?
                 .unwrap_or(false),
             quarantine: flag(Clause::QuarantineEnabled)?.unwrap_or(true),
+            journal,
+            journal_retention: options
+                .duration(JOURNAL_RETENTION)?
+                .unwrap_or(Duration::from_secs(30 * 86_400)),
+            schedule: options.text(SCHEDULE)?.as_ref().map(Schedule::parse).transpose()?,
+            snapshot: options.flag("source.snapshot")?.unwrap_or(true),
             soft_deletes: options.flag(SOFT_DELETES)?.unwrap_or(false),
             dedup: dedup_policy(options)?,
             dedup_window: options.duration(WINDOW)?,
@@ -118,6 +145,15 @@ impl Settings {
         Ok(settings)
     }
 
+    /// Whether a reload of such a table makes its earlier changes pointless.
+    pub fn replaces_on_reload(&self, mutable: bool) -> bool {
+        mutable && !self.soft_deletes
+    }
+
+    pub fn upkeep_every(&self) -> Duration {
+        self.retention.min(self.journal_retention) / 4
+    }
+
     pub fn single_table(&self) -> Option<&TableName> {
         match &self.target {
             Target::One(table) => Some(table),
@@ -138,13 +174,10 @@ impl Settings {
     }
 }
 
-fn refuse_unsupported(project: &Project, flow: &FlowDefinition, journal: Option<bool>) -> Result<()> {
+fn refuse_unsupported(project: &Project, flow: &FlowDefinition) -> Result<()> {
     let refuse = |place, what: &str, fix: &str| {
         Err(Error::new("unsupported", format!("{what} is not supported")).at(place).fix(fix))
     };
-    if let Some(place) = flow.place(Clause::JournalEnabled).filter(|_| journal == Some(true)) {
-        return refuse(place, "a journal", "JOURNAL_ENABLED takes only 'false'");
-    }
     for (clause, only) in [(Clause::Cluster, "default"), (Clause::PerformanceProfile, "BALANCED")] {
         if let Some(value) = flow.value(clause).filter(|value| !value.eq_ignore_ascii_case(only)) {
             return refuse(

@@ -1,15 +1,18 @@
-//! What a flow tells about itself: counts and progress while it runs, and its last failure.
+//! What a flow tells about itself: counts and progress while it runs, its tables' states and its failures.
 
 use std::fmt;
 use std::ops::AddAssign;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_core::source::Backlog;
-use weir_core::{Error, Result};
+use weir_core::source::{Backlog, TableState, TableStatus};
+use weir_core::{Error, Result, ResultExt};
 
 use crate::Project;
+use crate::tables::TableName;
 
 const FAILURE: &str = "failure.txt";
+const TABLES: &str = "tables.json";
 
 /// Source changes. Each that is read is then written, quarantined or dropped.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +39,12 @@ impl fmt::Display for Counts {
     }
 }
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TableReport {
+    pub status: TableStatus,
+    pub destination: Option<TableName>,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Report {
     pub flow: String,
@@ -46,24 +55,93 @@ pub struct Report {
     pub backlog: Option<Backlog>,
     /// Why the whole flow is not running.
     pub error: Option<Error>,
-    /// Why some of its many tables are not.
+    /// Errors that were laid at one table's door, so that the flow could go on.
     pub failed_tables: Vec<Error>,
+    /// As the source last told of them.
+    pub(crate) tables: Arc<Vec<TableReport>>,
+    /// The number of times that it has caught up, or committed changes.
+    pub(crate) progress: u64,
+    /// It has been tried again since it last caught up.
+    pub(crate) retried: bool,
 }
 
 impl Report {
     pub fn has_failed(&self) -> bool {
-        self.error.is_some() || !self.failed_tables.is_empty()
+        self.failures().next().is_some()
     }
-}
 
-/// Keeps a flow's failures in the lake for `SHOW FLOWS`, or clears them.
-pub fn record_failures(project: &Project, flow_id: &str, report: &Report) -> Result<()> {
-    let store = project.flow_store(flow_id)?;
-    let errors: Vec<String> =
-        report.error.iter().chain(&report.failed_tables).map(Error::to_string).collect();
-    if errors.is_empty() { store.delete(FAILURE) } else { store.put(FAILURE, errors.join("\n")) }
+    /// Whether every table waits for a person, so that nothing is read.
+    pub fn is_waiting(&self) -> bool {
+        let waits = |it: &TableReport| it.status.state == TableState::New && it.status.error.is_some();
+        !self.tables.is_empty() && self.tables.iter().all(waits)
+    }
+
+    fn failures(&self) -> impl Iterator<Item = String> {
+        let in_source = self.tables.iter().filter(|it| it.status.state == TableState::Failed);
+        let errors = self.error.iter().chain(&self.failed_tables).map(Error::to_string);
+        errors.chain(in_source.filter_map(|it| it.status.error.clone()))
+    }
+
+    /// Keeps the flow's failures and its tables' states in the lake, for `SHOW`.
+    pub(crate) fn record(&self, project: &Project, flow_id: &str) -> Result<()> {
+        let (store, mut tables) = (project.flow_store(flow_id)?, self.tables.to_vec());
+        if tables.is_empty() && self.has_failed() {
+            tables = self::tables(project, flow_id)?;
+        }
+        let fatal = self.error.iter().filter(|error| error.class != weir_core::Class::Retry);
+        for (name, error) in fatal.chain(&self.failed_tables).filter_map(|it| Some((it.table.clone()?, it))) {
+            let at = tables.iter().position(|it| it.status.name == name).unwrap_or(tables.len());
+            let status = TableStatus::new(name, TableState::Failed);
+            tables.extend((at == tables.len()).then_some(TableReport { status, destination: None }));
+            (tables[at].status.state, tables[at].status.error) =
+                (TableState::Failed, Some(error.to_string()));
+        }
+        store.put(TABLES, serde_json::to_vec(&tables).or_bug()?)?;
+        match self.failures().collect::<Vec<_>>().join("\n") {
+            none if none.is_empty() => store.delete(FAILURE),
+            failures => store.put(FAILURE, failures),
+        }
+    }
+
+    /// Takes the tables' new states, logs what a person should know, and says whether anything changed.
+    pub(crate) fn update(&mut self, tables: Vec<TableReport>) -> bool {
+        let (flow, known) = (&self.flow, self.tables.iter().map(|it| (&it.status.name, &it.status)));
+        let known: std::collections::HashMap<_, _> = known.collect();
+        let mut told = Vec::new();
+        for TableStatus { name, state, error, warnings, .. } in tables.iter().map(|it| &it.status) {
+            let before = known.get(name);
+            match error.as_ref().filter(|_| before.is_none_or(|it| it.error != *error)) {
+                Some(error) if *state == TableState::New => {
+                    tracing::warn!("flow `{flow}`: {name} stays NEW: {error}")
+                }
+                Some(error) => tracing::error!("flow `{flow}` goes on without {name}, which failed: {error}"),
+                None => {}
+            }
+            for warning in
+                warnings.iter().filter(|it| before.is_none_or(|known| !known.warnings.contains(it)))
+            {
+                // One that concerns a whole database is told once.
+                if !told.contains(&warning) {
+                    tracing::warn!("flow `{flow}`: {warning}");
+                    told.push(warning);
+                }
+            }
+        }
+        let changed = *self.tables != tables;
+        self.tables = Arc::new(tables);
+        changed
+    }
 }
 
 pub fn failure(project: &Project, flow_id: &str) -> Result<Option<String>> {
     Ok(project.flow_store(flow_id)?.get(FAILURE)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+/// As they were last recorded. The record is only for showing, so one that cannot be read counts as none.
+pub fn tables(project: &Project, flow_id: &str) -> Result<Vec<TableReport>> {
+    Ok(project
+        .flow_store(flow_id)?
+        .get(TABLES)?
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .unwrap_or_default())
 }

@@ -16,14 +16,21 @@ const IN_BATCH: usize = 0;
 const IN_LAKE: usize = 1;
 const IN_SOURCE: usize = 2;
 
-pub fn fill(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Quarantine) -> Result<()> {
+/// A destination that has every change before those of the batch.
+pub struct Stored<'a> {
+    pub plan: &'a Plan,
+    pub table: &'a mut Table,
+    pub quarantine: &'a mut Quarantine,
+}
+
+pub fn fill(work: &mut Work, mutable: bool, mut destination: Option<Stored>) -> Result<()> {
     let unchanged = std::mem::take(&mut work.changes.unchanged);
     let mut columns = work.changes.rows.columns().to_vec();
     let (mut gone, mut unfit) = (Vec::new(), Vec::new());
     for column in unchanged.iter().map(|gap| gap.column).collect::<BTreeSet<_>>() {
         let gaps: HashMap<usize, Unchanged> =
             unchanged.iter().filter(|gap| gap.column == column).map(|gap| (gap.row, *gap)).collect();
-        let (stored, in_lake) = stored_values(plan, work, column, &gaps, table, quarantine)?;
+        let (stored, in_lake) = stored_values(work, column, &gaps, destination.as_mut())?;
         let (mut picks, missing) = trace(work, column, &gaps, &in_lake);
         let (fetched, found) = match &work.changes.refetch {
             Some(source) if !missing.is_empty() => source.fetch(&work.changes.rows, &missing, column)?,
@@ -32,6 +39,7 @@ pub fn fill(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Qu
         for (index, (&row, found)) in missing.iter().zip(found).enumerate() {
             match found {
                 Fetched::Found => picks[row] = (IN_SOURCE, index),
+                Fetched::Gone if gaps[&row].may_be_null => {}
                 Fetched::Gone => gone.push((row, column)),
                 Fetched::Unfit { text, reason } => {
                     unfit.push(Flaw { row, reason, unusable: Unusable::Value { column, text } })
@@ -44,7 +52,7 @@ pub fn fill(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Qu
     let changes = &mut work.changes;
     changes.rows = types::batch(changes.rows.schema(), columns, changes.len())?;
     for (row, column) in gone {
-        if plan.shape.mutable && changes.refetch.is_some() {
+        if mutable && changes.refetch.is_some() {
             // The source no longer has the row, so a later change removes this key anyway.
             changes.ops[row] = Op::Delete;
         } else {
@@ -68,14 +76,15 @@ pub fn fill(plan: &Plan, work: &mut Work, table: &mut Table, quarantine: &mut Qu
 
 /// The column's values in the table, for those keys where they are known to be the source's last.
 fn stored_values(
-    plan: &Plan,
     work: &Work,
     column: usize,
     gaps: &HashMap<usize, Unchanged>,
-    table: &mut Table,
-    quarantine: &mut Quarantine,
+    destination: Option<&mut Stored>,
 ) -> Result<(ArrayRef, KeyMap<usize>)> {
     let data_type = work.changes.rows.column(column).data_type();
+    let Some(Stored { plan, table, quarantine }) = destination else {
+        return Ok((new_empty_array(data_type), KeyMap::default()));
+    };
     let carried = plan.pipeline.lineage.iter().position(|source| *source == Some(column));
     let carried = carried.filter(|&carried| plan.shape.origins[plan.stored.field(carried).name()].is_some());
     let Some(carried) = carried.filter(|_| plan.shape.mutable && plan.precombine.is_none()) else {
@@ -86,8 +95,10 @@ fn stored_values(
     keys.retain(|key| !held.contains_key(key));
     let (values, keys) =
         versions::live_values(table, keys, plan.stored.field(carried).name(), plan.shape.soft_deletes)?;
-    // A value that was left out is never NULL; the row is from before the table had the column.
-    let found = keys.into_iter().zip(0..).filter(|(_, index)| values.is_valid(*index)).collect();
+    // If what was left out cannot be NULL, such a row is from before the table had the column.
+    let may_be_null = gaps.values().all(|gap| gap.may_be_null);
+    let found =
+        keys.into_iter().zip(0..).filter(|(_, index)| may_be_null || values.is_valid(*index)).collect();
     Ok((types::cast_exactly(&values, data_type).map_err(Error::bug)?, found))
 }
 

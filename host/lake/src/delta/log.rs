@@ -14,7 +14,7 @@ use super::{checkpoint, schema};
 use crate::Store;
 
 pub(crate) const FOLDER: &str = "_delta_log";
-const HINT: &str = "_delta_log/_last_checkpoint";
+const HINT: &str = "_last_checkpoint";
 const CHECKPOINT_EVERY: u64 = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,10 +25,6 @@ impl Version {
     pub(crate) fn of_file(name: &str) -> Option<(Self, &str)> {
         let (digits, rest) = name.split_at_checked(20)?;
         Some((Self(digits.parse().ok()?), rest))
-    }
-
-    fn file(self, suffix: &str) -> String {
-        format!("{FOLDER}/{:020}.{suffix}", self.0)
     }
 }
 
@@ -72,6 +68,8 @@ struct Hint {
 #[derive(Debug, Clone)]
 pub struct Snapshot {
     pub(crate) store: Store,
+    /// The folder of its log, which is [`FOLDER`] unless it is a branch.
+    pub(crate) log: String,
     pub(crate) version: Option<Version>,
     checkpointed: Option<Version>,
     pub(crate) protocol: Option<Protocol>,
@@ -84,9 +82,10 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    fn empty(store: Store) -> Self {
+    pub(crate) fn empty(store: Store, log: String) -> Self {
         Self {
             store,
+            log,
             version: None,
             checkpointed: None,
             protocol: None,
@@ -100,7 +99,7 @@ impl Snapshot {
 
     /// The newest version, or an empty state if there is no table yet.
     pub fn load(store: Store) -> Result<Self> {
-        let mut snapshot = Self::empty(store);
+        let mut snapshot = Self::empty(store, FOLDER.into());
         snapshot.refresh()?;
         Ok(snapshot)
     }
@@ -117,6 +116,11 @@ impl Snapshot {
         self.files.values().any(|file| file.add.rows().is_none_or(|rows| rows > file.add.deleted_rows()))
     }
 
+    /// As far as the files' statistics say.
+    pub fn rows(&self) -> u64 {
+        self.files.values().filter_map(|file| file.add.rows()?.checked_sub(file.add.deleted_rows())).sum()
+    }
+
     pub(crate) fn partitions(&self) -> &[String] {
         self.metadata.as_ref().map_or(&[], |metadata| &metadata.partition_columns)
     }
@@ -131,26 +135,36 @@ impl Snapshot {
     /// Catches up with the log, and says whether it had moved.
     pub(crate) fn refresh(&mut self) -> Result<bool> {
         let before = self.version;
-        let hint = match self.store.get(HINT)?.and_then(|bytes| serde_json::from_slice::<Hint>(&bytes).ok()) {
-            None if before.is_none() => self.find_checkpoint()?,
-            hint => hint,
-        };
+        let hint =
+            match self.store.get(&self.hint())?.and_then(|bytes| serde_json::from_slice::<Hint>(&bytes).ok())
+            {
+                None if before.is_none() => self.find_checkpoint()?,
+                hint => hint,
+            };
         if let Some(hint) = hint.filter(|hint| Some(hint.version) > self.version) {
             self.read_checkpoint(&hint)?;
         }
-        while let Some(bytes) = self.store.get(&self.next_version().file("json"))? {
+        while let Some(bytes) = self.store.get(&self.file(self.next_version(), "json"))? {
             let actions = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>();
-            let actions =
-                actions.map_err(|error| self.store.damaged(&self.next_version().file("json"), error))?;
+            let actions = actions
+                .map_err(|error| self.store.damaged(&self.file(self.next_version(), "json"), error))?;
             self.apply(actions, self.next_version())?;
         }
         // Else the next commit would start a log in its middle.
         if let Some(version) = before.filter(|_| self.version == before && self.checkpointed != before) {
             self.store
-                .get_range(&version.file("json"), 0..1)
+                .get_range(&self.file(version, "json"), 0..1)
                 .map_err(|error| error.fix("put the table back"))?;
         }
         Ok(self.version != before)
+    }
+
+    fn file(&self, version: Version, suffix: &str) -> String {
+        format!("{}/{:020}.{suffix}", self.log, version.0)
+    }
+
+    fn hint(&self) -> String {
+        format!("{}/{HINT}", self.log)
     }
 
     fn next_version(&self) -> Version {
@@ -158,12 +172,12 @@ impl Snapshot {
     }
 
     fn find_checkpoint(&self) -> Result<Option<Hint>> {
-        let entries = self.store.child(FOLDER)?.list()?;
+        let entries = self.store.child(&self.log)?.list()?;
         let versions: Vec<_> = entries.iter().filter_map(|entry| Version::of_file(&entry.name)).collect();
         match (versions.iter().rfind(|(_, rest)| *rest == ".checkpoint.parquet"), versions.first()) {
             (Some(&(version, _)), _) => Ok(Some(Hint { version, size: 0, parts: None })),
             (None, Some((Version(1..), _))) => {
-                Err(self.store.damaged(FOLDER, "the start of the log is missing"))
+                Err(self.store.damaged(&self.log, "the start of the log is missing"))
             }
             (None, _) => Ok(None),
         }
@@ -177,12 +191,13 @@ impl Snapshot {
             _ => vec!["checkpoint.parquet".to_owned()],
         };
         let mut actions = Vec::new();
-        for name in suffixes.iter().map(|suffix| hint.version.file(suffix)) {
+        for name in suffixes.iter().map(|suffix| self.file(hint.version, suffix)) {
             actions.extend(
                 checkpoint::decode(self.store.require(&name)?).map_err(|e| self.store.damaged(&name, e))?,
             );
         }
-        *self = Self { checkpointed: Some(hint.version), ..Self::empty(self.store.clone()) };
+        *self =
+            Self { checkpointed: Some(hint.version), ..Self::empty(self.store.clone(), self.log.clone()) };
         self.apply(actions, hint.version)
     }
 
@@ -240,7 +255,7 @@ impl Snapshot {
             lines.push(b'\n');
         }
         let version = self.next_version();
-        if !self.store.put_if_absent(&version.file("json"), lines)? {
+        if !self.store.put_if_absent(&self.file(version, "json"), lines)? {
             return Ok(false);
         }
         self.apply(actions, version).map(|()| true)
@@ -275,10 +290,14 @@ impl Snapshot {
                 ..Action::default()
             });
         }
-        self.store
-            .put_if_absent(&version.file("checkpoint.parquet"), checkpoint::encode(&actions).or_bug()?)?;
-        self.store
-            .put(HINT, serde_json::to_vec(&Hint { version, size: actions.len(), parts: None }).or_bug()?)?;
+        self.store.put_if_absent(
+            &self.file(version, "checkpoint.parquet"),
+            checkpoint::encode(&actions).or_bug()?,
+        )?;
+        self.store.put(
+            &self.hint(),
+            serde_json::to_vec(&Hint { version, size: actions.len(), parts: None }).or_bug()?,
+        )?;
         self.checkpointed = Some(version);
         Ok(())
     }

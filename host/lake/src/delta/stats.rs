@@ -58,6 +58,15 @@ fn bound(of_groups: &ArrayRef, upper: bool) -> Option<Value> {
     }
 }
 
+pub fn bounds(stats: &str, column: &str) -> Option<(i64, i64)> {
+    let stats: Value = serde_json::from_str(stats).ok()?;
+    let bound = |which: &str| match &stats[which][column] {
+        Value::String(time) => text::timestamp(time.as_bytes()).map(|(micros, _)| micros),
+        number => number.as_i64(),
+    };
+    bound("minValues").zip(bound("maxValues"))
+}
+
 /// The statistics of a file that has a deletion vector: its bounds may belong to deleted rows.
 pub fn loosened(stats: &str) -> Option<String> {
     let mut stats: std::collections::BTreeMap<&str, &serde_json::value::RawValue> =

@@ -1,1 +1,99 @@
+//! What the sources that read databases share: which tables and columns a flow wants, and by what key.
 
+mod column_filter;
+mod entries;
+mod logical_keys;
+mod selection;
+mod stay;
+
+use std::collections::BTreeMap;
+
+use weir_core::source::Binding;
+use weir_core::{Error, Located, Result};
+
+use crate::column_filter::ColumnFilter;
+pub use crate::column_filter::Kept;
+pub use crate::logical_keys::Candidate;
+use crate::logical_keys::LogicalKeys;
+pub use crate::selection::{Selection, parse_name};
+pub use crate::stay::Stay;
+
+pub const POLL: &str = "source.pollIntervalMs";
+const PARALLELISM: &str = "source.snapshotParallelism";
+const SNAPSHOT: &str = "source.snapshot";
+const START: &str = "source.startingPosition";
+
+/// A flow's options that mean the same for every database.
+pub struct Choice {
+    pub selection: Selection,
+    /// Whether a table is copied when it starts.
+    pub snapshot: bool,
+    /// The option's value, if a table that is not copied starts with the oldest change there is.
+    pub earliest: Option<Located>,
+    pub parallelism: usize,
+    pub flow: String,
+    filter: ColumnFilter,
+    keys: LogicalKeys,
+    record_key: Vec<String>,
+    restarts: BTreeMap<String, u64>,
+}
+
+impl Choice {
+    /// `own` are the source's other options, and `schema` is the one that a table's name may leave out.
+    pub fn new(binding: &Binding, own: &[&str], schema: &'static str) -> Result<Self> {
+        let options = &binding.options;
+        let shared = [column_filter::OPTION, logical_keys::OPTION, SNAPSHOT, START, PARALLELISM, POLL];
+        let engine = ["source.targetDatabase", "source.maxRowsPerSecond"];
+        options.allow_only(&[&selection::OPTIONS[..], &shared, &engine, own].concat())?;
+        let snapshot = options.flag(SNAPSHOT)?.unwrap_or(true);
+        let earliest = options.choice(START, &[("latest", false), ("earliest", true)])?;
+        if let Some(start) = options.find(START).filter(|_| snapshot) {
+            let error = Error::new("bad-option", format!("'{START}' has no effect while tables are copied"));
+            return Err(error.at(&start.key.place).fix(format!("remove it, or set '{SNAPSHOT}' = 'false'")));
+        }
+        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        Ok(Self {
+            selection: Selection::new(options, binding.place, schema)?,
+            snapshot,
+            earliest: options.text(START)?.filter(|_| earliest == Some(true)),
+            parallelism: options
+                .number(PARALLELISM, 1..=64)?
+                .map_or(cores.min(4), |workers| workers as usize),
+            flow: binding.flow.value.clone(),
+            filter: ColumnFilter::new(options)?,
+            keys: LogicalKeys::new(options)?,
+            record_key: binding.record_key.clone(),
+            restarts: binding.restarts.clone(),
+        })
+    }
+
+    /// How often the table has been told to restart.
+    pub fn restarts(&self, table: &str) -> u64 {
+        self.restarts.get(table).copied().unwrap_or(0)
+    }
+
+    /// The table's logical key, or else `own`. `primary` says whether that is a primary key.
+    pub fn key(
+        &self,
+        path: &[String; 3],
+        columns: &[Candidate],
+        (own, primary): (&[String], bool),
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<String>> {
+        let logical = self.keys.of(path, columns, if primary { own } else { &[] }, warnings);
+        Ok(logical.map_err(|error| error.of_table(path.join(".")).waiting())?.unwrap_or_else(|| own.to_vec()))
+    }
+
+    /// Which of a table's columns are replicated.
+    pub fn kept(
+        &self,
+        path: &[String; 3],
+        columns: &[Candidate],
+        key: &[String],
+        warnings: &mut Vec<String>,
+    ) -> Kept {
+        let kept = self.filter.of(path, [key, &self.record_key].concat());
+        warnings.extend(kept.doubts(columns).into_iter().map(|doubt| format!("{}: {doubt}", path.join("."))));
+        kept
+    }
+}

@@ -133,6 +133,8 @@ impl Config {
             schema: columns.schema.clone(),
             key: self.key.clone(),
             delete_carries: None,
+            stay: 0,
+            revision: String::new(),
         }
     }
 }

@@ -21,6 +21,7 @@ use crate::config::{Config, Format};
 
 pub const CONNECTOR: Connector = Connector {
     name: "files",
+    is_database: false,
     validate: config::validate,
     bind: |declaration, binding| Ok(Box::new(Files(Arc::new(Config::new(declaration, Some(binding))?)))),
 };

@@ -5,7 +5,7 @@ use std::io::Seek;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use weir_core::source::{Backlog, Boundary, Event, Job, ReadRequest, Reader};
+use weir_core::source::{Backlog, Boundary, Event, Job, ReadRequest, Reader, TableState, TableStatus};
 use weir_core::{Error, Result, ResultExt};
 
 use crate::arrivals::Arrivals;
@@ -151,7 +151,8 @@ impl FileReader {
             ));
         }
         self.progress.1 += file.stamp.size;
-        Ok(Boundary { position: self.columns.position(), state })
+        let tables = vec![TableStatus::new(self.config.name.clone(), TableState::Incremental)];
+        Ok(Boundary { position: self.columns.position(), state, tables, urgent: false })
     }
 }
 

@@ -7,8 +7,9 @@ use arrow::datatypes::{Field, Schema};
 use serde::{Deserialize, Serialize};
 use weir_core::source::SourceTable;
 use weir_core::{Error, Located, Result, names};
+use weir_database::{Candidate, Kept, Selection};
 
-use crate::config::{Config, Selection};
+use crate::config::Config;
 use crate::values::Kind;
 use crate::wire::{Connection, Row, identifier};
 
@@ -60,6 +61,13 @@ pub struct Table {
     pub owned: bool,
     pub schema_usable: bool,
     pub leaves: Vec<Leaf>,
+    nullable: Vec<String>,
+    pub kept: Kept,
+    /// The columns that are not kept.
+    pub excluded: Vec<String>,
+    /// What is wrong with its logical key.
+    pub problem: Option<Error>,
+    pub warnings: Vec<String>,
 }
 
 impl Table {
@@ -75,7 +83,29 @@ impl Table {
         format!("{}.{}", identifier(&self.path[1]), identifier(&self.path[2]))
     }
 
-    pub fn announcement(&self, columns: &[Column]) -> SourceTable {
+    /// Applies the flow's logical key and column filter.
+    fn choose(&mut self, config: &Config) {
+        let candidate = |name, kind: Option<&Column>| Candidate {
+            name,
+            nullable: self.nullable.iter().any(|it| it == name),
+            float: kind.is_some_and(|it| matches!(it.kind, Kind::Float32 | Kind::Float64)),
+            large: kind.is_some_and(|it| ["bytea", "json", "jsonb", "xml"].contains(&it.type_name.as_str())),
+            computed: kind.is_none(),
+        };
+        let plain = self.columns.iter().map(|column| candidate(&column.name, Some(column)));
+        let columns: Vec<Candidate> =
+            plain.chain(self.generated.iter().map(|name| candidate(name, None))).collect();
+        match config.choice.key(&self.path, &columns, (&self.key, true), &mut self.warnings) {
+            Ok(key) => (self.key_is_deferrable, self.key) = (self.key_is_deferrable && key.is_empty(), key),
+            Err(problem) => self.problem = Some(problem),
+        }
+        self.kept = config.choice.kept(&self.path, &columns, &self.key, &mut self.warnings);
+        self.excluded =
+            self.columns.extract_if(.., |column| !self.kept.has(&column.name)).map(|it| it.name).collect();
+        self.generated.retain(|name| self.kept.has(name));
+    }
+
+    pub fn announcement(&self, columns: &[Column], stay: u64) -> SourceTable {
         let fields: Vec<Field> =
             columns.iter().map(|column| Field::new(&column.name, column.kind.data_type(), true)).collect();
         let partial: Vec<(&Leaf, &Vec<String>)> =
@@ -95,6 +125,11 @@ impl Table {
             schema: Arc::new(Schema::new(fields)),
             key: self.key.clone(),
             delete_carries,
+            stay,
+            revision: columns
+                .iter()
+                .map(|it| format!("{}:{}:{} ", it.number, it.type_oid, it.type_modifier))
+                .collect(),
         }
     }
 }
@@ -146,7 +181,7 @@ fn find<'a>(candidates: &'a [Row], name: &Located<Vec<String>>, database: &str) 
             return Err(error.at(&name.place).fix("make a source for each database"));
         }
         [.., schema, table] => (schema.as_str(), table.as_str()),
-        parts => ("public", parts.last().map_or("", String::as_str)),
+        _ => return Err(Error::bug("a table's name lacks its schema")),
     };
     let by = |same: fn(&str, &str) -> bool| {
         candidates.iter().find(|row| same(row.text(1), schema) && same(row.text(2), table))
@@ -172,7 +207,7 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
          ORDER BY 2, 3",
     )?;
     let path = |row: &Row| [database.clone(), row.text(1).to_owned(), row.text(2).to_owned()];
-    let chosen: Vec<&Row> = match &config.selection {
+    let chosen: Vec<&Row> = match &config.choice.selection {
         Selection::Named(names) => {
             let is_paused = |error: &Error| error.table.as_ref().is_some_and(|table| paused.contains(table));
             let found = names.iter().map(|name| find(&candidates, name, &database));
@@ -199,6 +234,11 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
                 owned,
                 schema_usable,
                 leaves,
+                nullable: none(),
+                kept: Kept::default(),
+                excluded: none(),
+                problem: None,
+                warnings: none(),
             });
         }
     }
@@ -208,6 +248,7 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
     );
     add_columns(connection, &mut tables, &oids)?;
     add_leaves(connection, &mut tables, &oids)?;
+    tables.iter_mut().for_each(|table| table.choose(config));
     Ok(tables)
 }
 
@@ -232,7 +273,7 @@ fn add_columns(connection: &mut Connection, tables: &mut [Table], oids: &str) ->
         "SELECT attrelid, attname, attnum, atttypid, atttypmod, format_type(atttypid, atttypmod),
           attgenerated <> '',
                 atthasdef OR atthasmissing OR attidentity <> '' OR (SELECT typdefault IS NOT NULL
-                  FROM pg_type WHERE oid = atttypid), xmin
+                  FROM pg_type WHERE oid = atttypid), xmin, attnotnull
          FROM pg_attribute WHERE attrelid = ANY({oids}) AND attnum > 0 AND NOT attisdropped
            ORDER BY attrelid, attnum"
     ))?;
@@ -250,6 +291,7 @@ fn add_columns(connection: &mut Connection, tables: &mut [Table], oids: &str) ->
                 std::collections::hash_map::Entry::Occupied(known) => Kind::clone(known.get()),
                 new => new.or_insert(kind_of(connection, type_oid, type_modifier)?).clone(),
             };
+            table.nullable.extend((!row.flag(9)).then(|| name.clone()));
             table.with_default.extend(row.flag(7).then(|| name.clone()));
             table.columns.push(Column {
                 name,

@@ -10,6 +10,9 @@ use weir_core::{Changes, Error, Flaw, Op, Positions, Result, Unchanged, Unusable
 use crate::catalog::{Column, Table};
 use crate::wire::{Fields, garbled};
 
+/// The target of a field that the flow does not want.
+pub const EXCLUDED: usize = usize::MAX;
+
 /// A table's columns at some time, announced to the flow.
 pub struct Shape {
     pub name: Arc<str>,
@@ -24,8 +27,8 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn announce(table: &Table, columns: &[Column], announce: &KeyOf) -> Result<Arc<Self>> {
-        let announced = table.announcement(columns);
+    pub fn announce(table: &Table, columns: &[Column], stay: u64, announce: &KeyOf) -> Result<Arc<Self>> {
+        let announced = table.announcement(columns, stay);
         let record_key = announce(&announced)?;
         if table.key_is_deferrable && !record_key.is_empty() {
             let message = format!(
@@ -178,7 +181,7 @@ impl<'a> Rows<'a> {
     }
 
     fn push_tuple(&mut self, tuple: &[Datum], targets: &[usize], gaps: Option<(usize, bool)>) {
-        for (datum, &column) in tuple.iter().zip(targets) {
+        for (datum, &column) in tuple.iter().zip(targets).filter(|(_, column)| **column != EXCLUDED) {
             match (*datum, gaps) {
                 (Datum::Text(text), _)
                     if self.shape.columns[column]
@@ -194,6 +197,7 @@ impl<'a> Rows<'a> {
                         column,
                         key_row,
                         destination_is_current,
+                        may_be_null: false,
                     });
                 }
                 _ => {}
@@ -213,12 +217,12 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// `start_over`: it takes back a part of a copy, and is no change in the source.
-pub fn truncation(shape: Arc<Shape>, position: (u64, u64), time: i64, start_over: bool) -> Job {
+/// A change that concerns the whole table.
+pub fn marker(shape: Arc<Shape>, op: Op, position: (u64, u64), time: i64) -> Job {
     let decode = move || {
         let mut rows = Rows::new(&shape, 1);
-        rows.end_row(Op::Truncate, position, time);
-        Ok(vec![Changes { new_keys: start_over, ..rows.finish()? }])
+        rows.end_row(op, position, time);
+        Ok(vec![rows.finish()?])
     };
     Job { rows: 1, decode: Box::new(decode) }
 }

@@ -17,13 +17,15 @@ use std::sync::Arc;
 
 use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
 use weir_core::{Error, Result};
+use weir_database::Selection;
 
-use crate::config::{Config, Selection};
+use crate::config::Config;
 use crate::position::Position;
 use crate::wire::Connection;
 
 pub const CONNECTOR: Connector = Connector {
     name: "postgres",
+    is_database: true,
     validate: config::validate,
     bind: |declaration, binding| Ok(Box::new(Postgres(Arc::new(Config::new(declaration, binding)?)))),
 };
@@ -38,16 +40,20 @@ impl Source for Postgres {
     fn inspect(&self, position: Option<&serde_json::Value>) -> Result<Inspection> {
         let (config, known) = (&self.0, position.map(Position::parse).transpose()?);
         let mut connection = Connection::open(&config.address()?, false)?;
-        let tables = catalog::describe(&mut connection, config, &[])?;
+        let mut tables = catalog::describe(&mut connection, config, &[])?;
+        let waiting: Vec<Error> = tables.iter().filter_map(setup::key_problem).collect();
+        tables.retain(|table| setup::key_problem(table).is_none());
         let mut inspection = setup::examine(&mut connection, config, &tables, known.as_ref())?;
-        if let (Selection::Pattern(_, place), []) = (&config.selection, &tables[..]) {
+        if let (Selection::Pattern(_, place), [], []) = (&config.choice.selection, &tables[..], &waiting[..])
+        {
             let error = Error::new("unknown-name", "no table matches the pattern");
             inspection.problems.push(error.at(place).fix("it must match the whole of database.schema.table"));
         }
+        inspection.problems.extend(waiting);
         let mut position = known.unwrap_or_default();
         for table in &tables {
-            let state = position.reconcile(table, &mut inspection.warnings);
-            inspection.tables.push(table.announcement(&state.columns));
+            let state = position.reconcile(table, &config.choice, &mut inspection.warnings);
+            inspection.tables.push(table.announcement(&state.columns, state.stay.number));
         }
         Ok(inspection)
     }

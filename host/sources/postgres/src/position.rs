@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, Result, ResultExt};
+use weir_database::{Choice, Stay};
 
 use crate::catalog::{Column, Table};
 
@@ -24,6 +25,8 @@ pub enum Stage {
     Streaming,
     /// Its rows have changed in a way that the stream does not tell.
     Stale,
+    /// The flow has been told that a new copy follows.
+    Awaited,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -51,6 +54,16 @@ pub struct TableState {
     pub paused_at: Option<u64>,
     /// Tells one stay in the publication from another.
     pub published_as: String,
+    #[serde(default)]
+    pub stay: Stay,
+    /// It has had a whole copy.
+    #[serde(default)]
+    pub loaded: bool,
+    /// After its next copy its changes go on from `copied_at`, so that its history has no gap.
+    #[serde(default)]
+    pub keeps_place: bool,
+    #[serde(default)]
+    pub excluded: Vec<String>,
 }
 
 pub fn lsn_text(lsn: u64) -> String {
@@ -70,26 +83,47 @@ impl Position {
     }
 
     pub fn oldest_needed(&self) -> u64 {
-        self.tables.iter().filter_map(|state| state.paused_at).fold(self.lsn, u64::min)
+        let needed = |it: &TableState| {
+            it.paused_at.or((it.stage == Stage::Copying || it.keeps_place).then_some(it.copied_at))
+        };
+        self.tables.iter().filter_map(needed).fold(self.lsn, u64::min)
     }
 
     /// Leaves the `paused` tables where they are, and goes back for those that no longer are.
     pub fn pause_only(&mut self, paused: &[Arc<str>]) {
         let reached = self.lsn;
         for state in self.tables.iter_mut().filter(|state| state.stage != Stage::New) {
-            let own = state.paused_at.take().unwrap_or(reached);
+            let own =
+                state.paused_at.take().unwrap_or(if state.follows() { reached } else { state.copied_at });
             state.copied_at = state.copied_at.max(own);
             if paused.iter().any(|name| **name == state.name) {
-                state.paused_at = Some(own);
-            } else {
+                state.paused_at = Some(own).filter(|_| state.follows());
+            } else if state.follows() {
                 self.lsn = self.lsn.min(own);
             }
         }
     }
 
+    /// Ends a table's copy. If the stream has gone on without it, says so and goes back; the other
+    /// tables skip what they have had.
+    pub fn finish_copy(&mut self, name: &str) -> bool {
+        let reached = self.lsn;
+        for state in &mut self.tables {
+            if state.name == name {
+                (state.stage, state.loaded, state.keeps_place) = (Stage::Streaming, true, false);
+                state.leaves.iter_mut().for_each(|leaf| leaf.next_page = 0);
+                self.lsn = reached.min(state.copied_at);
+            } else if state.follows() && state.paused_at.is_none() {
+                state.copied_at = state.copied_at.max(reached);
+            }
+        }
+        self.lsn < reached
+    }
+
     /// Brings a table's state in line with the catalog. What a person should know goes to `notes`.
-    pub fn reconcile(&mut self, table: &Table, notes: &mut Vec<String>) -> &mut TableState {
-        let name = table.name();
+    pub fn reconcile(&mut self, table: &Table, choice: &Choice, notes: &mut Vec<String>) -> &mut TableState {
+        let (name, reached) = (table.name(), self.lsn);
+        let restarts = choice.restarts(&name);
         let index = self.tables.iter().position(|state| state.name == name).unwrap_or(self.tables.len());
         if index == self.tables.len() {
             let (columns, leaves) = (Vec::new(), Vec::new());
@@ -103,10 +137,21 @@ impl Position {
                 overlap_until: 0,
                 paused_at: None,
                 published_as: String::new(),
+                stay: Stay::first(restarts),
+                loaded: false,
+                keeps_place: false,
+                excluded: Vec::new(),
             });
         }
         let state = &mut self.tables[index];
-        if state.stage == Stage::New {
+        state.loaded |= state.follows();
+        if state.stay.renew(restarts) && state.stage != Stage::New {
+            if state.stage == Stage::Streaming {
+                (state.keeps_place, state.copied_at) = (true, state.copied_at.max(reached));
+            }
+            state.stage = Stage::Spoiled;
+            state.columns.clone_from(&table.columns);
+        } else if state.stage == Stage::New {
             state.columns.clone_from(&table.columns);
         } else if let Some(cause) = state.follow_columns(table, notes).or(state.untold_change(table)) {
             state.mark_stale(&cause, notes);
@@ -125,11 +170,17 @@ impl Position {
             }
         };
         (state.leaves, state.oid) = (table.leaves.iter().map(leaf).collect(), table.oid);
+        state.excluded.clone_from(&table.excluded);
         state
     }
 }
 
 impl TableState {
+    /// Whether it has had every change up to the stream's position.
+    pub fn follows(&self) -> bool {
+        matches!(self.stage, Stage::Streaming | Stage::Stale)
+    }
+
     /// Returns false if nothing was being kept up.
     pub fn lose_track(&mut self) -> bool {
         // A table that has only part of a copy can start over, even if it is append only.
@@ -151,11 +202,6 @@ impl TableState {
         }
     }
 
-    pub fn finish_copy(&mut self) {
-        self.stage = Stage::Streaming;
-        self.leaves.iter_mut().for_each(|leaf| leaf.next_page = 0);
-    }
-
     fn rewritten(&self, table: &Table) -> bool {
         table
             .leaves
@@ -166,6 +212,7 @@ impl TableState {
     /// Returns why the rows copied so far are no longer right, if they are not.
     fn follow_columns(&mut self, table: &Table, notes: &mut Vec<String>) -> Option<String> {
         let (rewritten, mut cause) = (self.rewritten(table), None);
+        self.columns.retain(|known| table.kept.has(&known.name));
         // The old name of a renamed column goes, so that a stage that uses it fails and does not read NULL.
         self.columns.retain(|known| {
             let renamed = table
@@ -193,7 +240,9 @@ impl TableState {
             let change = match self.columns.iter_mut().find(|known| known.name == *name) {
                 None => {
                     self.columns.push(now.clone());
-                    (rewritten || table.with_default.contains(name)).then_some("was added with a default")
+                    let filled = (rewritten || table.with_default.contains(name))
+                        .then_some("was added with a default");
+                    self.excluded.contains(name).then_some("is no longer excluded").or(filled)
                 }
                 Some(known) => match std::mem::replace(known, now.clone()) {
                     old if old.number != now.number => Some("was made anew"),

@@ -1,14 +1,14 @@
-//! Reads a flow's tables: copies those that need it, then follows the stream.
+//! Reads a flow's tables: copies those that need it, in turns with following the stream for the others.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use weir_core::Result;
 use weir_core::source::{Backlog, Boundary, Event, ReadRequest, Reader};
+use weir_core::{Op, Result};
 
 use crate::config::Config;
-use crate::decode::{Moment, truncation};
+use crate::decode::{Moment, marker};
 use crate::position::{Position, Stage};
 use crate::refetch::Lookup;
 use crate::setup;
@@ -22,16 +22,19 @@ const REVIEW_EVERY: Duration = Duration::from_secs(5);
 /// How long changes are gathered into one job while more keep coming.
 const GATHER_FOR: Duration = Duration::from_millis(100);
 
-enum Phase {
-    Idle,
-    /// A slot is being made, which waits for the transactions that are open.
-    Preparing(Connection, Option<Instant>),
-    /// A table that is copied again is replaced in one sync, so such a copy has no boundaries.
-    Copying {
-        snapshot: Snapshot,
-        atomic: bool,
+/// How long a copy goes on before the stream has a turn.
+const COPY_TURN: Duration = Duration::from_millis(100);
+const GLANCE: Duration = Duration::from_millis(1);
+
+enum Copying {
+    /// A slot is being made, which waits for the transactions that are open. Its snapshot will be
+    /// no older than `after`.
+    Preparing {
+        connection: Connection,
+        after: u64,
+        since: Option<Instant>,
     },
-    Streaming(Stream),
+    Running(Snapshot),
 }
 
 struct Transaction {
@@ -44,7 +47,14 @@ pub struct PostgresReader {
     batch_rows: usize,
     tables: Tables,
     lookup: Arc<Lookup>,
-    phase: Phase,
+    stream: Option<Stream>,
+    copy: Option<Copying>,
+    /// Whether part of a chunk has been handed on, so that there can be no boundary.
+    in_chunk: bool,
+    /// When the stream's last turn ended.
+    followed: Instant,
+    /// The commit time of the last transaction, unless the stream has been quiet since.
+    behind_since: Option<i64>,
     events: VecDeque<Event>,
     gathered: Gathered,
     transaction: Option<Transaction>,
@@ -75,7 +85,11 @@ impl PostgresReader {
             config,
             batch_rows: request.batch_rows,
             tables,
-            phase: Phase::Idle,
+            stream: None,
+            copy: None,
+            in_chunk: false,
+            followed: Instant::now(),
+            behind_since: None,
             events: VecDeque::new(),
             gathered: Gathered::default(),
             transaction: None,
@@ -84,100 +98,162 @@ impl PostgresReader {
         })
     }
 
+    /// Tells the flow of the tables that will be copied anew.
+    fn mark_reloads(&mut self) {
+        let (position, now) = ((self.tables.position.lsn, 0), chrono::Utc::now().timestamp_micros());
+        for (_, state, shape) in self.tables.unloaded() {
+            if matches!(state.stage, Stage::Stale | Stage::Spoiled) {
+                let op = if state.loaded || state.follows() { Op::Reload } else { Op::StartOver };
+                self.events.push_back(Event::Job(marker(shape.clone(), op, position, now)));
+                state.leaves.iter_mut().for_each(|leaf| leaf.next_page = 0);
+                (state.stage, state.loaded) = (Stage::Awaited, op == Op::Reload);
+            }
+        }
+    }
+
     fn boundary(&mut self) -> Result<()> {
         self.events.extend(self.gathered.take_job(&self.lookup).map(Event::Job));
-        self.events.push_back(Event::Boundary(Boundary {
-            position: self.tables.position.to_json()?,
-            state: Vec::new(),
-        }));
+        // A table that turned stale may have only part of its last transaction, which its reload hides.
+        self.mark_reloads();
+        let progress = |table: &str| match &self.copy {
+            Some(Copying::Running(snapshot)) => snapshot.progress(table),
+            _ => None,
+        };
+        let (position, tables) =
+            (self.tables.position.to_json()?, self.tables.statuses(self.behind_since, progress));
+        self.events.push_back(Event::Boundary(Boundary { position, tables, ..Boundary::default() }));
         self.open_since = None;
         Ok(())
     }
 
-    fn begin(&mut self) -> Result<Phase> {
-        if self.tables.unloaded().is_empty() {
-            setup::free_slot(&mut self.tables.control, &self.config)?;
-            return Stream::start(&self.config, &self.tables.position).map(Phase::Streaming);
+    /// Starts a copy or the stream, if one is needed.
+    fn begin(&mut self) -> Result<()> {
+        if self.copy.is_none() && !self.tables.unloaded().is_empty() {
+            self.boundary()?;
+            // Only a new slot gives a snapshot together with its exact place in the log.
+            let after = self.tables.position.lsn;
+            let slot = match after {
+                0 => self.config.own_name.clone(),
+                _ => format!("weir_copy_{:x} TEMPORARY", chrono::Utc::now().timestamp_micros()),
+            };
+            let mut connection = Connection::open(&self.config.address()?, true)?;
+            connection.start(&format!("CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput EXPORT_SNAPSHOT"))?;
+            self.copy = Some(Copying::Preparing { connection, after, since: Some(Instant::now()) });
         }
-        // Only a new slot gives a snapshot together with its exact place in the log.
-        let slot = match self.tables.position.lsn {
-            0 => self.config.own_name.clone(),
-            _ => format!("weir_copy_{:x} TEMPORARY", chrono::Utc::now().timestamp_micros()),
-        };
-        let mut connection = Connection::open(&self.config.address()?, true)?;
-        connection.start(&format!("CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput EXPORT_SNAPSHOT"))?;
-        Ok(Phase::Preparing(connection, Some(Instant::now())))
+        if self.stream.is_none()
+            && self.tables.position.lsn > 0
+            && (self.copy.is_none() || self.tables.any_follows())
+        {
+            setup::free_slot(&mut self.tables.control, &self.config)?;
+            self.stream = Some(Stream::start(&self.config, &self.tables.position)?);
+        }
+        Ok(())
     }
 
-    fn start_copy(&mut self, mut exporter: Connection) -> Result<Phase> {
+    /// Every table waits for a person, and there is no slot yet.
+    fn idle(&mut self, wait: Duration) -> Result<()> {
+        if self.catching_up.take().is_some() {
+            self.boundary()?;
+            self.events.push_back(Event::CaughtUp);
+        } else if self.reviewed.elapsed() >= REVIEW_EVERY {
+            self.reviewed = Instant::now();
+            self.tables.refresh()?;
+            self.boundary()?;
+        } else {
+            std::thread::sleep(wait);
+        }
+        Ok(())
+    }
+
+    fn start_copy(&mut self, mut exporter: Connection) -> Result<Snapshot> {
         let slot = exporter.finish()?.pop().ok_or_else(garbled)?;
         let mut snapshot =
             Snapshot::import(&self.config, &self.tables.paused, slot.text(2), slot.lsn(1)?, self.batch_rows)?;
         drop(exporter);
-        // A table that has appeared since the publication was made waits for the next copy.
-        let published: Vec<u32> = self.tables.position.tables.iter().map(|state| state.oid).collect();
-        snapshot.tables.retain(|table| published.contains(&table.oid));
-        self.tables.adopt(&snapshot.tables)?;
+        self.tables.adopt_unloaded(&snapshot.tables)?;
         if self.tables.position.lsn == 0 {
             self.tables.position.lsn = snapshot.lsn;
         }
-        let mut atomic = false;
+        self.mark_reloads();
         for (table, state, shape) in self.tables.unloaded() {
-            let start_over = state.stage == Stage::Spoiled;
-            if state.stage == Stage::Stale || start_over {
-                atomic = true;
-                self.events.push_back(Event::Job(truncation(
-                    shape.clone(),
-                    (snapshot.lsn - 1, 0),
-                    snapshot.time,
-                    start_over,
-                )));
-                state.leaves.iter_mut().for_each(|leaf| leaf.next_page = 0);
-            }
-            let resumed = state.stage == Stage::Copying;
-            if !resumed {
+            let (resumed, first) =
+                (state.stage == Stage::Copying, state.stage == Stage::New && state.stay.number == 0);
+            if !resumed && !state.keeps_place {
                 state.copied_at = snapshot.lsn;
             }
-            state.overlap_until = snapshot.lsn;
-            state.stage = if resumed { Stage::Copying } else { Stage::New };
-            snapshot.add(table, state, shape, !resumed)?;
+            (state.stage, state.overlap_until) = (Stage::Copying, snapshot.lsn);
+            if self.config.choice.snapshot || !first {
+                snapshot.add(table, state, shape, !resumed)?;
+            }
         }
-        Ok(Phase::Copying { snapshot, atomic })
+        Ok(snapshot)
     }
 
-    /// Returns false when the copy is complete.
-    fn copy(&mut self, snapshot: &mut Snapshot, atomic: bool, wait: Duration) -> Result<bool> {
+    fn finish_copy(&mut self, table: &str) {
+        if self.tables.position.finish_copy(table) {
+            self.stream = None;
+        }
+        if let Some((start, target)) = &mut self.catching_up {
+            (*start, *target) =
+                (self.tables.position.lsn.min(*start), self.tables.overlap_end().max(*target));
+        }
+    }
+
+    /// Takes one step of the copy, and gives what is left of it.
+    fn copy(&mut self, copy: Copying, wait: Duration) -> Result<Option<Copying>> {
+        let mut snapshot = match copy {
+            Copying::Running(snapshot) => snapshot,
+            Copying::Preparing { mut connection, after, mut since } => {
+                if since.take_if(|since| since.elapsed() > REVIEW_EVERY).is_some() {
+                    let flow = &self.config.flow;
+                    tracing::info!(
+                        "flow `{flow}`: its snapshot is waiting for transactions that are open in the source"
+                    );
+                }
+                if !connection.has_answer(wait)? {
+                    return Ok(Some(Copying::Preparing { connection, after, since }));
+                }
+                self.start_copy(connection)?
+            }
+        };
+        let is_copying = |tables: &Tables, name: &str| {
+            tables.position.tables.iter().any(|state| state.name == name && state.stage == Stage::Copying)
+        };
+        // A table that changed during the stream's turn needs another snapshot.
+        if snapshot.upcoming().is_some_and(|chunk| !is_copying(&self.tables, &chunk.shape.name)) {
+            return Ok(None);
+        }
         match snapshot.next(wait)? {
             Progress::Waiting => {}
-            Progress::Rows(job) => self.events.push_back(Event::Job(job)),
+            Progress::Rows(job) => {
+                self.in_chunk = true;
+                self.events.push_back(Event::Job(job));
+            }
             Progress::Copied(chunk) => {
-                for state in
-                    self.tables.position.tables.iter_mut().filter(|state| *state.name == *chunk.shape.name)
-                {
-                    state
-                        .leaves
-                        .iter_mut()
-                        .filter(|leaf| leaf.oid == chunk.leaf)
-                        .for_each(|leaf| leaf.next_page = chunk.pages.end);
-                    state.stage = Stage::Copying;
-                    if !snapshot.has_more_of(&state.name) {
-                        state.finish_copy();
-                    }
+                let states =
+                    self.tables.position.tables.iter_mut().filter(|state| *state.name == *chunk.shape.name);
+                for leaf in states.flat_map(|state| &mut state.leaves).filter(|leaf| leaf.oid == chunk.leaf) {
+                    leaf.next_page = chunk.pages.end;
                 }
-                if !atomic {
-                    self.boundary()?;
+                if snapshot.upcoming().is_none_or(|next| next.shape.name != chunk.shape.name) {
+                    self.finish_copy(&chunk.shape.name);
                 }
+                (self.in_chunk, self.copy) = (false, Some(Copying::Running(snapshot)));
+                return self.boundary().map(|()| self.copy.take());
             }
             Progress::Done => {
-                self.tables.unloaded().into_iter().for_each(|(_, state, _)| state.finish_copy());
-                return self.boundary().map(|()| false);
+                let empty =
+                    self.tables.unloaded().into_iter().filter(|(_, state, _)| state.stage == Stage::Copying);
+                let empty: Vec<String> = empty.map(|(_, state, _)| state.name.clone()).collect();
+                empty.iter().for_each(|table| self.finish_copy(table));
+                return self.boundary().map(|()| None);
             }
         }
-        Ok(true)
+        Ok(Some(Copying::Running(snapshot)))
     }
 
-    /// Reads until there is an event or nothing comes. Returns false if a table must be copied.
-    fn follow(&mut self, stream: &mut Stream, wait: Duration) -> Result<bool> {
+    /// Reads until there is an event or nothing comes.
+    fn follow(&mut self, stream: &mut Stream, wait: Duration) -> Result<()> {
         while self.events.is_empty() {
             let reached = match stream.receive(wait)? {
                 Some(Message::Change { tag, oid, tuples }) => {
@@ -199,6 +275,7 @@ impl PostgresReader {
                     continue;
                 }
                 Some(Message::Begin { commit, time, transaction }) => {
+                    self.behind_since = Some(time);
                     self.transaction = Some(Transaction {
                         id: transaction,
                         at: Moment { commit, number: 0, time, destination_is_current: true },
@@ -216,11 +293,9 @@ impl PostgresReader {
                     let at = *at;
                     self.flush_within_transaction();
                     let emptied = self.tables.truncated(&oids, at.commit)?;
-                    self.events.extend(
-                        emptied.into_iter().map(|shape| {
-                            Event::Job(truncation(shape, (at.commit, at.number), at.time, false))
-                        }),
-                    );
+                    self.events.extend(emptied.into_iter().map(|shape| {
+                        Event::Job(marker(shape, Op::Truncate, (at.commit, at.number), at.time))
+                    }));
                     continue;
                 }
                 Some(Message::Other) => continue,
@@ -232,14 +307,12 @@ impl PostgresReader {
                 break;
             }
             self.tables.position.lsn = self.tables.position.lsn.max(reached.unwrap_or(0));
-            if !self.between_transactions(stream, reached.is_none())? {
-                return Ok(false);
-            }
+            self.between_transactions(stream, reached.is_none())?;
             if reached.is_none() || self.open_since.is_none() {
                 break;
             }
         }
-        Ok(true)
+        Ok(())
     }
 
     /// Hands on what is gathered, and makes the transaction's end a boundary.
@@ -248,10 +321,11 @@ impl PostgresReader {
         self.open_since = Instant::now().checked_sub(GATHER_FOR).or(self.open_since);
     }
 
-    fn between_transactions(&mut self, stream: &mut Stream, quiet: bool) -> Result<bool> {
+    fn between_transactions(&mut self, stream: &mut Stream, quiet: bool) -> Result<()> {
         let lsn = self.tables.position.lsn;
-        let caught_up = self.catching_up.is_some_and(|(_, target)| lsn >= target);
+        let caught_up = self.copy.is_none() && self.catching_up.is_some_and(|(_, target)| lsn >= target);
         let review = self.reviewed.elapsed() >= REVIEW_EVERY;
+        let came_to_rest = self.behind_since.take_if(|_| quiet || caught_up).is_some();
         let gathered_enough = |since: Instant| {
             quiet || since.elapsed() >= GATHER_FOR || self.gathered.fullness(self.batch_rows) >= 0.75
         };
@@ -259,78 +333,68 @@ impl PostgresReader {
             self.reviewed = Instant::now();
             self.tables.refresh()?;
         }
-        if review || (quiet && self.catching_up.is_some()) {
+        if review || (quiet && (self.catching_up.is_some() || lsn < self.tables.overlap_end())) {
             stream.report(0)?;
         }
-        if !(caught_up || review || self.open_since.is_some_and(gathered_enough)) {
-            return Ok(true);
+        if caught_up || review || came_to_rest || self.open_since.is_some_and(gathered_enough) {
+            self.boundary()?;
         }
-        // A table that turned stale has only part of its last transaction until it is copied again.
-        if self.tables.unloaded().iter().any(|(_, state, _)| state.stage == Stage::Stale) {
-            self.flush_within_transaction();
-            return Ok(false);
-        }
-        self.boundary()?;
-        if !self.tables.unloaded().is_empty() {
-            return Ok(false);
-        }
-        if caught_up {
+        if caught_up && self.tables.unloaded().is_empty() {
             self.catching_up = None;
             self.events.push_back(Event::CaughtUp);
         }
-        Ok(true)
+        Ok(())
+    }
+
+    fn step(&mut self, wait: Duration) -> Result<()> {
+        let in_stream = self.transaction.is_some() || self.open_since.is_some();
+        if !in_stream && !self.in_chunk {
+            self.begin()?;
+        }
+        let stream_is_due = self.stream.is_some() && (in_stream || self.followed.elapsed() >= COPY_TURN);
+        if let Some(copy) = self.copy.take_if(|_| self.in_chunk || !stream_is_due) {
+            self.copy = self.copy(copy, wait)?;
+        } else if let Some(mut stream) = self.stream.take() {
+            self.follow(&mut stream, if self.copy.is_some() && !in_stream { GLANCE } else { wait })?;
+            self.stream = Some(stream);
+            // The stream keeps its turn while it has more.
+            if self.behind_since.is_none() || !self.events.is_empty() {
+                self.followed = Instant::now();
+            }
+        } else {
+            self.idle(wait)?;
+        }
+        Ok(())
     }
 }
 
 impl Reader for PostgresReader {
     fn next(&mut self, wait: Duration) -> Result<Event> {
         if self.events.is_empty() {
-            self.phase = match std::mem::replace(&mut self.phase, Phase::Idle) {
-                Phase::Idle => self.begin()?,
-                Phase::Preparing(mut connection, mut since) => {
-                    if since.take_if(|since| since.elapsed() > REVIEW_EVERY).is_some() {
-                        tracing::info!(
-                            "flow `{}`: its snapshot is waiting for transactions that are open in the source",
-                            self.config.flow
-                        );
-                    }
-                    if connection.has_answer(wait)? {
-                        self.start_copy(connection)?
-                    } else {
-                        Phase::Preparing(connection, since)
-                    }
-                }
-                Phase::Copying { mut snapshot, atomic } => {
-                    if self.copy(&mut snapshot, atomic, wait)? {
-                        Phase::Copying { snapshot, atomic }
-                    } else {
-                        Phase::Idle
-                    }
-                }
-                Phase::Streaming(mut stream) => {
-                    if self.follow(&mut stream, wait)? {
-                        Phase::Streaming(stream)
-                    } else {
-                        Phase::Idle
-                    }
-                }
-            };
+            self.step(wait)?;
         }
         Ok(self.events.pop_front().unwrap_or(Event::Nothing))
     }
 
     fn backlog(&self) -> Option<Backlog> {
-        let (Phase::Streaming(_), Some((start, target))) = (&self.phase, self.catching_up) else {
-            return if let Phase::Copying { snapshot, .. } = &self.phase { snapshot.backlog() } else { None };
-        };
-        let done = (self.tables.position.lsn - start) as f64 / target.saturating_sub(start).max(1) as f64;
-        Some(Backlog { what: "the backlog".into(), done: done.min(1.0) })
+        match (&self.copy, &self.stream, self.catching_up) {
+            (Some(Copying::Running(snapshot)), ..) => snapshot.backlog(),
+            (None, Some(_), Some((start, target))) => {
+                let done = self.tables.position.lsn.saturating_sub(start) as f64
+                    / target.saturating_sub(start).max(1) as f64;
+                Some(Backlog { what: "the backlog".into(), done: done.min(1.0) })
+            }
+            _ => None,
+        }
     }
 
     fn acknowledge(&mut self, position: &serde_json::Value) -> Result<()> {
-        match &mut self.phase {
-            Phase::Streaming(stream) => stream.report(Position::parse(position)?.oldest_needed()),
-            _ => Ok(()),
-        }
+        // A copy may have begun, or the stream gone back, since that position.
+        let preparing = if let Some(Copying::Preparing { after, .. }) = self.copy { after } else { u64::MAX };
+        let needed = Position::parse(position)?
+            .oldest_needed()
+            .min(self.tables.position.oldest_needed())
+            .min(preparing);
+        self.stream.as_mut().map_or(Ok(()), |stream| stream.report(needed))
     }
 }

@@ -191,6 +191,20 @@ pub fn examine(
     Ok(found)
 }
 
+/// What is wrong with a table's key, which keeps it out of the publication.
+pub fn key_problem(table: &Table) -> Option<Error> {
+    // Once such a table is published, Postgres refuses its updates and deletes.
+    let anonymous = table.leaves.iter().filter(|leaf| leaf.identity.as_ref().is_some_and(Vec::is_empty));
+    let statements: Vec<String> =
+        anonymous.map(|leaf| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", leaf.sql_name)).collect();
+    let (name, sql_name) = (table.name(), table.sql_name());
+    let lack = problem(
+        format!("{name} has no primary key or replica identity by which to tell its updates and deletes"),
+        format!("{}\nor give it a key: ALTER TABLE {sql_name} ADD PRIMARY KEY (…);", statements.join("\n")),
+    );
+    table.problem.clone().or((!statements.is_empty()).then(|| lack.of_table(name).waiting()))
+}
+
 fn examine_table(table: &Table, user: &str, found: &mut Inspection) {
     let name = table.name();
     let unreadable = table
@@ -214,21 +228,7 @@ fn examine_table(table: &Table, user: &str, found: &mut Inspection) {
             format!("ALTER TABLE {} SET LOGGED;", leaf.sql_name),
         ));
     }
-    // Once such a table is published, Postgres refuses its updates and deletes.
-    let anonymous = table.leaves.iter().filter(|leaf| leaf.identity.as_ref().is_some_and(Vec::is_empty));
-    let statements: Vec<String> =
-        anonymous.map(|leaf| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", leaf.sql_name)).collect();
-    if !statements.is_empty() {
-        let sql = format!(
-            "{}\nor give it a key: ALTER TABLE {} ADD PRIMARY KEY (…);",
-            statements.join("\n"),
-            table.sql_name()
-        );
-        found.problems.push(problem(
-            format!("{name} has no primary key or replica identity by which to tell its updates and deletes"),
-            sql,
-        ));
-    }
+    found.warnings.extend(table.warnings.iter().cloned());
     if table.has_heirs {
         found.warnings.push(format!(
             "{name}: the rows of tables that inherit from it are left out; list those tables too"

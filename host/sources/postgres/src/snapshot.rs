@@ -1,6 +1,6 @@
 //! Copies tables as of one moment: ranges of pages over several connections, handed on in order.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,8 +56,8 @@ pub struct Snapshot {
     running: VecDeque<(Chunk, Receiver<Result<Option<Piece>>>)>,
     batch_rows: usize,
     rows: u64,
-    /// Done, and in all.
-    pages: (u64, u64),
+    /// For each table, those done and those in all.
+    pages: HashMap<Arc<str>, (u64, u64)>,
 }
 
 impl Snapshot {
@@ -78,7 +78,7 @@ impl Snapshot {
             Connection::open(&config.address()?, false)
                 .and_then(|mut connection| connection.query(&begin).map(|_| connection))
         };
-        let mut connections = (0..config.parallelism).map(join).collect::<Result<Vec<_>>>()?;
+        let mut connections = (0..config.choice.parallelism).map(join).collect::<Result<Vec<_>>>()?;
         let tables = catalog::describe(&mut connections[0], config, paused)?;
         let time = connections[0].one("SELECT (extract(epoch FROM now()) * 1000000)::bigint")?.number(0)?;
         let (workers, waiting, running) = (connections.len(), VecDeque::new(), VecDeque::new());
@@ -93,7 +93,7 @@ impl Snapshot {
             running,
             batch_rows,
             rows: 0,
-            pages: (0, 0),
+            pages: HashMap::new(),
         })
     }
 
@@ -125,7 +125,8 @@ impl Snapshot {
                 return Err(Error::retry("postgres", format!("{name} was rewritten just as its copy began")));
             }
             let pages: u64 = now.number(1)?;
-            self.pages = (self.pages.0 + known.next_page.min(pages), self.pages.1 + pages);
+            let (done, all) = self.pages.entry(shape.name.clone()).or_default();
+            (*done, *all) = (*done + known.next_page.min(pages), *all + pages);
             for start in (known.next_page..pages).step_by(step as usize) {
                 let end = pages.min(start + step);
                 let sql = format!(
@@ -178,7 +179,7 @@ impl Snapshot {
             }
         };
         let Some((bytes, rows)) = piece else {
-            self.pages.0 += chunk.pages.end - chunk.pages.start;
+            self.pages.entry(chunk.shape.name.clone()).or_default().0 += chunk.pages.end - chunk.pages.start;
             return Ok(self.running.pop_front().map_or(Progress::Done, |(chunk, _)| Progress::Copied(chunk)));
         };
         // One before the slot's position, so that a copied row sorts before every change.
@@ -196,16 +197,17 @@ impl Snapshot {
         Ok(Progress::Rows(Job { rows, decode: Box::new(decode) }))
     }
 
-    fn upcoming(&self) -> Option<&Chunk> {
+    pub fn upcoming(&self) -> Option<&Chunk> {
         self.running.front().map(|(chunk, _)| chunk).or(self.waiting.front())
     }
 
-    pub fn has_more_of(&self, table: &str) -> bool {
-        self.upcoming().is_some_and(|chunk| *chunk.shape.name == *table)
+    pub fn progress(&self, table: &str) -> Option<f64> {
+        self.pages.get(table).map(|&(done, all)| done as f64 / all.max(1) as f64)
     }
 
     pub fn backlog(&self) -> Option<Backlog> {
-        let (next, done) = (self.upcoming()?, self.pages.0 as f64 / self.pages.1 as f64);
+        let (done, all) = self.pages.values().fold((0, 0), |sum, pages| (sum.0 + pages.0, sum.1 + pages.1));
+        let (next, done) = (self.upcoming()?, done as f64 / all as f64);
         Some(Backlog { what: format!("the snapshot (now {})", next.shape.name), done })
     }
 }

@@ -4,12 +4,12 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use weir_core::Result;
-use weir_core::source::KeyOf;
+use weir_core::source::{self, KeyOf, TableStatus};
+use weir_core::{Error, Result};
 
 use crate::catalog::{self, Column, Table};
 use crate::config::Config;
-use crate::decode::Shape;
+use crate::decode::{EXCLUDED, Shape};
 use crate::position::{Position, Stage, TableState};
 use crate::setup;
 use crate::stream::{Binding, StreamField};
@@ -29,9 +29,11 @@ struct Relation {
 
 impl Relation {
     /// Why its changes cannot keep a table of this shape right, if they cannot.
-    fn mismatch(&self, shape: &Shape) -> Option<&'static str> {
+    fn mismatch(&self, table: &Table, shape: &Shape) -> Option<&'static str> {
         let field = |column: &Column| self.fields.iter().find(|field| field.name == column.name);
-        let is_strange = |field: &StreamField| shape.columns.iter().all(|column| column.name != field.name);
+        let is_strange = |field: &StreamField| {
+            table.kept.has(&field.name) && shape.columns.iter().all(|column| column.name != field.name)
+        };
         if shape.key.iter().any(|&part| field(&shape.columns[part]).is_none_or(|field| !field.identifies)) {
             return Some("its replica identity lacked the record key for a while");
         }
@@ -55,6 +57,8 @@ pub struct Tables {
     departed: HashMap<u32, u64>,
     relations: HashMap<u32, Relation>,
     warned: Vec<String>,
+    /// Why some tables have not started.
+    waiting: Vec<Error>,
 }
 
 impl Tables {
@@ -83,6 +87,7 @@ impl Tables {
             relations,
             departed: HashMap::new(),
             warned: Vec::new(),
+            waiting: Vec::new(),
         })
     }
 
@@ -94,33 +99,78 @@ impl Tables {
 
     /// Looks at the catalog, checks what the tables need and publishes those that are new.
     pub fn refresh(&mut self) -> Result<()> {
-        let tables = catalog::describe(&mut self.control, &self.config, &self.paused)?;
+        let mut tables = catalog::describe(&mut self.control, &self.config, &self.paused)?;
+        self.waiting.clear();
+        tables.iter().filter_map(setup::key_problem).try_for_each(|problem| self.wait(problem))?;
+        tables.retain(|table| setup::key_problem(table).is_none());
         let found = setup::examine(&mut self.control, &self.config, &tables, Some(&self.position))?;
         if let Some(problem) = found.problems.into_iter().next() {
             return Err(problem);
         }
-        let mut notes: Vec<String> =
-            found.warnings.into_iter().filter(|warning| !self.warned.contains(warning)).collect();
+        let mut notes: Vec<String> = found
+            .warnings
+            .into_iter()
+            .filter(|it| !self.warned.contains(it) && tables.iter().all(|table| !table.warnings.contains(it)))
+            .collect();
         self.warned.extend(notes.iter().cloned());
         self.adopt(&tables)?;
+        tables.retain(|table| self.position.tables.iter().any(|state| state.name == table.name()));
         setup::publish(&mut self.control, &self.config, &tables, &mut self.position, &mut notes)?;
         self.warn(notes);
         Ok(())
     }
 
+    /// Lets a table wait for its problem to be mended, or fails it if it has started.
+    fn wait(&mut self, problem: Error) -> Result<()> {
+        let is_own = |state: &TableState| problem.table.as_deref() == Some(&state.name);
+        if !problem.can_wait || self.position.tables.iter().any(is_own) {
+            return Err(problem);
+        }
+        self.waiting.push(problem);
+        Ok(())
+    }
+
+    /// Takes the tables that are about to be copied as their snapshot has them.
+    pub fn adopt_unloaded(&mut self, copied: &[Table]) -> Result<()> {
+        let mut tables = Vec::new();
+        for (index, state) in self.position.tables.iter().enumerate() {
+            let Some((present, _)) = self.current.get(&index) else { continue };
+            let copied =
+                copied.iter().find(|table| table.oid == present.oid && setup::key_problem(table).is_none());
+            let unusable =
+                || Error::retry("postgres", format!("{} changed just as its copy began", state.name));
+            tables.push(if state.follows() { present } else { copied.ok_or_else(unusable)? }.clone());
+        }
+        self.adopt(&tables)
+    }
+
     /// Takes `tables` as the flow's, and announces their columns.
-    pub fn adopt(&mut self, tables: &[Table]) -> Result<()> {
+    fn adopt(&mut self, tables: &[Table]) -> Result<()> {
         let (mut current, mut notes) = (HashMap::new(), Vec::new());
         for table in tables {
-            let state = self.position.reconcile(table, &mut notes);
-            let (name, shape) = (state.name.clone(), Shape::announce(table, &state.columns, &self.announce)?);
-            let index = self.position.tables.iter().position(|state| state.name == name).unwrap_or_default();
+            let known = self.position.tables.len();
+            let state = self.position.reconcile(table, &self.config.choice, &mut notes);
+            let shape = match Shape::announce(table, &state.columns, state.stay.number, &self.announce) {
+                Ok(shape) => shape,
+                Err(problem) => {
+                    self.position.tables.truncate(known);
+                    self.wait(problem)?;
+                    continue;
+                }
+            };
+            state.keeps_place &= !shape.mirrored;
+            let index =
+                self.position.tables.iter().position(|state| *state.name == *shape.name).unwrap_or_default();
             self.owners.extend(table.leaves.iter().map(|leaf| (leaf.oid, index)).chain([(table.oid, index)]));
             current.insert(index, (table.clone(), shape));
         }
         for (_, state) in self.position.tables.iter_mut().enumerate().filter(|(index, state)| {
-            !current.contains_key(index) && state.stage != Stage::New && state.paused_at.is_none()
+            !current.contains_key(index) && !self.paused.iter().any(|name| **name == state.name)
         }) {
+            let database =
+                tables.first().map_or(state.name.split('.').next().unwrap_or_default(), |it| &it.path[0]);
+            state.stay.left |= !self.config.choice.selection.includes(&state.name, database);
+            state.keeps_place = false;
             if state.lose_track() {
                 notes.push(format!(
                     "{} is no longer read; its table in the lake stays as it is, \
@@ -170,8 +220,48 @@ impl Tables {
         unloaded
     }
 
+    /// Whether any table takes changes from the stream.
+    pub fn any_follows(&self) -> bool {
+        self.current.keys().any(|&index| self.position.tables[index].follows())
+    }
+
+    /// Where the stream must come for every copy to be consistent.
+    pub fn overlap_end(&self) -> u64 {
+        let states = self.current.keys().map(|&index| &self.position.tables[index]);
+        states.filter(|it| it.overlap_until > it.copied_at).map(|it| it.overlap_until).max().unwrap_or(0)
+    }
+
+    pub fn statuses(
+        &self,
+        behind_since: Option<i64>,
+        progress: impl Fn(&str) -> Option<f64>,
+    ) -> Vec<TableStatus> {
+        let read = self
+            .position
+            .tables
+            .iter()
+            .enumerate()
+            .filter_map(|(index, it)| Some((it, &self.current.get(&index)?.0)));
+        let status = |(it, table): (&TableState, &Table)| {
+            let consistent = self.position.lsn.max(it.copied_at) >= it.overlap_until;
+            let (state, progress) = match it.stage {
+                Stage::New => (source::TableState::New, None),
+                Stage::Streaming if consistent => (source::TableState::Incremental, None),
+                Stage::Streaming => (source::TableState::Snapshot, Some(1.0)),
+                _ => (source::TableState::Snapshot, progress(&it.name).or(Some(0.0))),
+            };
+            let (behind_since, warnings) = (behind_since.filter(|_| it.follows()), table.warnings.clone());
+            TableStatus { progress, behind_since, warnings, ..TableStatus::new(it.name.as_str(), state) }
+        };
+        let waits =
+            |it: &Error| Some(TableStatus::new(it.table.clone()?, source::TableState::New).because_of(it));
+        read.map(status).chain(self.waiting.iter().filter_map(waits)).collect()
+    }
+
     pub fn describe_relation(&mut self, oid: u32, fields: Vec<StreamField>, transaction: u32) -> Result<()> {
-        let is_known = |columns: &[Column]| {
+        let is_known = |table: &Table, columns: &[Column]| {
+            let fields: Vec<&StreamField> =
+                fields.iter().filter(|field| table.kept.has(&field.name)).collect();
             let live = columns.iter().filter(|column| column.number != 0);
             live.clone().count() == fields.len()
                 && fields.iter().all(|field| {
@@ -182,9 +272,10 @@ impl Tables {
                 })
         };
         let news = match self.owners.get(&oid) {
-            Some(&index) => {
-                self.current.contains_key(&index) && !is_known(&self.position.tables[index].columns)
-            }
+            Some(&index) => self
+                .current
+                .get(&index)
+                .is_some_and(|(table, _)| !is_known(table, &self.position.tables[index].columns)),
             None => self.relations.get(&oid).is_none_or(|known| known.fields != fields),
         };
         if news {
@@ -219,8 +310,7 @@ impl Tables {
         let Some(index) = relation.table else { return Ok(None) };
         let state = &self.position.tables[index];
         if commit < state.copied_at
-            || (state.stage != Stage::Streaming
-                && (state.stage == Stage::New || self.current[&index].1.mirrored))
+            || (state.stage != Stage::Streaming && (!state.follows() || self.current[&index].1.mirrored))
         {
             return Ok(None);
         }
@@ -230,8 +320,8 @@ impl Tables {
             return Ok(None);
         }
         if relation.binding.is_none() {
-            let shape = &self.current[&index].1;
-            if let Some(cause) = relation.mismatch(shape).filter(|_| shape.mirrored) {
+            let (table, shape) = &self.current[&index];
+            if let Some(cause) = relation.mismatch(table, shape).filter(|_| shape.mirrored) {
                 let mut notes = Vec::new();
                 self.position.tables[index].mark_stale(cause, &mut notes);
                 notes.iter().for_each(|note| tracing::warn!("flow `{}`: {note}", self.config.flow));
@@ -240,6 +330,10 @@ impl Tables {
             // The stream may be behind the catalog, and then has the columns and types of its own time.
             let (mut columns, mut targets) = (state.columns.clone(), Vec::new());
             for StreamField { name, type_oid, type_modifier, .. } in relation.fields.iter().cloned() {
+                if !table.kept.has(&name) {
+                    targets.push(EXCLUDED);
+                    continue;
+                }
                 let target = columns.iter().position(|column| column.name == name).unwrap_or(columns.len());
                 if columns
                     .get(target)
@@ -256,11 +350,10 @@ impl Tables {
                 }
                 targets.push(target);
             }
-            let (table, shape) = &self.current[&index];
             let shape = if columns == shape.columns {
                 shape.clone()
             } else {
-                Shape::announce(table, &columns, &self.announce)?
+                Shape::announce(table, &columns, state.stay.number, &self.announce)?
             };
             relation.binding = Some(Arc::new(Binding { shape, targets }));
         }

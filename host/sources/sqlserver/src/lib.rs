@@ -1,1 +1,58 @@
+//! The SQL Server source: a snapshot in key order, and the change tables of change data capture.
 
+mod catalog;
+mod changes;
+mod config;
+mod connection;
+mod database;
+mod decode;
+mod inspection;
+mod instances;
+mod keys;
+mod lsn;
+mod position;
+mod pulse;
+mod reader;
+mod reading;
+mod refetch;
+pub mod script;
+mod shape;
+mod snapshot;
+mod tables;
+mod types;
+
+use std::sync::Arc;
+
+use weir_core::Result;
+use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
+
+use crate::config::Config;
+use crate::position::Position;
+
+pub const CONNECTOR: Connector = Connector {
+    name: "sqlserver",
+    is_database: true,
+    validate: config::validate,
+    bind: |declaration, binding| Ok(Box::new(SqlServer(Arc::new(Config::new(declaration, binding)?)))),
+};
+
+struct SqlServer(Arc<Config>);
+
+impl Source for SqlServer {
+    fn has_changes(&self) -> bool {
+        true
+    }
+
+    fn inspect(&self, position: Option<&serde_json::Value>) -> Result<Inspection> {
+        inspection::inspect(&self.0, Position::parse(position)?)
+    }
+
+    fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(reader::SqlServerReader::open(self.0.clone(), request)?))
+    }
+
+    /// A flow holds nothing in the server. Capture instances stay, because others may read them.
+    fn release(&self) -> Result<()> {
+        Ok(())
+    }
+}

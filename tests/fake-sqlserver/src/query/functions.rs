@@ -155,6 +155,21 @@ impl Binder<'_> {
                         .collect()
                 })
             }
+            ("SUBSTRING", [it, start, length]) => strict(
+                Type::sized(Base::VarBinary, it.kind.length),
+                vec![it.clone(), integer(start), integer(length)],
+                |it| match &it[0] {
+                    Value::Bytes(bytes) => Ok(Value::Bytes(
+                        bytes
+                            .iter()
+                            .skip(count(&it[1]).saturating_sub(1))
+                            .take(count(&it[2]))
+                            .copied()
+                            .collect(),
+                    )),
+                    _ => fail(8116, "Argument 1 of SUBSTRING is neither text nor binary."),
+                },
+            ),
             ("REPLACE", [_, _, _]) => of_text(all.iter().map(as_text).collect(), |it| {
                 text(&it[0]).replace(&text(&it[1]), &text(&it[2])).encode_utf16().collect()
             }),

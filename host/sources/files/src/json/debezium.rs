@@ -221,6 +221,7 @@ impl<'a> Decoder<'a> {
             if is_unavailable(value) {
                 builder.push_null();
                 return batch.unchanged.extend(key_row.map(|key_row| Unchanged {
+                    may_be_null: false,
                     row,
                     column,
                     key_row,

@@ -1,0 +1,125 @@
+//! Folds a journal's old history to the latest row of each key.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use roaring::RoaringBitmap;
+use weir_core::{Key, KeyHasher, Result, fault, types};
+use weir_lake::{Scan, SeenKeys, Table};
+
+use super::record::Record;
+use super::{open_table, rows};
+use crate::flow::{Context, Flow};
+
+/// `cutoff` is a commit time. Only merged changes fold, and only those that no newer one comes before.
+pub fn fold(context: &Context, flow: &Flow, record: &mut Record, cutoff: i64) -> Result<()> {
+    let mut tables = Vec::new();
+    for generation in &record.generations {
+        tables.push(open_table(context, flow, &record.name(generation))?);
+    }
+    let mut present =
+        tables.iter().map(|table| table.snapshot().exists()).chain([true]).take(tables.len() - 1);
+    record.generations.retain(|_| present.next().unwrap_or(true));
+    tables.retain(|table| table.snapshot().exists());
+    let horizon = horizon(&tables, record, cutoff)?;
+    if horizon > record.folded && !record.record_key.is_empty() {
+        let seen = SeenKeys::new(context.project.flow_cache(&flow.id).join("_fold"));
+        let mut search =
+            Search { key: &record.record_key, hasher: flow.hasher, horizon, seen, emptied: false };
+        let removals =
+            tables.iter().rev().map(|table| search.superseded(table)).collect::<Result<Vec<_>>>()?;
+        let mut done = true;
+        // Oldest first, so that a crash never leaves a row without the one that replaced it.
+        for (table, removals) in tables.iter_mut().zip(removals.into_iter().rev()) {
+            context.owner.check()?;
+            fault::point("journal-folding")?;
+            done = done && table.remove_rows(removals)?;
+        }
+        record.folded = if done { horizon } else { record.folded };
+    }
+    let closed = tables.len().saturating_sub(1);
+    tables[..closed]
+        .iter_mut()
+        .try_for_each(|table| table.upkeep(flow.settings.retention, &|| context.owner.check()))
+}
+
+/// The journal's own columns, and then `more` of the source's.
+fn projected(table: &Table, more: &[usize]) -> Result<SchemaRef> {
+    Ok(Arc::new(table.schema().project(&(0..=rows::TIME).chain(more.iter().copied()).collect::<Vec<_>>())?))
+}
+
+/// The sequence number up to which changes may fold.
+fn horizon(tables: &[Table], record: &Record, cutoff: i64) -> Result<i64> {
+    for table in tables {
+        let schema = projected(table, &[])?;
+        let is_old = |scan: &Scan| {
+            scan.bounds(schema.field(rows::TIME).name()).is_some_and(|(_, latest)| latest < cutoff)
+                || scan
+                    .bounds(schema.field(rows::SEQUENCE).name())
+                    .is_some_and(|(_, last)| last <= record.folded)
+        };
+        for batch in table
+            .snapshot()
+            .scans()?
+            .into_iter()
+            .filter(|it| !is_old(it))
+            .flat_map(|it| it.read(schema.clone()))
+        {
+            let batch = batch?;
+            if let Some(row) = rows::times(&batch).iter().position(|&time| time >= cutoff) {
+                return Ok(record.merged.min(rows::sequences(&batch)[row] - 1));
+            }
+        }
+    }
+    Ok(record.merged)
+}
+
+/// Goes through a journal backwards.
+struct Search<'a> {
+    key: &'a [String],
+    hasher: KeyHasher,
+    horizon: i64,
+    seen: SeenKeys,
+    /// A marker has been passed, before which nothing counts.
+    emptied: bool,
+}
+
+impl Search<'_> {
+    fn superseded(&mut self, table: &Table) -> Result<Vec<(Scan, Option<RoaringBitmap>)>> {
+        let source = Schema::new(table.schema().fields()[rows::LEADING..].to_vec());
+        let key: Option<Vec<usize>> =
+            self.key.iter().map(|name| Some(rows::LEADING + types::find(&source, name)?)).collect();
+        let (schema, mut removals) = (projected(table, &key.unwrap_or_default())?, Vec::new());
+        for scan in table.snapshot().scans()?.into_iter().rev() {
+            if scan.bounds(schema.field(rows::SEQUENCE).name()).is_some_and(|(first, _)| first > self.horizon)
+            {
+                continue;
+            }
+            let batches = scan.clone().read(schema.clone()).collect::<Result<Vec<_>>>()?;
+            let (mut end, mut gone) =
+                (batches.iter().map(RecordBatch::num_rows).sum::<usize>(), RoaringBitmap::new());
+            for batch in batches.iter().rev() {
+                end -= batch.num_rows();
+                gone.extend(self.superseded_in(batch)?.into_iter().map(|row| (end + row) as u32));
+            }
+            removals.push((scan, Some(gone)));
+        }
+        Ok(removals)
+    }
+
+    fn superseded_in(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
+        let old = rows::sequences(batch).partition_point(|&sequence| sequence <= self.horizon);
+        let marker = rows::ops(batch)?[..old].iter().rposition(|op| op.is_marker());
+        let void = if self.emptied { old } else { marker.unwrap_or(0) };
+        self.emptied |= marker.is_some();
+        let keys = match &batch.columns()[rows::TIME + 1..] {
+            [] => vec![None; old],
+            columns => self.hasher.rows(columns)?,
+        };
+        let (rows, keys): (Vec<usize>, Vec<Key>) =
+            (void..old).rev().filter_map(|row| Some((row, keys[row]?))).unzip();
+        let replaced = rows.into_iter().zip(self.seen.add(&keys)?).filter(|(_, seen)| *seen);
+        Ok((0..void).chain(replaced.map(|(row, _)| row)).collect())
+    }
+}

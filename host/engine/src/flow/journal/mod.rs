@@ -1,0 +1,295 @@
+//! A flow's journals: every change of each source table, before any stage.
+//!
+//! A change is usually merged into its destination by the sync that journals it. Under a schedule,
+//! or while its table has failed, it waits in the journal.
+
+mod fold;
+pub mod record;
+pub mod rows;
+pub mod statements;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use weir_core::source::SourceTable;
+use weir_core::{Changes, Error, Op, Result, fault, types};
+use weir_lake::{Layout, Scan, SyncNumber, Table, Write};
+
+use self::record::{Generation, Origin, Record};
+use super::Flow;
+use super::checkpoint::Standing;
+use super::driver::Context;
+use super::planner::Route;
+use crate::tables::TableName;
+
+pub struct Journals<'a> {
+    context: &'a Context,
+    flow: Arc<Flow>,
+    /// Of one source table, the oldest first. Only its last is written.
+    pub records: Vec<Record>,
+    /// By name: the generations that are being written, or that have something to publish.
+    open: HashMap<String, Table>,
+    /// For each source table, the route that its generation was last checked against.
+    routes: HashMap<Arc<str>, (Arc<Route>, SchemaRef)>,
+    folded_at: Option<Instant>,
+}
+
+/// The changes of one generation that wait to be merged.
+pub struct Unmerged {
+    pub source: SourceTable,
+    name: TableName,
+    schema: SchemaRef,
+    scans: Vec<Scan>,
+    sequences: std::ops::RangeInclusive<i64>,
+}
+
+fn open_table(context: &Context, flow: &Flow, name: &TableName) -> Result<Table> {
+    // An append-only table has no index to cache.
+    Table::open(
+        name.store(&context.project.lake)?,
+        context.project.flow_cache(&flow.id).join("_journal"),
+        flow.hasher,
+    )
+}
+
+fn lost(name: &TableName, flow: &Flow, table: &Arc<str>, path: Option<&[String; 3]>) -> Error {
+    let message =
+        format!("the journal {name} lacks changes that are not yet merged: it was deleted or altered");
+    let advice = super::reload_advice(&flow.name, path);
+    Error::new("table-lost", message).fix(format!("put it back, or {advice}")).of_table(table.clone())
+}
+
+impl<'a> Journals<'a> {
+    /// Publishes what the last sync left. A journal that is gone only leaves the history incomplete.
+    pub fn recover(
+        context: &'a Context,
+        flow: Arc<Flow>,
+        mut records: Vec<Record>,
+        sync: SyncNumber,
+    ) -> Result<Self> {
+        for record in &mut records {
+            let names: Vec<TableName> = record.generations.iter().map(|it| record.name(it)).collect();
+            for (index, (generation, name)) in record.generations.iter_mut().zip(&names).enumerate() {
+                if generation.standing.pending.is_none() && index + 1 < names.len() {
+                    continue;
+                }
+                let mut table = open_table(context, &flow, name)?;
+                if generation.standing.is_held_by(&table, &flow.id, sync) {
+                    generation.standing.publish(&mut table, &flow.id, sync)?;
+                } else {
+                    generation.standing = Standing::default();
+                    Origin::mark_incomplete(&context.project.lake, &record.stem)?;
+                }
+            }
+        }
+        Ok(Self { context, flow, records, open: HashMap::new(), routes: HashMap::new(), folded_at: None })
+    }
+
+    fn table(&mut self, name: &TableName) -> Result<&mut Table> {
+        Ok(match self.open.entry(name.table.clone()) {
+            std::collections::hash_map::Entry::Occupied(open) => open.into_mut(),
+            closed => closed.or_insert(open_table(self.context, &self.flow, name)?),
+        })
+    }
+
+    /// Whether this run has met the table.
+    pub fn has_route(&self, table: &str) -> bool {
+        self.routes.contains_key(table)
+    }
+
+    /// Readies the journal for changes of this route. `has_history`: the destination has changes
+    /// of this stay that no journal would have.
+    pub fn follow(&mut self, route: &Arc<Route>, has_history: bool) -> Result<()> {
+        let (source, settings) = (&route.source, &self.flow.settings);
+        let is_own = |record: &Record| record.source_table == source.name;
+        if settings.replaces_on_reload(route.mutable) {
+            self.records.retain(|record| !is_own(record) || record.stay >= source.stay);
+        }
+        if !settings.journal
+            || self.routes.get(&source.name).is_some_and(|(known, _)| Arc::ptr_eq(known, route))
+        {
+            return Ok(());
+        }
+        if !self.records.iter().any(|record| is_own(record) && record.stay == source.stay) {
+            let complete = !has_history && (settings.snapshot || source.stay > 0);
+            let origin =
+                Origin { flow: self.flow.name.value.clone(), source_table: source.name.clone(), complete };
+            self.records.push(Record {
+                source_table: source.name.clone(),
+                path: source.path.clone(),
+                source_key: Vec::new(),
+                record_key: Vec::new(),
+                stay: source.stay,
+                stem: origin.claim(&self.context.project.lake, &route.destination)?,
+                generations: Vec::new(),
+                merged: 0,
+                waiting_since: None,
+                folded: 0,
+            });
+        }
+        let columns = source.schema.fields().iter().map(|it| (it.name(), types::name(it.data_type())));
+        let described = serde_json::json!([columns.collect::<Vec<_>>(), source.revision]).to_string();
+        let signature = hex::encode(self.flow.hasher.bytes(described.as_bytes()).to_bytes());
+        let record =
+            self.records.iter_mut().rfind(|it| is_own(it)).ok_or_else(|| Error::bug("a journal vanished"))?;
+        record.source_key.clone_from(&source.key);
+        record.record_key =
+            route.key.iter().map(|&column| source.schema.field(column).name().clone()).collect();
+        if record.generations.last().is_none_or(|current| current.signature != signature) {
+            let (number, last) = (record.generations.last().map_or(1, |it| it.number + 1), record.last());
+            record.generations.push(Generation { number, signature, last, standing: Standing::default() });
+        }
+        let (name, schema) =
+            (record.name(&record.generations[record.generations.len() - 1]), rows::schema(&source.schema));
+        self.table(&name)?.evolve(&schema, Layout::default()).map_err(|error| error.within(&name))?;
+        self.routes.insert(source.name.clone(), (route.clone(), schema));
+        Ok(())
+    }
+
+    /// `changes` are of the route that was last followed.
+    pub fn append(&mut self, changes: &Changes) -> Result<()> {
+        let Some((route, schema)) = self.routes.get(&changes.table) else { return Ok(()) };
+        let record = self.records.iter_mut().rfind(|it| it.source_table == changes.table);
+        let record = record.ok_or_else(|| Error::bug("a journal vanished"))?;
+        let (before, current) = (record.last(), record.generations.len() - 1);
+        let encoded = rows::encode(changes, before + 1, schema)?;
+        record.generations[current].last += changes.len() as i64;
+        if route.plan.is_some() {
+            record.merged = record.last();
+        } else if changes.marker() == Some(Op::Reload) && self.flow.settings.replaces_on_reload(route.mutable)
+        {
+            (record.merged, record.waiting_since) = (before, Some(changes.times[0]));
+        } else {
+            record.waiting_since.get_or_insert(changes.times[0]);
+        }
+        let name = record.name(&record.generations[current]);
+        self.table(&name)?.write(Write::append(encoded))
+    }
+
+    /// The source tables that have changes waiting.
+    pub fn waiting(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(|record| !record.is_merged())
+    }
+
+    /// The table's waiting changes, oldest first, which from now on count as merged.
+    pub fn take_unmerged(&mut self, table: &str) -> Result<Vec<Unmerged>> {
+        let mut all = Vec::new();
+        for record in self.waiting().filter(|it| *it.source_table == *table).cloned().collect::<Vec<_>>() {
+            let (mut from, mut own) = (record.merged + 1, Vec::new());
+            for generation in record.generations.iter().filter(|it| it.last > record.merged) {
+                let (name, flow) = (record.name(generation), self.flow.clone());
+                let journal = self.table(&name)?;
+                journal.refresh()?;
+                if journal.schema().fields().len() < rows::LEADING {
+                    return Err(lost(&name, &flow, &record.source_table, record.path.as_ref()));
+                }
+                let schema = journal.schema().clone();
+                let is_needed = |scan: &Scan| {
+                    scan.bounds(schema.field(rows::SEQUENCE).name()).is_none_or(|(_, last)| last >= from)
+                };
+                let scans = journal.scans()?.into_iter().filter(is_needed).collect();
+                own.push((name, schema, scans, from..=generation.last));
+                from = generation.last + 1;
+            }
+            // The stages are written for the present columns, so older changes get those that they lack.
+            let newest = own.last().map(|it| it.1.fields()[rows::LEADING..].to_vec()).unwrap_or_default();
+            for (name, schema, scans, sequences) in own.into_iter().filter(|it| !it.3.is_empty()) {
+                let lacking = newest.iter().filter(|field| types::find(&schema, field.name()).is_none());
+                let source = SourceTable {
+                    name: record.source_table.clone(),
+                    path: record.path.clone(),
+                    schema: Arc::new(Schema::new(
+                        schema.fields()[rows::LEADING..].iter().chain(lacking).cloned().collect::<Vec<_>>(),
+                    )),
+                    key: record.source_key.clone(),
+                    delete_carries: None,
+                    stay: record.stay,
+                    revision: String::new(),
+                };
+                all.push(Unmerged { source, name, schema, scans, sequences });
+            }
+        }
+        for record in self.records.iter_mut().filter(|it| *it.source_table == *table) {
+            (record.merged, record.waiting_since) = (record.last(), None);
+        }
+        Ok(all)
+    }
+
+    pub fn tables(&mut self) -> impl Iterator<Item = &mut Table> {
+        self.open.values_mut()
+    }
+
+    /// Makes what was appended durable, for the checkpoint that takes the records.
+    pub fn prepare(&mut self) -> Result<()> {
+        for record in &mut self.records {
+            for index in 0..record.generations.len() {
+                if let Some(table) = self.open.get_mut(&record.name(&record.generations[index]).table) {
+                    record.generations[index].standing.pending = table.prepare()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn publish(&mut self, sync: SyncNumber) -> Result<()> {
+        let mut open = std::mem::take(&mut self.open);
+        for record in &mut self.records {
+            for index in 0..record.generations.len() {
+                let Some((name, mut table)) =
+                    open.remove_entry(&record.name(&record.generations[index]).table)
+                else {
+                    continue;
+                };
+                record.generations[index].standing.publish(&mut table, &self.flow.id, sync)?;
+                self.open.extend((index + 1 == record.generations.len()).then_some((name, table)));
+                fault::point("journal-published")?;
+            }
+        }
+        let stays: HashMap<Arc<str>, u64> =
+            self.records.iter().map(|it| (it.source_table.clone(), it.stay)).collect();
+        self.records.retain(|it| {
+            !it.is_merged() || (self.flow.settings.journal && it.stay == stays[&it.source_table])
+        });
+        Ok(())
+    }
+
+    /// Call between syncs, with everything published.
+    pub fn upkeep(&mut self) -> Result<()> {
+        let (context, settings) = (self.context, &self.flow.settings);
+        let (retention, history) = (settings.retention, settings.journal_retention);
+        if self.folded_at.is_none_or(|last| last.elapsed() >= history / 4) && !self.records.is_empty() {
+            self.folded_at = Some(Instant::now());
+            let cutoff = chrono::Utc::now().timestamp_micros() - history.as_micros() as i64;
+            for record in &mut self.records {
+                fold::fold(context, &self.flow, record, cutoff)?;
+            }
+        }
+        self.tables().try_for_each(|table| table.upkeep(retention, &|| context.owner.check()))
+    }
+}
+
+impl Unmerged {
+    /// Gives each batch in turn, and fails unless every change is there.
+    pub fn replay(self, flow: &Flow, mut each: impl FnMut(Changes) -> Result<()>) -> Result<()> {
+        let mut next = *self.sequences.start();
+        for batch in self.scans.into_iter().flat_map(|scan| scan.read(self.schema.clone())) {
+            let batch = batch?;
+            let start = rows::sequences(&batch).partition_point(|sequence| sequence < self.sequences.start());
+            let batch = batch.slice(start, batch.num_rows() - start);
+            if !rows::sequences(&batch).iter().copied().eq(next..next + batch.num_rows() as i64) {
+                break;
+            }
+            next += batch.num_rows() as i64;
+            rows::decode(&batch, &self.source.name, &self.source.schema)?
+                .into_iter()
+                .try_for_each(&mut each)?;
+        }
+        if next > *self.sequences.end() {
+            Ok(())
+        } else {
+            Err(lost(&self.name, flow, &self.source.name, self.source.path.as_ref()))
+        }
+    }
+}

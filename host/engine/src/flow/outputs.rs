@@ -1,0 +1,229 @@
+//! The tables that a flow's stages write: its destinations and its quarantine.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use weir_core::{Error, Result, fault, names};
+use weir_lake::{SyncNumber, Table};
+use weir_stages::Work;
+
+use super::checkpoint::{Checkpoint, Standing, TableRecord};
+use super::driver::Context;
+use super::plan::Plan;
+use super::quarantine::Quarantine;
+use super::status::Counts;
+use super::{Flow, collision, destination, unchanged};
+use crate::tables::TableName;
+
+const QUARANTINE_NOTICE_EVERY: Duration = Duration::from_secs(60);
+
+struct Destination {
+    record: TableRecord,
+    table: Table,
+    shaped_for: Option<Arc<Plan>>,
+}
+
+pub struct Outputs<'a> {
+    context: &'a Context,
+    flow: Arc<Flow>,
+    destinations: Vec<Destination>,
+    quarantine: Quarantine,
+    quarantine_standing: Standing,
+    /// The time by which deduplication forgets.
+    pub clock: i64,
+    /// Since the last sync.
+    pub counts: Counts,
+    /// For each rule that warned, the number of rows and the first one's position.
+    warnings: BTreeMap<String, (usize, String)>,
+    last_quarantine_notice: Option<Instant>,
+}
+
+fn open_table(context: &Context, flow: &Flow, name: &TableName) -> Result<Table> {
+    let mut claims = context.claims.lock();
+    match claims.iter().find(|(table, _)| table == name) {
+        Some((_, other)) if *other != flow.name.value => {
+            return Err(collision(name, &format!("the flow `{other}`")));
+        }
+        Some(_) => {}
+        None => claims.push((name.clone(), flow.name.value.clone())),
+    }
+    drop(claims);
+    let cache = context
+        .project
+        .flow_cache(&flow.id)
+        .join(names::to_folder(&name.database))
+        .join(names::to_folder(&name.table));
+    Table::open(name.store(&context.project.lake)?, cache, flow.hasher)
+}
+
+fn lost(name: &TableName, flow: &Flow, path: Option<&[String; 3]>) -> Error {
+    let message =
+        format!("the table {name} lacks rows that this flow wrote: it was deleted, replaced or rolled back");
+    Error::new("table-lost", message)
+        .fix(format!("put it back, or {}", super::reload_advice(&flow.name, path)))
+}
+
+impl<'a> Outputs<'a> {
+    /// Publishes what the checkpoint's sync left.
+    pub fn recover(context: &'a Context, flow: Arc<Flow>, checkpoint: &Checkpoint) -> Result<Self> {
+        let sync = checkpoint.sync;
+        let reopen = |name: &TableName, standing: &mut Standing| {
+            let (mut table, sync) =
+                (open_table(context, &flow, name)?, standing.stranded.take().unwrap_or(sync));
+            standing.branch.take_if(|_| standing.switches && table.published(&flow.id) >= sync);
+            let found = standing.branch.as_ref().map_or(Ok(true), |branch| table.resume_branch(branch))?;
+            if found && standing.is_held_by(&table, &flow.id, sync) {
+                standing.publish(&mut table, &flow.id, sync)?;
+            } else {
+                standing.stranded = Some(sync);
+            }
+            Ok::<_, Error>(table)
+        };
+        let destination = |mut record: TableRecord| {
+            let table = reopen(&record.shape.destination, &mut record.standing)?;
+            Ok(Destination { record, table, shaped_for: None })
+        };
+        let destinations = checkpoint.tables.iter().cloned().map(destination).collect::<Result<_>>()?;
+        let (name, mut quarantine_standing) =
+            (TableName::quarantine(&flow.name), checkpoint.quarantine.clone());
+        let quarantine = reopen(&name, &mut quarantine_standing)?;
+        if quarantine_standing.stranded.is_some() {
+            return Err(lost(&name, &flow, None));
+        }
+        let last_id = (sync > SyncNumber(0)).then_some(checkpoint.last_quarantine_id);
+        Ok(Self {
+            quarantine: Quarantine::new(quarantine, last_id, &flow)?,
+            context,
+            flow,
+            destinations,
+            quarantine_standing,
+            clock: checkpoint.clock,
+            counts: Counts::default(),
+            warnings: BTreeMap::new(),
+            last_quarantine_notice: None,
+        })
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &TableRecord> {
+        self.destinations.iter().map(|it| &it.record)
+    }
+
+    /// The place of the plan's destination, opened and with room for its columns.
+    pub fn shape_for(&mut self, plan: &Arc<Plan>) -> Result<usize> {
+        let known = self.records().position(|record| record.shape.source_table == plan.source.name);
+        let index = known.unwrap_or(self.destinations.len());
+        if known.is_none() {
+            let mut table = open_table(self.context, &self.flow, &plan.shape.destination)?;
+            plan.check_fit(table.snapshot(), None)?;
+            table.reset();
+            let record = TableRecord { shape: plan.shape.clone(), standing: Standing::default() };
+            self.destinations.push(Destination { record, table, shaped_for: None });
+        }
+        let Destination { record, table, shaped_for } = &mut self.destinations[index];
+        if !shaped_for.as_ref().is_some_and(|last| Arc::ptr_eq(last, plan)) {
+            if record.standing.stranded.is_some() {
+                if plan.shape.stay <= record.shape.stay {
+                    return Err(lost(&record.shape.destination, &self.flow, plan.source.path.as_ref()));
+                }
+                record.standing = Standing::default();
+            }
+            if record.shape.gives_way_to(&plan.source) {
+                table.start_branch(false)?;
+                record.shape = plan.shape.clone();
+            }
+            table.evolve(&plan.stored, plan.shape.layout.clone()).map_err(|error| plan.explain(error))?;
+            self.quarantine.prepare_for(plan)?;
+            record.shape.remember_origins(&plan.shape);
+            record.shape.stay = record.shape.stay.max(plan.shape.stay);
+            *shaped_for = Some(plan.clone());
+        }
+        Ok(index)
+    }
+
+    /// Fills in the values that the source left out, and starts the stages that waited for them.
+    pub fn complete(&mut self, plan: &Arc<Plan>, work: &mut Work) -> Result<()> {
+        let index = self.shape_for(plan)?;
+        let stored = unchanged::Stored {
+            plan,
+            table: &mut self.destinations[index].table,
+            quarantine: &mut self.quarantine,
+        };
+        unchanged::fill(work, plan.shape.mutable, Some(stored))?;
+        plan.admit(work)
+    }
+
+    pub fn apply(&mut self, plan: &Arc<Plan>, mut work: Work) -> Result<()> {
+        let index = self.shape_for(plan)?;
+        let table = &mut self.destinations[index].table;
+        self.counts += destination::apply(plan, &mut work, table, &mut self.quarantine, &mut self.clock)?;
+        for warning in work.warnings {
+            let first = || (0, work.changes.positions.text(warning.first_change as usize));
+            self.warnings.entry(warning.rule).or_insert_with(first).0 += warning.rows;
+        }
+        self.context.report.lock().uncommitted = self.counts.read;
+        Ok(())
+    }
+
+    /// Those that lack what the flow has written are left alone.
+    fn sound(destinations: &mut [Destination]) -> impl Iterator<Item = &mut Destination> {
+        destinations.iter_mut().filter(|it| it.record.standing.stranded.is_none())
+    }
+
+    pub fn tables(&mut self) -> impl Iterator<Item = &mut Table> {
+        Self::sound(&mut self.destinations).map(|it| &mut it.table).chain([&mut self.quarantine.table])
+    }
+
+    /// The source tables that are being reloaded.
+    pub fn branched(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.destinations
+            .iter()
+            .filter(|it| it.table.branch().is_some())
+            .map(|it| &it.record.shape.source_table)
+    }
+
+    /// Makes what was written durable, and enters it in the checkpoint. The reloads of the
+    /// `complete` tables take effect with it.
+    pub fn prepare(&mut self, checkpoint: &mut Checkpoint, complete: &[Arc<str>]) -> Result<()> {
+        for Destination { record, table, .. } in Self::sound(&mut self.destinations) {
+            record.standing.pending = table.prepare()?;
+            record.standing.branch = table.branch().map(str::to_owned);
+            record.standing.switches = complete.contains(&record.shape.source_table);
+        }
+        self.quarantine_standing.pending = self.quarantine.table.prepare()?;
+        checkpoint.tables = self.records().cloned().collect();
+        checkpoint.quarantine = self.quarantine_standing.clone();
+        (checkpoint.last_quarantine_id, checkpoint.clock) = (self.quarantine.last_id, self.clock);
+        checkpoint.counts += self.counts;
+        Ok(())
+    }
+
+    pub fn publish(&mut self, sync: SyncNumber) -> Result<()> {
+        for Destination { record, table, .. } in Self::sound(&mut self.destinations) {
+            record.standing.publish(table, &self.flow.id, sync)?;
+            fault::point("table-published")?;
+        }
+        self.quarantine_standing.publish(&mut self.quarantine.table, &self.flow.id, sync)?;
+        fault::point("quarantine-published")
+    }
+
+    pub fn tell_of_bad_rows(&mut self, counts: Counts) {
+        let name = &self.flow.name.value;
+        for (rule, (rows, first)) in std::mem::take(&mut self.warnings) {
+            tracing::warn!(
+                "flow `{name}`: {rows} row(s) broke the validation `{rule}` and were kept, the first at {first}"
+            );
+        }
+        let due = self.last_quarantine_notice.is_none_or(|last| last.elapsed() >= QUARANTINE_NOTICE_EVERY);
+        if counts.quarantined > 0 && due {
+            self.last_quarantine_notice = Some(Instant::now());
+            let query = format!("SELECT position, reason FROM {}", TableName::quarantine(name));
+            tracing::info!("flow `{name}` has put rows in its quarantine; see them with: {query}");
+        }
+    }
+
+    pub fn upkeep(&mut self) -> Result<()> {
+        let (retention, owner) = (self.flow.settings.retention, &self.context.owner);
+        self.tables().try_for_each(|table| table.upkeep(retention, &|| owner.check()))
+    }
+}

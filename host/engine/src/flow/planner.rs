@@ -1,0 +1,145 @@
+//! Plans each table that a source announces, for the threads of one flow.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weir_core::source::SourceTable;
+use weir_core::{Changes, Error, Result, types};
+use weir_lake::StateStore;
+use weir_stages::Work;
+
+use super::Flow;
+use super::plan::{Plan, RecordKey, Shape};
+use crate::tables::TableName;
+
+/// Where the changes of a source table go, while it has these columns.
+pub struct Route {
+    pub source: SourceTable,
+    pub destination: TableName,
+    /// The source's columns that are the record key.
+    pub key: Vec<usize>,
+    pub mutable: bool,
+    /// `None` if the changes go only into the journal, to be merged later.
+    pub plan: Option<Arc<Plan>>,
+}
+
+pub struct Planner {
+    flow: Arc<Flow>,
+    state: StateStore,
+    known: Vec<Shape>,
+    /// Tables that have failed after their journal.
+    pub held_back: Vec<Arc<str>>,
+    scheduled: bool,
+    plans: Mutex<Vec<Arc<Plan>>>,
+    /// Old routes stay, because jobs in the pool may have the old columns.
+    routes: Mutex<Vec<Arc<Route>>>,
+    announced: Mutex<Vec<Arc<Route>>>,
+}
+
+impl Planner {
+    pub fn new(
+        flow: Arc<Flow>,
+        state: StateStore,
+        known: Vec<Shape>,
+        held_back: Vec<Arc<str>>,
+        scheduled: bool,
+    ) -> Self {
+        let (plans, routes, announced) = Default::default();
+        Self { flow, state, known, held_back, scheduled, plans, routes, announced }
+    }
+
+    pub fn plan(&self, table: &SourceTable) -> Result<Arc<Plan>> {
+        let mut plans = self.plans.lock();
+        if let Some(plan) = plans.iter().rfind(|plan| plan.source == *table) {
+            return Ok(plan.clone());
+        }
+        let known = self.known.iter().chain(plans.iter().map(|plan| &plan.shape));
+        let plan = self.flow.plan(table, known, Some(&self.state));
+        let plan = Arc::new(plan.map_err(|error| error.of_table(table.name.clone()))?);
+        plans.push(plan.clone());
+        Ok(plan)
+    }
+
+    fn route(&self, table: &SourceTable) -> Result<Route> {
+        let (settings, held_back) = (&self.flow.settings, self.held_back.contains(&table.name));
+        let (source, destination) = (table.clone(), settings.destination(table));
+        let destination = destination.map_err(|error| error.of_table(table.name.clone()))?;
+        match self.plan(table) {
+            Ok(plan) => {
+                let key =
+                    if let RecordKey::Source(columns) = &plan.key { columns.clone() } else { Vec::new() };
+                let mutable = plan.shape.mutable;
+                Ok(Route {
+                    source,
+                    destination,
+                    key,
+                    mutable,
+                    plan: Some(plan).filter(|_| !held_back && !self.scheduled),
+                })
+            }
+            Err(_) if held_back => {
+                let known = self.known.iter().find(|shape| shape.source_table == table.name);
+                let given: Vec<String> = settings.key.iter().map(|name| name.value.clone()).collect();
+                let find = |names: &Vec<String>| {
+                    let columns: Option<Vec<usize>> =
+                        names.iter().map(|name| types::find(&table.schema, name)).collect();
+                    columns.filter(|columns| !columns.is_empty())
+                };
+                let key =
+                    known.map(|shape| &shape.key).into_iter().chain([&given, &table.key]).find_map(find);
+                let mutable =
+                    key.is_some() && known.map(|shape| shape.mutable).or(settings.mutable).unwrap_or(true);
+                Ok(Route { source, destination, key: key.unwrap_or_default(), mutable, plan: None })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Gives the names of the record key, if the destination mirrors the table's present rows.
+    pub fn announce(&self, table: &SourceTable) -> Result<Vec<String>> {
+        let latest = self
+            .routes
+            .lock()
+            .iter()
+            .rfind(|route| route.source.name == table.name && route.source.schema == table.schema)
+            .cloned();
+        let route = match latest.filter(|route| route.source == *table) {
+            Some(route) => route,
+            None => {
+                let route = Arc::new(self.route(table)?);
+                self.routes.lock().push(route.clone());
+                self.announced.lock().push(route.clone());
+                route
+            }
+        };
+        Ok(route
+            .key
+            .iter()
+            .filter(|_| route.mutable)
+            .map(|&column| table.schema.field(column).name().clone())
+            .collect())
+    }
+
+    /// The routes that were made since the last call.
+    pub fn take_announced(&self) -> Vec<Arc<Route>> {
+        std::mem::take(&mut self.announced.lock())
+    }
+
+    /// Does all that needs neither the order of batches nor a table.
+    pub fn begin(&self, changes: Changes) -> Result<(Arc<Route>, Work)> {
+        let fits = |route: &&Arc<Route>| {
+            route.source.name == changes.table && route.source.schema == *changes.rows.schema_ref()
+        };
+        let route = self.routes.lock().iter().rfind(fits).cloned();
+        let route = route.ok_or_else(|| Error::bug("changes came before their table"))?;
+        let work = match &route.plan {
+            Some(plan) => plan.begin(changes).map_err(|error| plan.blame(error))?,
+            None if changes.unchanged.is_empty() || route.key.is_empty() => Work::new(changes, Vec::new()),
+            None => {
+                let keys = self.flow.hasher.rows(changes.rows.project(&route.key)?.columns())?;
+                Work::new(changes, keys)
+            }
+        };
+        Ok((route, work))
+    }
+}

@@ -1,0 +1,111 @@
+//! Runs a flow again after each failure, without the table that failed if that is possible.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use weir_core::{Class, Error};
+
+use super::{Context, Flow, driver};
+use crate::catalog::{Catalog, Entry};
+use crate::owner::FENCED;
+
+const TICK: Duration = Duration::from_millis(10);
+/// A passing error that has come this often in a row, and comes again, is a failure.
+const TRIES: u32 = 3;
+/// Trying a failed table again interrupts the others, so it gets at most this share of the time.
+const RETRY_SHARE: u32 = 20;
+
+/// The tables that have failed.
+#[derive(Default)]
+pub struct Setbacks {
+    /// Their changes go into their journals and no further.
+    pub held_back: Vec<Arc<str>>,
+    /// They are not read, and keep their place in the source.
+    pub paused: Vec<Arc<str>>,
+    pub retry_at: Option<Instant>,
+}
+
+impl Setbacks {
+    /// Takes a table one step further out of the flow. Returns false if that would leave nothing to do.
+    fn isolate(&mut self, table: &Arc<str>, has_journal: bool, has_others: bool) -> bool {
+        if has_journal && !self.held_back.contains(table) {
+            self.held_back.push(table.clone());
+        } else if has_others && !self.paused.contains(table) {
+            self.paused.push(table.clone());
+        } else {
+            return false;
+        }
+        true
+    }
+}
+
+pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
+    let (name, project) = (&entry.definition.name.value, &context.project);
+    let (mut setbacks, mut failures, mut rounds, mut progress) = (Setbacks::default(), 0, 0, 0);
+    context.report.lock().failed_tables.clear();
+    while !context.stop.load(Ordering::Relaxed) {
+        let (started, mut abilities) = (Instant::now(), (false, false));
+        let attempt = || {
+            let flow = Flow::resolve(project, catalog, entry)?;
+            abilities = (flow.settings.journal, flow.settings.single_table().is_none());
+            driver::run(context, flow, &setbacks)
+        };
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt));
+        let error = match outcome.unwrap_or_else(|_| Err(Error::bug("it panicked"))) {
+            Ok(()) if setbacks.retry_at.is_none() => return,
+            Ok(()) => {
+                (setbacks, rounds) = (Setbacks::default(), rounds + 1);
+                continue;
+            }
+            Err(error) => context.owner.check().err().unwrap_or(error),
+        };
+        // A flow that is dropped loses its source under its hands.
+        let dropped =
+            Catalog::load(&project.lake).is_ok_and(|now| now.entries.iter().all(|it| it.id != entry.id));
+        if error.code == FENCED || dropped {
+            return;
+        }
+        let mut report = context.report.lock();
+        (report.uncommitted, report.backlog) = (0, None);
+        let lasting = error.table.as_ref().filter(|_| error.class != Class::Retry);
+        if let Some(table) = lasting.filter(|table| setbacks.isolate(table, abilities.0, abilities.1)) {
+            let known = report.failed_tables.extract_if(.., |known| known.table == error.table).next();
+            match known.is_none_or(|known| known.message != error.message) {
+                true if abilities.1 => {
+                    tracing::error!("flow `{name}` goes on without {table}, which failed: {error}")
+                }
+                true => tracing::error!("flow `{name}` failed: {error}"),
+                false => {}
+            }
+            let cost =
+                if rounds == 0 { Duration::ZERO } else { started.elapsed().min(Duration::from_secs(180)) };
+            let wait = error.retry_after(rounds, !context.once).map(|wait| wait.max(cost * RETRY_SHARE));
+            setbacks.retry_at = wait.map(|wait| Instant::now() + wait);
+            report.failed_tables.push(error);
+            let _ = report.record(project, &entry.id);
+            continue;
+        }
+        if std::mem::replace(&mut progress, report.progress) != report.progress {
+            failures = 0;
+        }
+        let wait = error.retry_after(failures, !context.once);
+        if error.class == Class::Retry && failures < TRIES {
+            report.retried = true;
+            tracing::warn!("flow `{name}` tries again: {}", error.message);
+        } else {
+            let told = report.failed_tables.extract_if(.., |known| known.message == error.message).next();
+            if report.error.replace(error.clone()).or(told).is_none_or(|known| known.message != error.message)
+            {
+                tracing::error!("flow `{name}` failed: {error}");
+            }
+            let _ = report.record(project, &entry.id);
+        }
+        drop(report);
+        let Some(deadline) = wait.map(|wait| Instant::now() + wait) else { return };
+        failures += 1;
+        while Instant::now() < deadline && !context.stop.load(Ordering::Relaxed) {
+            std::thread::sleep(TICK);
+        }
+    }
+}

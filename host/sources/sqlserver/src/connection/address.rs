@@ -1,0 +1,241 @@
+//! Where a server is and how to log in to it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tiberius::{AuthMethod, EncryptionLevel};
+use weir_core::{Error, Options, Result, ResultExt};
+
+use super::entra::ServicePrincipal;
+use super::string::{self, Key, mistake};
+
+pub const SOURCE_OPTIONS: [&str; 7] =
+    ["url", "user", "password", "token", "tokenFile", "tenantId", "rootCertificate"];
+
+#[derive(Clone)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: Option<u16>,
+    pub instance: Option<String>,
+}
+
+#[derive(Clone)]
+enum Credentials {
+    Login(String, String),
+    Token(String),
+    TokenFile(PathBuf),
+    ServicePrincipal(ServicePrincipal),
+}
+
+#[derive(Clone)]
+pub struct Address {
+    /// The server, and then perhaps its failover partner.
+    pub endpoints: Vec<Endpoint>,
+    pub database: Option<String>,
+    pub encryption: EncryptionLevel,
+    pub login_timeout: Duration,
+    credentials: Credentials,
+    /// All that does not differ between connections.
+    common: tiberius::Config,
+}
+
+struct Pairs(HashMap<Key, String>);
+
+impl Pairs {
+    fn choice<T: Copy>(&self, key: Key, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let choose = |text: &String| {
+            let found = choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(&text.replace(' ', "")));
+            let known = choices.iter().map(|(known, _)| *known).collect::<Vec<_>>().join(", ");
+            let error = || mistake(format!("the connection string's {name} is not one that Weir supports"));
+            found.map(|(_, choice)| *choice).ok_or_else(|| error().fix(format!("choose one of: {known}")))
+        };
+        self.0.get(&key).map(choose).transpose()
+    }
+
+    fn flag(&self, key: Key, name: &str) -> Result<bool> {
+        Ok(self
+            .choice(key, name, &[("true", true), ("yes", true), ("false", false), ("no", false)])?
+            .unwrap_or(false))
+    }
+
+    fn number(&self, key: Key, name: &str) -> Result<Option<i32>> {
+        self.0
+            .get(&key)
+            .map(|text| {
+                text.parse().map_err(|_| mistake(format!("the connection string's {name} must be a number")))
+            })
+            .transpose()
+    }
+}
+
+impl Endpoint {
+    /// `[tcp:]host[\instance][,port]`
+    fn parse(text: &str, port: Option<&String>) -> Result<Self> {
+        let text = text.strip_prefix("tcp:").unwrap_or(text);
+        let (rest, port) =
+            text.split_once(',').map_or((text, port.map(String::as_str)), |(rest, port)| (rest, Some(port)));
+        let (host, instance) =
+            rest.split_once('\\').map_or((rest, None), |(host, instance)| (host, Some(instance.into())));
+        let bad = || {
+            mistake("the connection string's server is not a host with a TCP port")
+                .fix("give host, host,1433 or host\\instance")
+        };
+        if host.matches(':').count() == 1 || host.contains(['@', '/']) {
+            return Err(bad());
+        }
+        let host = if [".", "(local)"].contains(&host.trim()) { "localhost" } else { host.trim() };
+        Ok(Self {
+            host: host.into(),
+            port: port.map(|port| port.trim().parse()).transpose().map_err(|_| bad())?,
+            instance,
+        })
+    }
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.port, &self.instance) {
+            (None, Some(instance)) => write!(f, "{}\\{instance}", self.host),
+            (port, _) => write!(f, "{}:{}", self.host, port.unwrap_or(1433)),
+        }
+    }
+}
+
+fn credentials(pairs: &Pairs, options: &Options, project: &Path) -> Result<Credentials> {
+    let option = |name| options.text(name).map(|text| text.map(|text| text.value));
+    let given = |name, key| Ok::<_, Error>(option(name)?.or_else(|| pairs.0.get(&key).cloned()));
+    let methods =
+        [("SqlPassword", false), ("NotSpecified", false), ("ActiveDirectoryServicePrincipal", true)];
+    let by_principal = pairs.choice(Key::Authentication, "Authentication", &methods).map_err(|error| {
+        let fix = format!(
+            "{}; for any other Entra identity, keep its access token in the file that 'tokenFile' names",
+            error.fix.as_deref().unwrap_or("")
+        );
+        error.fix(fix)
+    })?;
+    if pairs.0.get(&Key::Integrated).is_some_and(|it| !["false", "no"].contains(&&*it.to_lowercase())) {
+        return Err(mistake("Integrated Security (Windows authentication) is not supported")
+            .fix("use a SQL login or an Entra token"));
+    }
+    match (
+        given("user", Key::User)?,
+        given("password", Key::Password)?,
+        given("token", Key::Token)?,
+        option("tokenFile")?,
+    ) {
+        (Some(client), Some(secret), None, None) if by_principal == Some(true) => {
+            let tenant = option("tenantId")?
+                .ok_or_else(|| mistake("a service principal needs the option 'tenantId'"))?;
+            Ok(Credentials::ServicePrincipal(ServicePrincipal { tenant, client, secret }))
+        }
+        _ if options.find("tenantId").is_some() => Err(mistake(
+            "'tenantId' is for Authentication=ActiveDirectoryServicePrincipal, with a user and a password",
+        )),
+        (Some(user), password, None, None) => Ok(Credentials::Login(user, password.unwrap_or_default())),
+        (None, None, Some(token), None) => Ok(Credentials::Token(token)),
+        (None, None, None, Some(file)) => Ok(Credentials::TokenFile(project.join(file))),
+        _ => Err(mistake("the source needs exactly one way to log in")
+            .fix("give a user and a password, or 'token', or 'tokenFile'")),
+    }
+}
+
+impl Address {
+    pub fn new(url: &str, options: &Options, project: &Path) -> Result<Self> {
+        use EncryptionLevel::{Off, Required, Strict};
+        let (pairs, mut common) = (Pairs(string::parse(url)?), tiberius::Config::new());
+        let text = |key| pairs.0.get(&key);
+        let mut server = Endpoint::parse(&pairs.0[&Key::Server], text(Key::Port))?;
+        server.instance = server.instance.or(text(Key::Instance).cloned());
+        let partner = text(Key::Partner).map(|partner| Endpoint::parse(partner, None)).transpose()?;
+        let levels = [
+            ("true", Required),
+            ("yes", Required),
+            ("mandatory", Required),
+            ("false", Off),
+            ("no", Off),
+            ("optional", Off),
+            ("strict", Strict),
+        ];
+        let encryption = pairs.choice(Key::Encrypt, "Encrypt", &levels)?.unwrap_or(Required);
+        // As in Microsoft's drivers, `strict` always checks the certificate and `false` never does.
+        let trusts_any = encryption == Off
+            || (pairs.flag(Key::TrustAny, "TrustServerCertificate")? && encryption != Strict);
+        match options
+            .text("rootCertificate")?
+            .map(|it| it.value)
+            .or(text(Key::Certificate).cloned())
+            .map(|it| project.join(it))
+        {
+            Some(_) if trusts_any => {
+                let error = mistake("the root certificate would not be checked");
+                return Err(
+                    error.fix("remove TrustServerCertificate=true and Encrypt=false, or the certificate")
+                );
+            }
+            Some(file) => common.trust_cert_ca_bundle(
+                std::fs::read(&file).or_fail("tls", || format!("cannot read {}", file.display()))?,
+            ),
+            None if trusts_any => common.trust_cert(),
+            None => {}
+        }
+        if let Some(name) = text(Key::CertificateHost) {
+            // Any name under a wildcard matches the certificate that has that wildcard.
+            common.hostname_in_certificate(name.replacen("*.", "any.", 1));
+        }
+        common.readonly(
+            pairs.choice(Key::Intent, "ApplicationIntent", &[("ReadOnly", true), ("ReadWrite", false)])?
+                == Some(true),
+        );
+        common.multi_subnet_failover(pairs.flag(Key::MultiSubnet, "MultiSubnetFailover")?);
+        common.application_name(text(Key::Application).map_or("Weir", String::as_str));
+        text(Key::Workstation).inspect(|name| common.client_name(name));
+        common.packet_size(
+            pairs
+                .number(Key::PacketSize, "Packet Size")?
+                .filter(|&it| it > 0)
+                .map_or(16_000, |it| it.clamp(512, 32_767) as u32),
+        );
+        common.lossy_utf16_decoding(true);
+        let limit = |millis: i64| Some(Duration::from_millis(millis as u64)).filter(|_| millis > 0);
+        let seconds = |key, name| Ok::<_, Error>(pairs.number(key, name)?.map(|it| i64::from(it) * 1000));
+        let command = seconds(Key::CommandSeconds, "Command Timeout")?
+            .or(pairs.number(Key::SocketMillis, "socketTimeout")?.map(i64::from));
+        common.command_timeout(limit(command.unwrap_or(600_000)));
+        common.handshake_timeout(None);
+        Ok(Self {
+            endpoints: [server].into_iter().chain(partner).collect(),
+            database: text(Key::Database).cloned(),
+            login_timeout: limit(seconds(Key::LoginSeconds, "Connect Timeout")?.unwrap_or(15_000))
+                .unwrap_or(Duration::from_secs(600)),
+            credentials: credentials(&pairs, options, project)?,
+            encryption,
+            common,
+        })
+    }
+
+    /// The settings of one connection, with a token that is fresh.
+    pub(super) fn settings(&self, endpoint: &Endpoint) -> Result<tiberius::Config> {
+        let mut config = self.common.clone();
+        config.host(&endpoint.host);
+        match (endpoint.port, &endpoint.instance) {
+            (None, Some(instance)) => config.instance_name(instance),
+            (port, _) => config.port(port.unwrap_or(1433)),
+        }
+        self.database.as_ref().inspect(|database| config.database(database));
+        config.encryption(self.encryption);
+        config.authentication(match &self.credentials {
+            Credentials::Login(user, password) => AuthMethod::sql_server(user, password),
+            Credentials::Token(token) => AuthMethod::aad_token(token.trim()),
+            Credentials::TokenFile(file) => {
+                let token = std::fs::read_to_string(file)
+                    .or_fail("login", || format!("cannot read {}", file.display()))?;
+                AuthMethod::aad_token(token.trim())
+            }
+            Credentials::ServicePrincipal(principal) => {
+                AuthMethod::aad_token(principal.token(self.login_timeout)?)
+            }
+        });
+        Ok(config)
+    }
+}

@@ -1,0 +1,297 @@
+//! How one table is read now: its state brought in line with the catalog.
+
+use std::sync::Arc;
+
+use weir_core::source::SourceTable;
+use weir_core::{Error, Result, names};
+use weir_database::{Candidate, Kept};
+
+use crate::catalog::{Catalog, Instance, SourceColumn, Table};
+use crate::config::{COMPANIONS, Config};
+use crate::keys::own_key;
+use crate::lsn::Lsn;
+use crate::position::TableState;
+use crate::shape::{Column, Shape};
+use crate::types::Kind;
+use crate::{instances, script};
+
+pub struct Reading {
+    pub table: Table,
+    pub instance: Instance,
+    /// The instance to go on with, from its start.
+    pub next: Option<Instance>,
+    /// The logical key, or else the table's own.
+    pub key: Vec<i32>,
+    /// For the change table and for the table itself. They differ while capture has yet to alter a type.
+    pub changes: Arc<Shape>,
+    pub rows: Arc<Shape>,
+    /// Columns that have been added to the table, and that no instance has.
+    pub uncaptured: Vec<String>,
+    /// Why the rows that were read so far may no longer be right.
+    pub outdated: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+/// Why a table cannot be read at all, if it cannot.
+pub fn obstacle(table: &Table, catalog: &Catalog) -> Option<Error> {
+    let (name, user) = (table.name(), crate::connection::identifier(&catalog.user));
+    let (message, sql) = match table.instances.iter().find(|it| it.modified.is_none()) {
+        _ if !catalog.enabled => (
+            format!("change data capture (CDC) is not enabled in the database {}", catalog.database),
+            "EXEC sys.sp_cdc_enable_db;".into(),
+        ),
+        _ if !table.readable => (
+            format!("{user} may not read {name}"),
+            format!("GRANT SELECT ON {} TO {user};", table.sql_name()),
+        ),
+        _ if !catalog.may_read_changes => {
+            (format!("{user} may not read the schema cdc"), format!("GRANT SELECT ON SCHEMA::cdc TO {user};"))
+        }
+        _ if table.instances.is_empty() => (
+            format!("change data capture (CDC) is not enabled for {name}"),
+            script::enable_table(&table.path[1], &table.path[2], &instances::name_for(table)),
+        ),
+        Some(hidden) => {
+            let hidden = hidden.sql_name();
+            (
+                format!("{user} cannot see {hidden} or some of its columns"),
+                format!("GRANT SELECT, VIEW DEFINITION ON {hidden} TO {user};"),
+            )
+        }
+        None => return None,
+    };
+    let fix = format!(
+        "run in {}, as an administrator:\n{sql}\n`weir setup sqlserver` prints all that is needed",
+        catalog.database
+    );
+    Some(Error::new("setup", message).fix(fix).waiting())
+}
+
+/// The state of a table that starts now. `newest` was taken before any of its rows are copied.
+pub fn start(table: &Table, config: &Config, newest: Lsn, from_earliest: bool) -> Result<TableState> {
+    let established = table.instances.iter().filter(|it| it.start.is_some());
+    let width = |it: &&Instance| table.columns.iter().filter(|column| it.column(column.id).is_some()).count();
+    let chosen = match instances::pinned(table, config) {
+        Some(pinned) => Some(pinned),
+        None if from_earliest => established.min_by_key(|it| it.start),
+        None => established.max_by_key(width),
+    };
+    let Some((instance, start)) = chosen.and_then(|it| Some((it, it.start?))) else {
+        let error = Error::new(
+            "setup",
+            format!("the capture job has not yet seen the capture instance of {}", table.name()),
+        );
+        return Err(error
+            .fix("if this lasts, check that SQL Server Agent and the capture job run")
+            .waiting());
+    };
+    Ok(TableState {
+        object: table.id,
+        instance: instance.id.clone(),
+        lsn: if from_earliest { start.previous() } else { newest.max(start.previous()) },
+        omitted: table.columns.iter().map(|it| it.id).filter(|&id| instance.column(id).is_none()).collect(),
+        switched: last_switch(instance),
+        ..TableState::default()
+    })
+}
+
+fn last_switch(instance: &Instance) -> Lsn {
+    let switches =
+        instance.history.iter().filter(|(_, text)| has_word(text, "switch") && has_word(text, "to"));
+    switches.map(|(lsn, _)| *lsn).max().unwrap_or_default()
+}
+
+fn has_word(text: &str, word: &str) -> bool {
+    let joins = |c: char| c.is_alphanumeric() || c == '_';
+    text.match_indices(word)
+        .any(|(at, _)| !text[..at].ends_with(joins) && !text[at + word.len()..].starts_with(joins))
+}
+
+impl Reading {
+    /// An error with the code [`instances::LOST`] means that changes were lost. `notes` are for the log.
+    pub fn of(
+        state: &mut TableState,
+        table: &Table,
+        catalog: &Catalog,
+        config: &Config,
+        notes: &mut Vec<String>,
+    ) -> Result<Self> {
+        let (instance, next) = instances::follow(state, table, config)?;
+        let (name, mut warnings) = (state.name(), Vec::new());
+        let is_captured = |id| instance.column(id).is_some();
+        let own = own_key(table, &state.own_key, is_captured);
+        state.own_key = own.map(|index| index.columns.clone()).unwrap_or_default();
+        let names_of = |ids: &[i32]| {
+            ids.iter().filter_map(|&id| Some(table.column(id)?.name.clone())).collect::<Vec<_>>()
+        };
+        let candidates: Vec<Candidate> = table.columns.iter().map(candidate).collect();
+        let own = (&names_of(&state.own_key)[..], own.is_some_and(|index| index.primary));
+        let key_names = config.choice.key(&state.path, &candidates, own, &mut warnings)?;
+        let key: Vec<i32> = key_names
+            .iter()
+            .filter_map(|name| Some(table.columns.iter().find(|it| it.name == *name)?.id))
+            .collect();
+        if let Some(column) = key.iter().find(|&&id| !is_captured(id)).and_then(|&id| table.column(id)) {
+            let error = Error::new(
+                "logical-key",
+                format!("the capture instance of {name} lacks the key column `{}`", column.name),
+            );
+            return Err(error.fix("make a capture instance that has it").waiting());
+        }
+        let kept = config.choice.kept(&state.path, &candidates, &key_names, &mut warnings);
+        // A column that the instance lacks was left out on purpose, unless a statement has added it since.
+        let was_added = |column: &SourceColumn| {
+            let adds = |(_, text): &(Lsn, String)| {
+                has_word(text, "add") && has_word(&text.replace("]]", "]"), &column.name.to_lowercase())
+            };
+            instance.history.iter().any(adds)
+        };
+        let is_wanted_again = |id: i32| is_captured(id) && !instances::is_ours(&instance.id);
+        state.omitted.retain(|&id| table.column(id).is_some_and(|it| !was_added(it)) && !is_wanted_again(id));
+        let mut outdated = follow_columns(state, table, instance, &kept, notes);
+        if last_switch(instance) > state.switched {
+            (state.switched, outdated) = (last_switch(instance), Some("a partition was switched".into()));
+        }
+        let as_stored = |it: &Column| {
+            table.column(it.id).map_or(it.clone(), |now| Column { kind: now.kind.clone(), ..it.clone() })
+        };
+        let present: Vec<Column> = state.columns.iter().map(as_stored).collect();
+        let changes = Shape::new(&name, &state.columns, &key, |id| Some(&instance.column(id)?.name), config)?;
+        let rows = Shape::new(&name, &present, &key, |id| Some(&table.column(id)?.name), config)?;
+        let wanted = table
+            .columns
+            .iter()
+            .filter(|it| !it.computed && kept.has(&it.name) && !state.omitted.contains(&it.id));
+        let uncaptured = wanted
+            .filter(|it| next.unwrap_or(instance).column(it.id).is_none())
+            .map(|it| it.name.clone())
+            .collect();
+        warnings.extend(
+            doubts(state, table, instance, &kept, catalog, config)
+                .into_iter()
+                .map(|doubt| format!("{name}: {doubt}")),
+        );
+        let (table, instance, next) = (table.clone(), instance.clone(), next.cloned());
+        Ok(Self {
+            table,
+            instance,
+            next,
+            key,
+            changes: Arc::new(changes),
+            rows: Arc::new(rows),
+            uncaptured,
+            outdated,
+            warnings,
+        })
+    }
+
+    pub fn announcement(&self, shape: &Shape, state: &TableState) -> SourceTable {
+        SourceTable {
+            name: shape.name.clone(),
+            path: Some(state.path.clone()),
+            schema: shape.schema.clone(),
+            key: shape.key_names(&self.key),
+            delete_carries: None,
+            stay: state.stay.number,
+            revision: serde_json::to_string(&state.columns).unwrap_or_default(),
+        }
+    }
+}
+
+fn candidate(column: &SourceColumn) -> Candidate<'_> {
+    let SourceColumn { name, kind, nullable, computed, .. } = column;
+    Candidate {
+        name,
+        nullable: *nullable,
+        float: kind.kind() == Kind::Float,
+        large: kind.is_large(),
+        computed: *computed,
+    }
+}
+
+/// Returns why the rows read so far may no longer be right, if they may not.
+fn follow_columns(
+    state: &mut TableState,
+    table: &Table,
+    instance: &Instance,
+    kept: &Kept,
+    notes: &mut Vec<String>,
+) -> Option<String> {
+    let (name, started, mut cause) = (state.name(), !state.columns.is_empty(), None);
+    for known in &mut state.columns {
+        match table.column(known.id) {
+            None if !known.dropped => {
+                notes.push(format!(
+                    "{name}: the column `{}` was dropped, and is NULL from now on",
+                    known.name
+                ));
+                known.dropped = true;
+            }
+            Some(now) if now.name != known.name => {
+                cause = Some(format!("the column `{}` was renamed to `{}`", known.name, now.name));
+                known.name.clone_from(&now.name);
+            }
+            _ => {}
+        }
+        if let Some(captured) = instance.column(known.id) {
+            let old = std::mem::replace(&mut known.kind, captured.kind.clone());
+            cause = cause.or((!known.kind.keeps_values_of(&old))
+                .then(|| format!("the column `{}` was converted", known.name)));
+        }
+    }
+    state.columns.retain(|known| kept.has(&known.name));
+    for (captured, now) in instance.columns.iter().filter_map(|it| Some((it, table.column(it.id)?))) {
+        if !now.computed
+            && kept.has(&now.name)
+            && !state.omitted.contains(&now.id)
+            && state.columns.iter().all(|it| it.id != now.id)
+        {
+            state.columns.push(Column {
+                id: now.id,
+                name: now.name.clone(),
+                kind: captured.kind.clone(),
+                dropped: false,
+            });
+            state.unfilled.extend(started.then_some(now.id));
+        }
+    }
+    let live: Vec<String> = state.columns.iter().filter(|it| !it.dropped).map(|it| it.name.clone()).collect();
+    let replaced =
+        state.columns.extract_if(.., |it| it.dropped && live.iter().any(|name| names::same(name, &it.name)));
+    replaced.fold(cause, |_, column| Some(format!("the column `{}` was made anew", column.name)))
+}
+
+/// What a person should know about how the table is read.
+fn doubts(
+    state: &TableState,
+    table: &Table,
+    instance: &Instance,
+    kept: &Kept,
+    catalog: &Catalog,
+    config: &Config,
+) -> Vec<String> {
+    let columns = |test: &dyn Fn(&SourceColumn) -> bool| {
+        let chosen: Vec<&String> =
+            table.columns.iter().filter(|it| kept.has(&it.name) && test(it)).map(|it| &it.name).collect();
+        (!chosen.is_empty()).then(|| names::list(&chosen))
+    };
+    let loses_digits = |it: &SourceColumn| {
+        !config.companions && (it.kind.has_seventh_digit() || it.kind.kind() == Kind::Instant)
+    };
+    let doubts = [
+        columns(&|it| it.computed)
+            .map(|it| format!("changes do not carry computed columns, so {it} is left out and cannot be a key; compute it in a transformation")),
+        columns(&|it| !it.computed && state.omitted.contains(&it.id)).map(|it| format!("its capture instance was made without {it}, which is left out")),
+        columns(&|it| it.kind.is_code_paged() && it.kind.collation != catalog.collation).map(|it| {
+            format!("the collation of {it} is not the database's, so SQL Server may damage text that is not ASCII in the change table; use nvarchar")
+        }),
+        columns(&loses_digits).map(|it| format!("with '{COMPANIONS}' = 'false', {it} loses its offset or the seventh digit of its seconds")),
+        table.partitioning.as_ref().filter(|_| instance.allows_switch).map(|_| {
+            "it is partitioned, and a partition that is switched in or out makes no changes; \
+             a mutable table is reloaded when Weir sees the statement"
+                .into()
+        }),
+        (table.path != state.path).then(|| format!("it has been renamed to {}, and goes on under its old name", table.name())),
+    ];
+    doubts.into_iter().flatten().collect()
+}

@@ -1,0 +1,121 @@
+//! A table's columns at some time: the schema that the flow sees, and the query that fills it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+use weir_core::{Error, Result, names};
+
+use crate::config::{Config, Oversized};
+use crate::connection::identifier;
+use crate::types::{Kind, SqlType};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    /// Names can be used again, and ids cannot.
+    pub id: i32,
+    pub name: String,
+    pub kind: SqlType,
+    pub dropped: bool,
+}
+
+/// A column as it is read.
+#[derive(Clone)]
+pub struct Part {
+    pub column: Column,
+    pub kind: Kind,
+    /// Its place in the schema. Its companions follow it.
+    pub target: usize,
+    /// Whether it has the companions `__100ns` and `__offset`.
+    pub seventh: bool,
+    pub offset: bool,
+    /// Its place among the selected values, unless the table that is read lacks it.
+    pub cell: Option<usize>,
+    /// It is selected only up to the limit, and its length follows it.
+    pub limited: bool,
+}
+
+#[derive(Clone)]
+pub struct Shape {
+    pub name: Arc<str>,
+    pub schema: SchemaRef,
+    pub parts: Vec<Part>,
+    pub selected: String,
+    pub max_value_bytes: u64,
+    pub oversized: Oversized,
+}
+
+impl Shape {
+    /// `stored` gives a column's name in the table that is read. The `key` columns are read whole.
+    pub fn new<'a>(
+        name: &str,
+        columns: &[Column],
+        key: &[i32],
+        stored: impl Fn(i32) -> Option<&'a str>,
+        config: &Config,
+    ) -> Result<Self> {
+        let (mut fields, mut parts, mut selected) = (Vec::new(), Vec::new(), Vec::new());
+        let limit = config.max_value_bytes;
+        for column in columns {
+            let (sql_type, in_key, stored) =
+                (&column.kind, key.contains(&column.id), stored(column.id).map(identifier));
+            let part = Part {
+                column: column.clone(),
+                kind: sql_type.kind(),
+                target: fields.len(),
+                seventh: sql_type.has_seventh_digit() && (config.companions || in_key),
+                offset: sql_type.kind() == Kind::Instant && config.companions,
+                cell: stored.as_ref().map(|_| selected.len()),
+                limited: sql_type.may_exceed(limit) && !in_key,
+            };
+            fields.push(Field::new(&column.name, sql_type.data_type(), true));
+            for (_, suffix, data_type) in
+                [(part.seventh, "100ns", DataType::Int8), (part.offset, "offset", DataType::Int16)]
+                    .into_iter()
+                    .filter(|it| it.0)
+            {
+                let companion = format!("{}__{suffix}", column.name);
+                if columns.iter().any(|other| names::same(&other.name, &companion)) {
+                    let error = Error::new(
+                        "column-name",
+                        format!("{name} has a column `{companion}`, and Weir needs that name"),
+                    );
+                    return Err(error.fix("exclude it with 'source.columnFilter', or set 'source.companionColumns' = 'false'").waiting());
+                }
+                fields.push(Field::new(companion, data_type, true));
+            }
+            match stored.map(|stored| (sql_type.selected(&stored), stored)) {
+                Some((value, stored)) if part.limited => {
+                    let length = format!("DATALENGTH({stored})");
+                    selected.extend([format!("CASE WHEN {length} <= {limit} THEN {} END", value[0]), length]);
+                }
+                Some((values, _)) => selected.extend(values),
+                None => {}
+            }
+            parts.push(part);
+        }
+        // A query needs a column even if the table has none that is wanted.
+        let selected = if selected.is_empty() { "0".into() } else { selected.join(", ") };
+        Ok(Self {
+            name: name.into(),
+            schema: Arc::new(Schema::new(fields)),
+            parts,
+            selected,
+            max_value_bytes: limit,
+            oversized: config.oversized,
+        })
+    }
+
+    pub fn part(&self, id: i32) -> Option<&Part> {
+        self.parts.iter().find(|part| part.column.id == id)
+    }
+
+    /// The schema's columns that tell apart the values of these columns.
+    pub fn key_names(&self, key: &[i32]) -> Vec<String> {
+        let targets = key
+            .iter()
+            .filter_map(|&id| self.part(id))
+            .flat_map(|part| part.target..=part.target + usize::from(part.seventh));
+        targets.map(|target| self.schema.field(target).name().clone()).collect()
+    }
+}

@@ -1,0 +1,255 @@
+//! Copies tables in ranges of their key: a few ranges at a time over several connections, handed on in order.
+//!
+//! No change of a table is handed on between the reading of a range and its handing on. So a copied row is
+//! never older than a change that came before it, and the changes that follow put right what is newer.
+
+use crossbeam_channel::{Sender, bounded, unbounded};
+use tiberius::ColumnData;
+use weir_core::{Changes, Error, Op, Result};
+
+use crate::config::Config;
+use crate::connection::{Address, Cell, Connection, identifier, text_parameter};
+use crate::decode::{Moment, Rows};
+use crate::keys::{self, Value};
+use crate::lsn::Lsn;
+use crate::position::Copy;
+use crate::shape::{Column, Shape};
+use crate::tables::Active;
+use crate::types::Kind;
+
+const BATCHES_A_CHUNK: usize = 8;
+/// Without an index, each chunk costs the server a scan of the table.
+const UNINDEXED_CHUNKS: i64 = 16;
+/// A copied row's number in its position, which puts it after the changes of that commit.
+pub const FIRST_NUMBER: u64 = 1_000_000_000;
+
+/// The order in which a table is copied.
+pub struct Order {
+    /// Its key. Without one, each partition is a single chunk.
+    shape: Shape,
+    pub signature: String,
+    pub chunk_rows: usize,
+    /// No two rows of the copy have the same record key.
+    distinct: bool,
+}
+
+/// A range of one partition.
+pub struct Chunk<'a> {
+    pub table: &'a Active,
+    /// The table's copy once this is done, but for the count of rows.
+    pub copy: Copy,
+    select: String,
+    parameters: Vec<Cell>,
+    new_keys: bool,
+}
+
+impl Order {
+    pub fn of(active: &Active, own_key: &[i32], batch_rows: usize, config: &Config) -> Result<Self> {
+        let table = &active.reading.table;
+        let ids = if own_key.is_empty() { &active.key } else { own_key };
+        let column = |&id: &i32| {
+            let it = table.column(id).filter(|it| !it.nullable && it.kind.is_orderable())?;
+            Some(Column { id, name: it.name.clone(), kind: it.kind.clone(), dropped: false })
+        };
+        let key: Vec<Column> = ids.iter().map(column).collect::<Option<_>>().unwrap_or_default();
+        let indexed = table.indexes.iter().any(|index| index.columns.first() == ids.first());
+        let is_exact =
+            |it: &Column| matches!(it.kind.kind(), Kind::Integer | Kind::Decimal | Kind::Guid | Kind::Date);
+        let stays = table.partitioning.as_ref().is_none_or(|it| ids.contains(&it.column));
+        Ok(Self {
+            signature: format!(
+                "{key:?} {:?}",
+                table.partitioning.as_ref().map(|it| (&it.function, it.column, it.count, it.modified))
+            ),
+            chunk_rows: (BATCHES_A_CHUNK * batch_rows).max(if indexed {
+                0
+            } else {
+                (table.rows / UNINDEXED_CHUNKS) as usize
+            }),
+            distinct: !own_key.is_empty()
+                && own_key == active.reading.key
+                && stays
+                && key.iter().all(is_exact),
+            shape: Shape::new(
+                &active.reading.rows.name,
+                &key,
+                ids,
+                |id| Some(&table.column(id)?.name),
+                config,
+            )?,
+        })
+    }
+
+    /// The chunk that follows what `copy` has done, unless that is all.
+    pub fn next<'a>(
+        &self,
+        connection: &mut Connection,
+        active: &'a Active,
+        copy: &Copy,
+    ) -> Result<Option<Chunk<'a>>> {
+        let (table, key) = (&active.reading.table, &self.shape.parts);
+        if copy.partitions >= table.partitioning.as_ref().map_or(1, |it| it.count) {
+            return Ok(None);
+        }
+        let name = |id: i32| table.column(id).map(|column| identifier(&column.name));
+        let mut parameters = vec![
+            text_parameter(&table.sql_name()),
+            ColumnData::I32(Some(table.id)),
+            table.modified.parameter(),
+        ];
+        let mut conditions = vec!["1 = 1".to_owned()];
+        conditions.extend(table.partitioning.as_ref().and_then(|it| {
+            Some(format!(
+                "$PARTITION.{}({}) = {}",
+                identifier(&it.function),
+                name(it.column)?,
+                copy.partitions + 1
+            ))
+        }));
+        conditions.extend(copy.after.as_ref().map(|after| keys::beyond(key, after, false, &mut parameters)));
+        // Qualified, so that a name cannot mean a selected expression.
+        let ordered: Vec<String> =
+            key.iter().map(|part| format!("t.{}", identifier(&part.column.name))).collect();
+        let order = if key.is_empty() { String::new() } else { format!(" ORDER BY {}", ordered.join(", ")) };
+        let from = |conditions: &[String]| {
+            format!("FROM {} t WHERE {}{order}", table.sql_name(), conditions.join(" AND "))
+        };
+        let mut last = None;
+        if !key.is_empty() {
+            let select = format!(
+                "SELECT {} {} OFFSET {} ROWS FETCH NEXT 1 ROWS ONLY",
+                self.shape.selected,
+                from(&conditions),
+                self.chunk_rows - 1
+            );
+            let mut rows = Rows::new(&self.shape, 1);
+            connection.guarded(GUARD, &select, &parameters, |cells| {
+                rows.push(cells, Op::Snapshot, Moment { commit: Lsn::default(), number: 0, time: 0 })
+            })?;
+            let found = Some(rows.take()?).filter(|found| !found.is_empty());
+            last = found
+                .map(|found| key.iter().map(|part| Value::of(part, &found, 0)).collect::<Result<Vec<_>>>())
+                .transpose()?;
+        }
+        // A key that cannot be sent back exactly might never be passed.
+        let last = last.filter(|last| copy.after.as_ref() != Some(last));
+        conditions.extend(last.as_ref().map(|last| keys::beyond(key, last, true, &mut parameters)));
+        if !copy.only.is_empty() {
+            let filled =
+                copy.only.iter().filter_map(|&id| name(id)).map(|name| format!(" OR {name} IS NOT NULL"));
+            conditions.push(format!("(1 = 0{})", filled.collect::<String>()));
+        }
+        Ok(Some(Chunk {
+            table: active,
+            select: format!("SELECT {} {}", active.reading.rows.selected, from(&conditions)),
+            new_keys: self.distinct && !copy.overlaps,
+            copy: Copy {
+                partitions: copy.partitions + i32::from(last.is_none()),
+                after: last,
+                ..copy.clone()
+            },
+            parameters,
+        }))
+    }
+}
+
+/// The table is still the one that the catalog described.
+const GUARD: &str =
+    "FROM sys.objects WHERE object_id = OBJECT_ID(@P1) AND object_id = @P2 AND modify_date = @P3";
+
+pub enum Piece {
+    Rows(Box<Changes>),
+    /// With the first column in which an oversized value became NULL.
+    End(Result<Option<String>>),
+}
+
+impl Chunk<'_> {
+    pub fn is_last(&self) -> bool {
+        self.copy.partitions >= self.table.reading.table.partitioning.as_ref().map_or(1, |it| it.count)
+    }
+
+    fn read(
+        &self,
+        connection: &mut Connection,
+        batch_rows: usize,
+        pieces: &Sender<Piece>,
+    ) -> Result<Option<String>> {
+        let mut rows = Rows::new(&self.table.reading.rows, 0);
+        let at = Moment { commit: Lsn::default(), number: 0, time: chrono::Utc::now().timestamp_micros() };
+        let flush = |rows: &mut Rows| {
+            let piece = Piece::Rows(Box::new(Changes { new_keys: self.new_keys, ..rows.take()? }));
+            pieces.send(piece).map_err(|_| Error::retry("sqlserver", "the copy was given up"))
+        };
+        connection.guarded(GUARD, &self.select, &self.parameters, |cells| {
+            rows.push(cells, Op::Snapshot, at)?;
+            if rows.is_full(batch_rows) { flush(&mut rows) } else { Ok(()) }
+        })?;
+        if rows.len() > 0 {
+            flush(&mut rows)?;
+        }
+        Ok(rows.nulled)
+    }
+}
+
+/// Gives copied rows their positions. `before` rows of the copy came before them.
+pub fn place(changes: &mut Changes, lsn: Lsn, before: u64) {
+    let numbers = (1..=changes.len() as u64).map(|row| (lsn.to_bytes(), FIRST_NUMBER + before + row));
+    changes.positions = weir_core::Positions::Sequenced(numbers.collect());
+}
+
+/// The connections that copy.
+pub struct Pool {
+    pub address: Address,
+    /// Each query then reads one moment of its table, and takes no locks.
+    pub snapshot_isolation: bool,
+    pub connections: Vec<Option<Connection>>,
+}
+
+impl Pool {
+    /// Reads the chunks in parallel, and gives their pieces to `take` in order.
+    pub fn read(
+        &mut self,
+        chunks: &[Chunk],
+        batch_rows: usize,
+        mut take: impl FnMut(&Chunk, Piece) -> Result<()>,
+    ) -> Result<()> {
+        let (queue, tasks) = unbounded();
+        let outputs: Vec<_> = chunks
+            .iter()
+            .map(|chunk| {
+                let (pieces, output) = bounded(BATCHES_A_CHUNK + 1);
+                let _ = queue.send((chunk, pieces));
+                (chunk, output)
+            })
+            .collect();
+        drop(queue);
+        let Self { address, snapshot_isolation, connections } = self;
+        let connect = || {
+            let mut connection = Connection::open(address, None)?;
+            if *snapshot_isolation {
+                connection.set("TRANSACTION ISOLATION LEVEL SNAPSHOT").map(|()| connection)
+            } else {
+                Ok(connection)
+            }
+        };
+        std::thread::scope(|scope| {
+            for slot in connections.iter_mut().take(chunks.len()) {
+                let (tasks, connect) = (tasks.clone(), &connect);
+                scope.spawn(move || {
+                    for (chunk, pieces) in tasks {
+                        let connection = slot.take().filter(|it| !it.is_broken()).map_or_else(connect, Ok);
+                        let outcome = connection
+                            .and_then(|it| Chunk::read(chunk, slot.insert(it), batch_rows, &pieces));
+                        if pieces.send(Piece::End(outcome)).is_err() {
+                            return;
+                        }
+                    }
+                });
+            }
+            drop(tasks);
+            outputs
+                .into_iter()
+                .try_for_each(|(chunk, output)| output.iter().try_for_each(|piece| take(chunk, piece)))
+        })
+    }
+}

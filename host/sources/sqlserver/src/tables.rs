@@ -1,0 +1,307 @@
+//! Finds a flow's databases and tables, and starts, restarts and fails the tables.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use weir_core::source::{SourceTable, restart_advice};
+use weir_core::{Error, Op, Result, names};
+use weir_database::{Selection, Stay};
+
+use crate::catalog::{Catalog, Table};
+use crate::config::Config;
+use crate::connection::Connection;
+use crate::instances::LOST;
+use crate::lsn::Lsn;
+use crate::position::{Copy, DatabaseState, TableState};
+use crate::reading::{self, Reading};
+
+/// The database of the connection, and those in which the flow may have tables.
+pub fn databases(connection: &mut Connection, selection: &Selection) -> Result<(String, Vec<String>)> {
+    let default = connection.one("SELECT DB_NAME()", &[])?.text(0);
+    let found = match selection {
+        Selection::Named(all) => {
+            all.iter().map(|name| if name.len() == 3 { &name[0] } else { &default }.clone()).collect()
+        }
+        Selection::Pattern(..) => {
+            let sql = "SELECT name FROM sys.databases WHERE is_cdc_enabled = 1 AND state = 0 AND HAS_DBACCESS(name) = 1";
+            let captured = connection.query(sql, &[])?.into_iter().map(|row| row.text(0));
+            captured.filter(|name| selection.may_reach(name)).collect::<Vec<_>>()
+        }
+    };
+    let first = |(at, name): &(usize, &String)| found[..*at].iter().all(|other| !names::same(other, name));
+    Ok((default.clone(), found.iter().enumerate().filter(first).map(|(_, name)| name.clone()).collect()))
+}
+
+/// A table that can be read.
+pub struct Active {
+    /// Its place in the database's state.
+    pub index: usize,
+    pub reading: Reading,
+    /// The columns whose change makes an update a delete and an insert.
+    pub key: Vec<i32>,
+    /// Whether the destination mirrors the table's present rows.
+    pub mirrored: bool,
+    /// What the flow must be told before more rows.
+    pub marker: Option<Op>,
+}
+
+#[derive(Default)]
+pub struct Reviewed {
+    pub active: Vec<Active>,
+    /// Each names its table.
+    pub problems: Vec<Error>,
+    pub notes: Vec<String>,
+}
+
+pub struct Review<'a> {
+    pub config: &'a Config,
+    pub default_database: &'a str,
+    pub paused: &'a [Arc<str>],
+    pub announce: &'a dyn Fn(&SourceTable) -> Result<Vec<String>>,
+    /// The newest commit that was captured before the catalog was read.
+    pub newest: Lsn,
+}
+
+impl Review<'_> {
+    fn selects(&self, name: &str) -> bool {
+        self.config.choice.selection.includes(name, self.default_database)
+    }
+
+    pub fn catalog(&self, connection: &mut Connection, state: &DatabaseState) -> Result<Catalog> {
+        let known: std::collections::HashSet<i32> = state.tables.iter().map(|it| it.object).collect();
+        Catalog::read(connection, self.config, |table| {
+            known.contains(&table.id) || self.selects(&table.name())
+        })
+    }
+
+    /// The tables that the flow selects, and errors for the names that are no table's.
+    fn selected<'c>(&self, catalog: &'c Catalog) -> (Vec<&'c Table>, Vec<Error>) {
+        let Selection::Named(all) = &self.config.choice.selection else {
+            return (
+                catalog.tables.iter().filter(|it| it.captured && self.selects(&it.name())).collect(),
+                Vec::new(),
+            );
+        };
+        let (mut tables, mut missing) = (Vec::<&Table>::new(), Vec::new());
+        for name in all.iter().filter(|it| {
+            names::same(if it.len() == 3 { &it[0] } else { self.default_database }, &catalog.database)
+        }) {
+            let wanted = &name[name.len() - 2..];
+            let by = |same: fn(&str, &str) -> bool| {
+                catalog
+                    .tables
+                    .iter()
+                    .find(|it| same(&it.path[2], &wanted[1]) && same(&it.path[1], &wanted[0]))
+            };
+            match by(|a, b| a == b).or_else(|| by(names::same)) {
+                Some(table) => tables.extend(tables.iter().all(|it| it.id != table.id).then_some(table)),
+                None => {
+                    let error = Error::unknown(
+                        "table",
+                        &wanted.join("."),
+                        catalog.tables.iter().map(|it| it.path[1..].join(".")),
+                    );
+                    let grant = format!(
+                        "if it exists in {}, GRANT SELECT on it to {}",
+                        catalog.database, catalog.user
+                    );
+                    let fix = error.fix.iter().cloned().chain([grant]).collect::<Vec<_>>().join("\n");
+                    missing.push(error.fix(fix).at(&name.place).of_table(format!(
+                        "{}.{}",
+                        catalog.database,
+                        wanted.join(".")
+                    )));
+                }
+            }
+        }
+        (tables, missing)
+    }
+
+    /// Fails only if the flow cannot take a table that it has taken before.
+    pub fn run(&self, catalog: &Catalog, database: &mut DatabaseState) -> Result<Reviewed> {
+        let ((selected, missing), mut reviewed) = (self.selected(catalog), Reviewed::default());
+        let by_id: HashMap<i32, &Table> = catalog.tables.iter().map(|table| (table.id, table)).collect();
+        let mut by_name: HashMap<String, &Table> =
+            selected.iter().map(|table| (table.name(), *table)).collect();
+        for (index, state) in database.tables.iter_mut().enumerate() {
+            let (name, named) = (state.name(), by_name.remove(&state.name()));
+            state.stay.left |= !self.selects(&name);
+            if !self.selects(&name) || self.paused.iter().any(|paused| **paused == name) {
+                continue;
+            }
+            let (mut next, renamed) = (state.clone(), by_id.get(&state.object).copied());
+            let table = named.or_else(|| catalog.tables.iter().find(|it| it.path == state.path)).or(renamed);
+            match self.go_on(&mut next, table, catalog, &mut reviewed.notes)? {
+                Ok(active) => {
+                    reviewed.active.push(Active { index, ..active });
+                    *state = next;
+                }
+                Err(error) if error.code == LOST => {
+                    let message = format!(
+                        "changes of {name} are lost to this flow: {}",
+                        state.loss.insert(error.message.clone())
+                    );
+                    let fix = restart_advice(&self.config.choice.flow, &state.path);
+                    reviewed.problems.push(Error::new(LOST, message).fix(fix).of_table(name).waiting());
+                }
+                Err(error) => reviewed.problems.push(error.of_table(name).waiting()),
+            }
+        }
+        let followed: Vec<i32> = reviewed.active.iter().map(|it| it.reading.table.id).collect();
+        for table in
+            selected.into_iter().filter(|it| by_name.contains_key(&it.name()) && !followed.contains(&it.id))
+        {
+            let (name, index) = (table.name(), database.tables.len());
+            if self.paused.iter().any(|paused| **paused == name) {
+                continue;
+            }
+            let stay = Stay::first(self.config.choice.restarts(&name));
+            match self.begin(&table.path, table, stay, self.config.choice.snapshot, catalog) {
+                Ok(Ok((state, active))) => {
+                    reviewed.active.push(Active { index, ..active });
+                    database.tables.push(state);
+                }
+                Err(error) if !error.can_wait => return Err(error),
+                Ok(Err(error)) | Err(error) => reviewed.problems.push(error.of_table(name)),
+            }
+        }
+        let is_new = |error: &Error| {
+            database
+                .tables
+                .iter()
+                .all(|it| !error.table.as_ref().is_some_and(|name| names::same(name, &it.name())))
+        };
+        reviewed.problems.extend(missing.into_iter().filter(is_new));
+        Ok(reviewed)
+    }
+
+    /// The outer error is the flow's, and the inner one the source's.
+    fn begin(
+        &self,
+        path: &[String; 3],
+        table: &Table,
+        stay: Stay,
+        copies: bool,
+        catalog: &Catalog,
+    ) -> Result<Result<(TableState, Active)>> {
+        let from_earliest = !copies && self.config.choice.earliest.is_some();
+        let started = reading::obstacle(table, catalog)
+            .map_or_else(|| reading::start(table, self.config, self.newest, from_earliest), Err);
+        let mut state = match started {
+            Ok(state) => TableState {
+                path: path.clone(),
+                stay,
+                copy: copies.then(Copy::default),
+                loaded: !copies,
+                ..state
+            },
+            Err(error) => return Ok(Err(error)),
+        };
+        Ok(self.activate(&mut state, table, catalog, &mut Vec::new())?.map(|active| (state, active)))
+    }
+
+    fn go_on(
+        &self,
+        state: &mut TableState,
+        table: Option<&Table>,
+        catalog: &Catalog,
+        notes: &mut Vec<String>,
+    ) -> Result<Result<Active>> {
+        let restarts = state.stay.renew(self.config.choice.restarts(&state.name()));
+        let lost = |why: &str| Ok(Err(Error::new(LOST, why)));
+        let table = match (table, &state.loss) {
+            (Some(table), _) if restarts => return self.restart(state, table, catalog, notes),
+            (_, Some(why)) => return lost(why),
+            _ if !catalog.enabled => {
+                return lost(
+                    "change data capture was disabled in its database, so its capture instance is gone",
+                );
+            }
+            (None, _) if catalog.hidden.contains(&state.instance) || !catalog.may_read_changes => {
+                let error =
+                    Error::new("rights", format!("{} may no longer read {}", catalog.user, state.name()));
+                return Ok(Err(error.fix("GRANT SELECT on it, and on the schema cdc, again")));
+            }
+            (None, _) => return lost("the table was dropped, and its capture instance is gone with it"),
+            (Some(table), _) if table.id != state.object => {
+                return lost("the table was replaced by another, which has its own capture instance or none");
+            }
+            (Some(table), _) => table,
+        };
+        match reading::obstacle(table, catalog)
+            .filter(|_| !table.instances.is_empty() || !catalog.may_read_changes)
+        {
+            Some(error) => Ok(Err(error)),
+            None => self.activate(state, table, catalog, notes),
+        }
+    }
+
+    fn restart(
+        &self,
+        state: &mut TableState,
+        table: &Table,
+        catalog: &Catalog,
+        notes: &mut Vec<String>,
+    ) -> Result<Result<Active>> {
+        let (mut fresh, mut active) =
+            match self.begin(&state.path, table, state.stay.clone(), true, catalog)? {
+                Ok(begun) => begun,
+                Err(error) => return Ok(Err(error)),
+            };
+        // An append-only table goes on from where it was if it can, so that its history has no gap.
+        if !active.mirrored && state.loss.is_none() && state.object == table.id {
+            let mut old = state.clone();
+            if let Ok(continued) = self.activate(&mut old, table, catalog, notes)? {
+                (fresh, active) = (old, continued);
+            }
+        }
+        *state = TableState { loaded: state.loaded, ..fresh };
+        active.marker = Some(reload(state));
+        Ok(Ok(active))
+    }
+
+    fn activate(
+        &self,
+        state: &mut TableState,
+        table: &Table,
+        catalog: &Catalog,
+        notes: &mut Vec<String>,
+    ) -> Result<Result<Active>> {
+        let reading = match Reading::of(state, table, catalog, self.config, notes) {
+            Err(error) if error.class == weir_core::Class::Retry => return Err(error),
+            Err(error) => return Ok(Err(error)),
+            Ok(reading) => reading,
+        };
+        let record_key = (self.announce)(&reading.announcement(&reading.changes, state))?;
+        let named = record_key
+            .iter()
+            .filter_map(|name| reading.changes.parts.iter().find(|it| it.column.name == *name));
+        let mirrored = !record_key.is_empty();
+        let key = if mirrored { named.map(|part| part.column.id).collect() } else { reading.key.clone() };
+        let mut marker = None;
+        if let Some(cause) = &reading.outdated {
+            let outcome =
+                if mirrored { "so it is copied again" } else { "and an append-only table lacks that" };
+            notes.push(format!(
+                "{}: {cause}; the changes do not tell what that did to its rows, {outcome}",
+                state.name()
+            ));
+            marker = mirrored.then(|| reload(state));
+        }
+        if state.copy.is_none() && !state.unfilled.is_empty() {
+            state.copy =
+                Some(Copy { only: std::mem::take(&mut state.unfilled), overlaps: true, ..Copy::default() });
+        }
+        if state.copy.is_some() && reading.rows.schema != reading.changes.schema {
+            (self.announce)(&reading.announcement(&reading.rows, state))?;
+        }
+        Ok(Ok(Active { index: 0, reading, key, mirrored, marker }))
+    }
+}
+
+/// Starts the table's copy afresh, and gives the marker that tells the flow so.
+pub fn reload(state: &mut TableState) -> Op {
+    (state.copy, state.settling, state.balance) = (Some(Copy::default()), None, None);
+    state.unfilled.clear();
+    if state.loaded { Op::Reload } else { Op::StartOver }
+}
