@@ -107,7 +107,8 @@ def kill_at(project, step, number):
 
 
 def fail_at(project, step, number):
-    assert "tries again" in project.run_once(WEIR_FAULT=f"{step}:{number}:error").stderr
+    said = project.run_once(WEIR_FAULT=f"{step}:{number}:error").stderr
+    assert "tries again" in said and "has recovered" in said
 
 
 @pytest.mark.parametrize("mode", KEYS)

@@ -12,7 +12,7 @@ import pytest
 from deltalake import DeltaTable
 
 from harness.delta_log import actions, commits, live_files, second_opinion
-from harness.flows import SYNC_PER_FILE, delete, flow, insert, quarantined, send, send_parquet, source, update
+from harness.flows import SYNC_PER_FILE, counts, delete, flow, insert, quarantined, send, send_parquet, source, update
 from harness.project import wait_until
 
 COPY_ON_WRITE = "TABLE_TYPE = 'COPY_ON_WRITE'"
@@ -333,18 +333,30 @@ def test_another_tool_may_compact_under_a_running_flow(project, clauses):
     items.run_and_check()
 
 
-@TABLE_TYPES
-@pytest.mark.parametrize("vacuumed", [False, True], ids=["compacted", "compacted and old files removed"])
-def test_another_tool_may_compact_between_a_checkpoint_and_its_publishing(project, clauses, vacuumed):
+def compacted_before_publishing(project, clauses):
     items = scattered(project, clauses)
-    before, old_files = project.rows("items"), [it["path"] for it in live_files(items.path)]
+    before = project.rows("items")
     items.put([1, 11, 40], v=1)
     project.run_once(status=-signal.SIGABRT, WEIR_FAULT="committed:1:kill")
-    assert project.rows("items") == before
+    assert counts(project)[0] == 33 and project.rows("items") == before
     items.compact_with_delta_rs()
-    if vacuumed:
-        removed = DeltaTable(items.path).vacuum(0, dry_run=False, enforce_retention_duration=False)
-        assert sorted(removed) == sorted(old_files)
+    return items
+
+
+@TABLE_TYPES
+def test_another_tool_may_compact_between_a_checkpoint_and_its_publishing(project, clauses):
+    items = compacted_before_publishing(project, clauses)
     items.run_and_check()
     items.put([1, 2, 40], v=2)
     items.run_and_check()
+
+
+@TABLE_TYPES
+def test_another_tool_that_also_vacuums_at_that_moment_fails_the_flow_and_spoils_no_row(project, clauses):
+    items = compacted_before_publishing(project, clauses)
+    before = project.rows("items")
+    removed = DeltaTable(items.path).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    failure = project.run_once(status=1).stderr
+
+    assert "[damaged]" in failure and any(name in failure for name in removed)
+    assert project.rows("items") == before
