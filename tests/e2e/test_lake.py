@@ -12,7 +12,18 @@ import pytest
 from deltalake import DeltaTable
 
 from harness.delta_log import actions, commits, live_files, second_opinion
-from harness.flows import SYNC_PER_FILE, counts, delete, flow, insert, quarantined, send, send_parquet, source, update
+from harness.flows import (
+    SYNC_PER_FILE,
+    counts,
+    delete,
+    flow,
+    insert,
+    quarantined,
+    send,
+    send_parquet,
+    source,
+    update,
+)
 from harness.project import wait_until
 
 COPY_ON_WRITE = "TABLE_TYPE = 'COPY_ON_WRITE'"
