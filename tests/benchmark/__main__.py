@@ -11,16 +11,19 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmark import append, pg_cdc, pg_snapshot, report, upsert
+from benchmark import append, mssql, pg_cdc, pg_snapshot, report, upsert
 from benchmark.bench import Bench, say
 from benchmark.measure import Failure, Sample
-from benchmark.report import Goal, Result
+from benchmark.report import CpuGoal, Goal, Result
 
-WORKLOADS: dict[str, tuple[Callable[[Bench], Iterator[Sample]], Goal]] = {
+SQL_SERVER_GOAL = CpuGoal(mssql.PEER, cpu_s_per_million=3, peak_mb=512, journal_factor=1.5)
+WORKLOADS: dict[str, tuple[Callable[[Bench], Iterator[Sample]], Goal | CpuGoal]] = {
     "append": (append.run, Goal(append.PEER, speedup=0.6)),
     "upsert": (upsert.run, Goal(upsert.PEER, speedup=10, written_mb=5)),
     "pg-cdc": (pg_cdc.run, Goal(pg_cdc.PEER, speedup=2)),
     "pg-snapshot": (pg_snapshot.run, Goal(pg_snapshot.PEER, speedup=1)),
+    "mssql-cdc": (mssql.cdc, SQL_SERVER_GOAL),
+    "mssql-snapshot": (mssql.snapshot, SQL_SERVER_GOAL),
 }
 
 

@@ -14,6 +14,7 @@ from benchmark.measure import Sample, measure
 
 HERE = Path(__file__).resolve().parent
 WEIR = "Weir"
+WEIR_WITH_JOURNAL = "Weir with a journal"
 
 # Raise this after changing what any workload generates, so that cached inputs are made again.
 INPUT_VERSION = 1
@@ -88,7 +89,7 @@ class Bench:
         private = {"XDG_CONFIG_HOME": str(self.scratch / "config")}
         return Project(self.binary, folder, inherited | private | variables)
 
-    def peer(self, contender: str, job: str, *arguments: str | Path) -> Sample:
+    def peer(self, contender: str, job: str, *arguments: str | Path, **variables: str) -> Sample:
         """Runs one of the jobs in peers.py."""
         command = [self.cache / "peers" / "bin" / "python", "-I", HERE / "peers.py", job, *arguments]
-        return measure(contender, command, self.scratch / "peer.log", os.environ)
+        return measure(contender, command, self.scratch / "peer.log", os.environ | variables)

@@ -25,6 +25,8 @@ class Sample:
     wall_s: float
     cpu_s: float
     peak_mb: float
+    # For a million rows read.
+    cpu_s_per_million: float | None = None
     server_cpu_s: float | None = None
     written_mb: float | None = None
     # The part of `written_mb` that went to `.weir/` rather than to the lake.

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 
 def statement(sql: str) -> None:
@@ -56,7 +57,28 @@ def snapshot(url: str, path: str) -> None:
     write_deltalake(path, rows.set_column(rows.column_names.index("amount"), "amount", amount))
 
 
-JOBS: dict[str, Callable[..., None]] = {"statement": statement, "merge": merge, "snapshot": snapshot}
+def fetch(server: str, database: str, user: str, query: str, rows: str) -> None:
+    """Fetches a result from SQL Server as Arrow batches, and only counts its rows."""
+    import mssql_python
+
+    login: dict[str, Any] = {
+        "Server": server,
+        "Database": database,
+        "UID": user,
+        "PWD": os.environ["PASSWORD"],
+    }
+    with mssql_python.connect(Encrypt="yes", TrustServerCertificate="yes", **login) as connection:
+        found = sum(batch.num_rows for batch in connection.cursor().execute(query).arrow_reader())
+    if found != int(rows):
+        sys.exit(f"fetched {found} rows instead of {rows}")
+
+
+JOBS: dict[str, Callable[..., None]] = {
+    "statement": statement,
+    "merge": merge,
+    "snapshot": snapshot,
+    "fetch": fetch,
+}
 
 if __name__ == "__main__":
     JOBS[sys.argv[1]](*sys.argv[2:])

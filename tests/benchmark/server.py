@@ -66,7 +66,7 @@ class Server:
         definitions = f"""
             CREATE SOURCE shop TYPE = 'postgres' WITH 'url' = '${{SHOP_URL}}';
             CREATE FLOW orders_{number} SOURCE = 'shop' TABLE_NAME = 'orders' WRITE_MODE = 'MUTABLE'
-              WITH 'source.table' = 'public.orders';
+              JOURNAL_ENABLED = 'false' WITH 'source.table' = 'public.orders';
         """
         return self.bench.project(number, definitions, SHOP_URL=self.url)
 
