@@ -15,7 +15,7 @@ use crate::data::time::{self, MINUTE};
 use crate::database::Database;
 use crate::error::{Outcome, fail, fault};
 
-/// What `sp_simulate` sets. The README says what each does.
+/// What `sp_simulate` sets. tests/fake-sqlserver/README.md says what each does.
 pub const SETTINGS: [&str; 18] = [
     "collapse_key_shifts",
     "falling_seqval",

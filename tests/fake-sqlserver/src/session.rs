@@ -56,6 +56,8 @@ pub struct Session {
     pub depth: usize,
     /// From the first write on.
     transaction: Option<Transaction>,
+    /// What a transaction under SNAPSHOT isolation sees until then.
+    moment: Option<Arc<Database>>,
 }
 
 impl Session {
@@ -80,6 +82,7 @@ impl Session {
             rows_affected: 0,
             depth: 0,
             transaction: None,
+            moment: None,
         })
     }
 
@@ -106,8 +109,13 @@ impl Session {
 
     fn context_in(&self, handle: &Arc<Handle>) -> Outcome<Context> {
         let own = self.transaction.as_ref().filter(|it| Arc::ptr_eq(&it.writer.0, handle));
+        let moment = || self.moment.clone().filter(|it| self.depth > 0 && it.id == handle.read().id);
         let replica = || handle.replica.lock().clone().filter(|_| self.login != "sa");
-        let database = own.map(|it| it.database.clone()).or_else(replica).unwrap_or_else(|| handle.read());
+        let database = own
+            .map(|it| it.database.clone())
+            .or_else(moment)
+            .or_else(replica)
+            .unwrap_or_else(|| handle.read());
         if !database.online {
             return fail(
                 942,
@@ -184,6 +192,7 @@ impl Session {
     pub fn begin(&mut self) {
         self.depth += 1;
         if self.depth == 1 {
+            self.moment = self.snapshot_isolation.then(|| self.handle.read());
             self.out.transaction(8);
         }
     }

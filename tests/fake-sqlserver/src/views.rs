@@ -45,17 +45,17 @@ pub fn find(context: &Context, name: &[String]) -> Outcome<Option<Table>> {
     rows.into_iter().try_for_each(|row| table.insert(row.into())).map(|()| Some(table))
 }
 
-/// A table's indexes with their ids. A table without a primary key is a heap, whose id is 0.
+/// A table's indexes with their ids. The first is the one by which rows are kept, or with the id 0 a heap.
 fn indexes(table: &Table) -> Vec<(usize, Option<&Index>)> {
     let others = table.indexes.iter().filter(|index| index.uniqueness != Uniqueness::PrimaryKey);
-    let first = (usize::from(table.primary_key().is_some()), table.primary_key());
+    let first = (usize::from(!table.order.is_empty()), table.primary_key());
     [first].into_iter().chain((2..).zip(others.map(Some))).collect()
 }
 
 fn index_columns(table: &Table) -> Rows {
     let (mut rows, partitioned_by) = (Vec::new(), table.partitioning.as_ref().map(|it| it.1));
     for (id, index) in indexes(table) {
-        let keys = index.map_or(&[][..], |index| &index.columns);
+        let keys = index.map_or(&table.order, |index| &index.columns);
         let unkeyed = partitioned_by.filter(|at| !keys.contains(at)).map(|at| (0, at));
         for (ordinal, at) in (1..).zip(keys.iter().copied()).chain(unkeyed) {
             rows.push(row![table.id, id, at + 1, ordinal, partitioned_by == Some(at), false]);
@@ -141,7 +141,7 @@ fn of_database(Context { database, user, handle, .. }: &Context, view: &str) -> 
             )
         }
         "indexes" => (
-            "object_id int, index_id int, name sysname, data_space_id int, is_unique bit, is_primary_key bit, \
+            "object_id int, index_id int, name sysname, data_space_id int, type tinyint, is_unique bit, is_primary_key bit, \
              is_unique_constraint bit, is_disabled bit, has_filter bit, is_hypothetical bit",
             each(&|table| {
                 let scheme = |name| database.partition_schemes.iter().position(|it| it.0 == name);
@@ -152,7 +152,8 @@ fn of_database(Context { database, user, handle, .. }: &Context, view: &str) -> 
                         (index.map_or(Uniqueness::None, |it| it.uniqueness), |test| index.is_some_and(test));
                     let is: &dyn Fn(fn(&Index) -> bool) -> bool = &is;
                     let kinds = row![
-                        kind != Uniqueness::None,
+                        id.min(2),
+                        kind != Uniqueness::None || id == 1,
                         kind == Uniqueness::PrimaryKey,
                         kind == Uniqueness::Constraint
                     ];
@@ -242,6 +243,12 @@ fn of_server(context: &Context, view: &str) -> Outcome<Option<(&'static str, Row
                 "session_id smallint, program_name sysname, login_name sysname, database_id smallint",
                 rows.collect(),
             )
+        }
+        "dm_server_services" if login != "sa" => {
+            return fail(300, "VIEW SERVER STATE permission was denied.");
+        }
+        "dm_server_services" => {
+            ("servicename nvarchar(256), status int", vec![row!["SQL Server Agent (MSSQLSERVER)", 4]])
         }
         "dm_cdc_log_scan_sessions" => {
             if !database.allows(user, "VIEW DATABASE STATE", &Securable::Database) {

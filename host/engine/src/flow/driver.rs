@@ -60,6 +60,7 @@ struct Driver<'a> {
     /// Whether there is anything to commit, and whether that includes changes.
     dirty: bool,
     advanced: bool,
+    has_caught_up: bool,
     last_sync: Instant,
     acknowledge: Sender<serde_json::Value>,
 }
@@ -121,6 +122,7 @@ impl<'a> Driver<'a> {
             statuses: Vec::new(),
             dirty: false,
             advanced: false,
+            has_caught_up: false,
             last_sync: Instant::now(),
             acknowledge,
         })
@@ -345,24 +347,33 @@ impl<'a> Driver<'a> {
             TableReport { destination: self.destinations.get(&status.name).cloned(), status }
         };
         let mut report = self.context.report.lock();
+        let has_recovered = |error: &mut Error| {
+            self.has_caught_up
+                && error
+                    .table
+                    .as_ref()
+                    .is_none_or(|it| !self.failed.contains(it) && !waiting.contains_key(it))
+        };
+        let recovered: Vec<Error> = report.failed_tables.extract_if(.., has_recovered).collect();
+        for table in recovered.iter().filter_map(|error| error.table.as_ref()) {
+            tracing::info!("flow `{}`: {table} has recovered", self.flow.name.value);
+        }
         let changed = !self.statuses.is_empty() && report.update(self.statuses.iter().map(table).collect());
-        if changed || anyway { report.record(&self.context.project, &self.flow.id) } else { Ok(()) }
+        if changed || anyway || !recovered.is_empty() {
+            report.record(&self.context.project, &self.flow.id)
+        } else {
+            Ok(())
+        }
     }
 
-    fn caught_up(&self) -> Result<()> {
+    fn caught_up(&mut self) -> Result<()> {
         let (mut report, name) = (self.context.report.lock(), &self.flow.name.value);
         report.progress += 1;
         if report.error.take().is_some() | std::mem::take(&mut report.retried) {
             tracing::info!("flow `{name}` has recovered");
         }
-        let has_recovered =
-            |error: &mut Error| error.table.as_ref().is_none_or(|table| !self.failed.contains(table));
-        for table in
-            report.failed_tables.extract_if(.., has_recovered).filter_map(|error| error.table.clone())
-        {
-            tracing::info!("flow `{name}`: {table} has recovered");
-        }
         drop(report);
+        self.has_caught_up = true;
         self.show_tables(true)
     }
 }

@@ -175,6 +175,7 @@ impl PostgresReader {
             self.tables.position.lsn = snapshot.lsn;
         }
         self.mark_reloads();
+        let mut skipped = Vec::new();
         for (table, state, shape) in self.tables.unloaded() {
             let (resumed, first) =
                 (state.stage == Stage::Copying, state.stage == Stage::New && state.stay.number == 0);
@@ -184,8 +185,11 @@ impl PostgresReader {
             (state.stage, state.overlap_until) = (Stage::Copying, snapshot.lsn);
             if self.config.choice.snapshot || !first {
                 snapshot.add(table, state, shape, !resumed)?;
+            } else {
+                skipped.push(state.name.clone());
             }
         }
+        skipped.iter().for_each(|table| self.finish_copy(table));
         Ok(snapshot)
     }
 

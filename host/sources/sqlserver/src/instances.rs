@@ -5,7 +5,7 @@
 use weir_core::source::Peers;
 use weir_core::{Class, Error, Result, fault, names};
 
-use crate::catalog::{Instance, InstanceId, Table};
+use crate::catalog::{self, Instance, InstanceId, Table};
 use crate::config::{Config, DROP_FOREIGN, INSTANCE};
 use crate::connection::{Connection, text_parameter};
 use crate::position::{Position, TableState};
@@ -101,12 +101,16 @@ pub enum Step {
     Commit,
     /// Columns stay uncaptured for now; this says why, and what a person can do.
     Blocked(String),
+    /// A wrapper failed, with such a warning if columns stay uncaptured.
+    Failed(Option<String>),
 }
 
 pub struct Keeper<'a> {
     pub connection: &'a mut Connection,
     pub config: &'a Config,
     pub wrappers: &'a [Option<String>; 2],
+    /// That of the catalog that the readings come from.
+    pub stamp: &'a str,
     pub peers: &'a Peers,
     /// This flow's last committed position.
     pub durable: Option<&'a serde_json::Value>,
@@ -121,8 +125,9 @@ impl Keeper<'_> {
         {
             return Ok(Step::Nothing);
         }
-        let why = match (obstacle(reading, self.config, self.wrappers), other) {
-            (Some(why), _) => why,
+        let blocked = |why: String| if lacks { Step::Blocked(warning(reading, &why)) } else { Step::Nothing };
+        let failure = match (obstacle(reading, self.config, self.wrappers), other) {
+            (Some(why), _) => return Ok(blocked(why)),
             (None, None) => {
                 self.call(0, table, &name_for(table), ["instance-creating", "instance-created"])?
             }
@@ -130,16 +135,28 @@ impl Keeper<'_> {
                 return Ok(Step::Commit);
             }
             (None, Some(old)) if self.is_needed(&old.id)? => {
-                format!("another flow has yet to pass the capture instance {}", old.id.name)
+                return Ok(blocked(format!(
+                    "another flow has yet to pass the capture instance {}",
+                    old.id.name
+                )));
             }
             (None, Some(old)) => {
                 self.call(1, table, &old.id.name, ["instance-dropping", "instance-dropped"])?
             }
         };
-        Ok(match (why.is_empty(), lacks) {
-            (true, _) => Step::Changed,
-            (false, true) => Step::Blocked(warning(reading, &why)),
-            (false, false) => Step::Nothing,
+        // Another flow may have been first, and a call that fails can still leave its instance behind.
+        Ok(match failure {
+            Some(why) if catalog::stamp(self.connection)? == self.stamp => {
+                if !lacks {
+                    tracing::warn!(
+                        "flow `{}`: {} keeps its old capture instance: {why}",
+                        self.config.choice.flow,
+                        table.name()
+                    );
+                }
+                Step::Failed(lacks.then(|| warning(reading, &why)))
+            }
+            _ => Step::Changed,
         })
     }
 
@@ -151,14 +168,20 @@ impl Keeper<'_> {
         Ok((self.peers)()?.iter().any(needs))
     }
 
-    /// Gives why the call failed, or nothing.
-    fn call(&mut self, wrapper: usize, table: &Table, instance: &str, faults: [&str; 2]) -> Result<String> {
+    /// Gives why the call failed, if it did.
+    fn call(
+        &mut self,
+        wrapper: usize,
+        table: &Table,
+        instance: &str,
+        faults: [&str; 2],
+    ) -> Result<Option<String>> {
         let procedure = self.wrappers[wrapper].as_deref().unwrap_or_default();
         let sql =
             format!("EXEC {procedure} @source_schema = @P1, @source_name = @P2, @capture_instance = @P3");
         fault::point(faults[0])?;
         match self.connection.execute(&sql, &[&table.path[1], &table.path[2], instance].map(text_parameter)) {
-            Err(error) if error.class != Class::Retry => Ok(format!("{procedure} failed: {error}")),
+            Err(error) if error.class != Class::Retry => Ok(Some(format!("{procedure} failed: {error}"))),
             outcome => {
                 outcome?;
                 let verb = ["made", "dropped"][wrapper];
@@ -167,7 +190,7 @@ impl Keeper<'_> {
                     self.config.choice.flow,
                     table.name()
                 );
-                fault::point(faults[1]).map(|()| String::new())
+                fault::point(faults[1]).map(|()| None)
             }
         }
     }

@@ -180,6 +180,7 @@ fn enable_table(change: &mut Change, given: &Given) -> Outcome {
         table.order.insert(1, table.columns.len());
         table.columns.push(Column::new("__$command_id", Base::Int.into()));
     }
+    [0, 2, 3].into_iter().for_each(|at| table.columns[at].nullable = false);
     let (table, start, role) =
         (database.add_table(table, now)?, database.next_lsn(), given.text("role_name"));
     role.iter().for_each(|role| _ = database.principals.entry(role.to_lowercase()).or_default());

@@ -10,6 +10,16 @@ use crate::error::{Outcome, fail, fault};
 /// How the bytes of a `uniqueidentifier` are shuffled in its text.
 const GUID_TEXT: [usize; 16] = [3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15];
 
+fn forbidden<T>(from: &Type, to: &Type) -> Outcome<T> {
+    fail(529, format!("Conversion from data type {} to {} is not allowed.", from.name(), to.name()))
+}
+
+/// Refuses the conversions that fail whatever the value.
+pub fn permit(from: &Type, to: &Type) -> Outcome {
+    let legacy_mismatch = from.is_legacy_large() && !(to.is_text() == from.is_text() && to.base < Base::Bit);
+    if legacy_mismatch || (to.base == Base::Variant && from.is_max()) { forbidden(from, to) } else { Ok(()) }
+}
+
 /// As `CAST` does it, which cuts a string that is too long.
 pub fn cast(value: Value, from: &Type, to: &Type) -> Outcome<Value> {
     if from == to || value.is_null() {
@@ -18,13 +28,8 @@ pub fn cast(value: Value, from: &Type, to: &Type) -> Outcome<Value> {
     if let Value::Variant(inner) = &value {
         return cast(inner.1.clone(), &inner.0, to);
     }
-    let forbidden =
-        || fail(529, format!("Conversion from data type {} to {} is not allowed.", from.name(), to.name()));
+    permit(from, to)?;
     let binary = |kind: &Type| kind.base == Base::VarBinary || kind.base == Base::Binary;
-    let legacy_mismatch = from.is_legacy_large() && !(to.is_text() == from.is_text() && to.base < Base::Bit);
-    if legacy_mismatch || (to.base == Base::Variant && from.is_max()) {
-        return forbidden();
-    }
     let converted = match (to.base, &value) {
         (Base::Variant, _) => Some(Value::Variant(Arc::new((*from, value.clone())))),
         (Base::Vector, Value::Text(_)) => vector(&value, to.length),
@@ -33,7 +38,7 @@ pub fn cast(value: Value, from: &Type, to: &Type) -> Outcome<Value> {
             Some(Value::Int(bytes.iter().fold(0, |sum, &byte| sum << 8 | i64::from(byte))))
         }
         (_, Value::Time(..) | Value::Bytes(_)) if (Base::Bit..=Base::Float).contains(&to.base) => {
-            return forbidden();
+            return forbidden(from, to);
         }
         _ if to.is_exact() => return to_exact(&value, to),
         (Base::Real | Base::Float, _) => {
@@ -48,7 +53,7 @@ pub fn cast(value: Value, from: &Type, to: &Type) -> Outcome<Value> {
             .text()
             .and_then(|text| time::parse(&text))
             .and_then(|(local, offset)| to_time(local, offset, to)),
-        _ if to.is_temporal() => return forbidden(),
+        _ if to.is_temporal() => return forbidden(from, to),
         (Base::Guid, Value::Text(_)) => {
             let digits = value.text().and_then(|text| hex::decode(text.replace(['-', '{', '}'], "")).ok());
             digits.filter(|it| it.len() == 16).map(|it| Value::Bytes(GUID_TEXT.map(|at| it[at]).into()))
@@ -61,7 +66,7 @@ pub fn cast(value: Value, from: &Type, to: &Type) -> Outcome<Value> {
         (_, Value::Int(number)) if binary(to) => {
             Some(sized_bytes(number.to_be_bytes()[8 - from.max_length() as usize..].to_vec(), to))
         }
-        _ => return forbidden(),
+        _ => return forbidden(from, to),
     };
     converted.ok_or_else(|| fault(241, format!("Conversion failed from {} to {}.", from.name(), to.name())))
 }

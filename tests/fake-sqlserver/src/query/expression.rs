@@ -3,9 +3,10 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
+use super::rules;
 use super::syntax::{Expr, TypeName};
 use crate::data::cast::{self, cast};
-use crate::data::collation::Collation;
+use crate::data::collation::{self, Collation};
 use crate::data::table::Table;
 use crate::data::types::{Base, MAX, Type};
 use crate::data::value::{Row, Value};
@@ -171,11 +172,18 @@ impl<'a> Binder<'a> {
             Expr::Call(name, arguments) => self.call(name, arguments)?,
             Expr::Cast(inner, name) => {
                 let (inner, (kind, _)) = (self.scalar(inner)?, self.type_of(name, 30)?);
+                cast::permit(&inner.kind, &kind)?;
                 let collation = if inner.kind.is_text() { inner.kind.collation } else { kind.collation };
                 inner.to(Type { collation, ..kind })
             }
             Expr::Collate(inner, name) => {
                 let inner = self.scalar(inner)?;
+                if !inner.kind.is_text() {
+                    return fail(
+                        447,
+                        format!("Expression type {} is invalid for COLLATE clause.", inner.kind.name()),
+                    );
+                }
                 let kind = Type { collation: Collation::named(name)?, ..inner.kind };
                 inner.to(kind)
             }
@@ -290,8 +298,13 @@ fn like(text: &[u16], pattern: &[u16]) -> bool {
 
 pub fn comparison(operator: &str, left: Bound, right: Bound) -> Outcome<Test> {
     let kind = left.kind.common(right.kind);
-    if kind.is_legacy_large() || (Base::Xml..=Base::Vector).contains(&kind.base) {
-        return fail(402, format!("The data type {} cannot be compared.", kind.name()));
+    rules::comparable(&kind)?;
+    if [left.kind, right.kind]
+        .iter()
+        .any(|it| it.is_text() && ![kind.collation, collation::DEFAULT].contains(&it.collation))
+        && kind.is_text()
+    {
+        return fail(468, "Cannot resolve the collation conflict.");
     }
     let accepted: fn(Ordering) -> bool = match operator {
         "=" => Ordering::is_eq,

@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::expression::{Binder, Bound, arithmetic, comparison};
+use super::rules::AGGREGATES;
 use super::syntax::Expr;
 use crate::data::cast::cast;
 use crate::data::time::{self, DAY, MINUTE, SECOND};
@@ -75,7 +76,7 @@ fn first_present(kind: Type, values: Vec<Bound>) -> Bound {
 
 impl Binder<'_> {
     pub fn call(&mut self, name: &str, arguments: &[Expr]) -> Outcome<Bound> {
-        if let ("COUNT" | "COUNT_BIG" | "MIN" | "MAX" | "SUM", [argument]) = (name, arguments) {
+        if let (true, [argument]) = (AGGREGATES.contains(&name), arguments) {
             return self.aggregate(name, argument);
         }
         let all = arguments.iter().map(|it| self.scalar(it)).collect::<Outcome<Vec<_>>>()?;
@@ -119,6 +120,12 @@ impl Binder<'_> {
                 strict(if kind.is_max() { Base::BigInt } else { Base::Int }, all, move |it| {
                     Ok(it[0].length(&kind).into())
                 })
+            }
+            ("LEN" | "UPPER" | "LOWER" | "LEFT" | "RIGHT", [value, ..]) if value.kind.is_legacy_large() => {
+                return fail(
+                    8116,
+                    format!("Argument data type {} is invalid for {name}.", value.kind.name()),
+                );
             }
             ("LEN", [value]) => strict(Base::Int, vec![as_text(value)], |it| {
                 Ok(units(&it[0]).iter().rposition(|&unit| unit != 32).map_or(0, |at| at + 1).into())
@@ -237,6 +244,9 @@ impl Binder<'_> {
         let kind = match name {
             "COUNT" => Base::Int.into(),
             "COUNT_BIG" => Base::BigInt.into(),
+            _ if argument.kind.base == Base::Bit => {
+                return fail(8117, format!("Operand data type bit is invalid for {name}."));
+            }
             "SUM" if argument.kind.is_integer() => argument.kind.common(Base::Int.into()),
             "SUM" if argument.kind.is_exact() => Type::decimal(38, argument.kind.scale),
             _ => argument.kind,

@@ -3,5 +3,6 @@
 pub mod expression;
 mod functions;
 mod metadata;
+mod rules;
 pub mod select;
 pub mod syntax;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::expression::{Binder, Bound, Frame, Test, set};
 use super::functions::accumulate;
+use super::rules;
 use super::syntax::{Expr, From, Item, Origin, Query, Select};
 use crate::data::cast::cast;
 use crate::data::table::{Column, Table};
@@ -147,7 +148,7 @@ impl Body {
 
 impl Binder<'_> {
     pub fn single_column(&mut self, query: &Query) -> Outcome<Plan> {
-        let plan = self.query(query)?;
+        let plan = rules::nested(query).and_then(|()| self.query(query))?;
         if plan.columns.len() == 1 {
             Ok(plan)
         } else {
@@ -220,6 +221,11 @@ impl Binder<'_> {
             order.push((output.cloned().map_or_else(|| self.scalar(expr), Ok)?, *descends));
         }
         let body = Body { scans, filter, groups, aggregates: self.aggregates.take().unwrap_or_default() };
+        rules::sorted_once(&query.order)?;
+        order.iter().try_for_each(|(value, _)| rules::comparable(&value.kind))?;
+        if !body.groups.is_empty() || !body.aggregates.1.is_empty() {
+            self.check_grouping(select)?;
+        }
         if body.groups.is_empty()
             && body.scans.first().is_some_and(|scan| self.is_kept_in(&query.order, scan))
         {
@@ -320,9 +326,10 @@ impl Binder<'_> {
             Origin::Query(query) => {
                 // Run at once, so it cannot name the columns around it.
                 let scopes = std::mem::take(&mut self.scopes);
-                let plan = self.query(query);
+                let plan = rules::nested(query).and_then(|()| self.query(query));
                 self.scopes = scopes;
                 let plan = plan?;
+                rules::named(&plan.columns)?;
                 let columns = plan.columns.iter().map(|(name, kind)| Column::new(name, *kind)).collect();
                 temporary(columns, plan.rows(&mut Frame::new())?)?
             }

@@ -12,7 +12,7 @@ use crate::error::{Outcome, fail, fault};
 use crate::parser::Parser;
 use crate::query::expression::Binder;
 use crate::query::syntax::TypeName;
-use crate::session::{Change, Session};
+use crate::session::{Change, Context, Session};
 
 struct Key {
     name: Option<String>,
@@ -188,7 +188,14 @@ pub fn create_table(parser: &mut Parser) -> Outcome<Statement> {
 pub type Alteration = Box<dyn Fn(&Session, &mut Change, i32) -> Outcome<Option<usize>> + Send + Sync>;
 
 pub fn alter(session: &mut Session, name: &[String], text: Option<&str>, alteration: &Alteration) -> Outcome {
-    session.administer(name, |session, change| {
+    let Context { database, user, .. } = session.context_of(name)?;
+    if database.require(&user, "ALTER", database.table(name)?.id).is_err() {
+        return fail(
+            1088,
+            format!("Cannot find the object \"{}\", or you do not have permissions.", name.join(".")),
+        );
+    }
+    session.write(name, |session, change| {
         let id = change.database.table(name)?.id;
         let retyped = alteration(session, change, id)?;
         change.database.table_mut(id).modified = change.handle.change_time();

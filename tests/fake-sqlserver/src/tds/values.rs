@@ -90,8 +90,8 @@ fn payload(value: &Value, kind: &Type) -> Vec<u8> {
                 _ if kind.has_length() => [collation, &(kind.max_length() as u16).to_le_bytes()].concat(),
                 _ => Vec::new(),
             };
-            [vec![kind.system_id() as u8, properties.len() as u8], properties, payload(&inner.1, &kind)]
-                .concat()
+            let id = if kind.base == Base::Bit { 0x32 } else { kind.system_id() as u8 };
+            [vec![id, properties.len() as u8], properties, payload(&inner.1, &kind)].concat()
         }
     }
 }

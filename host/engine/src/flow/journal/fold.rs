@@ -23,7 +23,12 @@ pub fn fold(context: &Context, flow: &Flow, record: &mut Record, cutoff: i64) ->
     record.generations.retain(|_| present.next().unwrap_or(true));
     tables.retain(|table| table.snapshot().exists());
     let horizon = horizon(&tables, record, cutoff)?;
-    if horizon > record.folded && !record.record_key.is_empty() {
+    // A fold reads every old key, so short runs do not each make one.
+    let now = chrono::Utc::now().timestamp_micros();
+    if horizon > record.folded
+        && now - record.folded_at >= (now - cutoff) / 4
+        && !record.record_key.is_empty()
+    {
         let seen = SeenKeys::new(context.project.flow_cache(&flow.id).join("_fold"));
         let mut search =
             Search { key: &record.record_key, hasher: flow.hasher, horizon, seen, emptied: false };
@@ -36,7 +41,9 @@ pub fn fold(context: &Context, flow: &Flow, record: &mut Record, cutoff: i64) ->
             fault::point("journal-folding")?;
             done = done && table.remove_rows(removals)?;
         }
-        record.folded = if done { horizon } else { record.folded };
+        if done {
+            (record.folded, record.folded_at) = (horizon, now);
+        }
     }
     let closed = tables.len().saturating_sub(1);
     tables[..closed]

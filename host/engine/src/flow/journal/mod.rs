@@ -127,6 +127,7 @@ impl<'a> Journals<'a> {
                 merged: 0,
                 waiting_since: None,
                 folded: 0,
+                folded_at: 0,
             });
         }
         let columns = source.schema.fields().iter().map(|it| (it.name(), types::name(it.data_type())));

@@ -38,7 +38,10 @@ pub struct Record {
     pub merged: i64,
     /// The time of the first that has not.
     pub waiting_since: Option<i64>,
+    /// The sequence number up to which it has been folded, and when that was, in microseconds.
     pub folded: i64,
+    #[serde(default)]
+    pub folded_at: i64,
 }
 
 impl Record {

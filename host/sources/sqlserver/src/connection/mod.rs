@@ -174,7 +174,10 @@ impl Connection {
             Ok(Ok(()))
         });
         self.broken = !matches!(outcome, Ok(Ok(())) | Err(Failure::Server(_)));
-        outcome.map_err(|failure| explain(failure, server))?
+        outcome.map_err(|failure| match failure {
+            Failure::Io { .. } | Failure::Server(_) | Failure::Tls(_) => explain(failure, server),
+            unreadable => Error::new("protocol", format!("cannot read the answer of {server}: {unreadable}")),
+        })?
     }
 
     pub fn is_broken(&self) -> bool {

@@ -49,6 +49,10 @@ struct Condition {
     /// Why it lacks columns, and when Weir last tried to get them.
     blocked: Option<String>,
     tended: Option<Instant>,
+    /// Calls of a wrapper that have failed in a row. Each leaves rows in the audit table.
+    refusals: u32,
+    /// That of the catalog then.
+    stamp: String,
     nulled: Option<String>,
     /// The server's count of its rows, with the table's position then and since when both have stood.
     counted: Option<(i64, Lsn, Instant)>,
@@ -243,22 +247,27 @@ impl Database {
             connection,
             config: &shared.config,
             wrappers: &self.wrappers,
+            stamp: &self.stamp,
             peers: &shared.request.peers,
             durable,
         };
         self.awaits_commit = false;
         for active in &self.active {
             let condition = self.conditions.entry(active.index).or_default();
-            if condition
-                .tended
-                .is_some_and(|last| last.elapsed() < REVIEW_WHILE_TROUBLED && Some(last) > self.reviewed)
-            {
+            let pause = REVIEW_WHILE_TROUBLED * (1 << condition.refusals.saturating_sub(1).min(6));
+            let is_fresh = |last: Instant| {
+                Some(last) > self.reviewed || (condition.refusals > 0 && self.stamp == condition.stamp)
+            };
+            if condition.tended.is_some_and(|last| last.elapsed() < pause && is_fresh(last)) {
                 continue;
             }
+            condition.stamp.clone_from(&self.stamp);
+            let refusals = std::mem::take(&mut condition.refusals);
             (condition.tended, condition.blocked) = (Some(Instant::now()), None);
             match keeper.tend(&self.state.tables[active.index], &active.reading)? {
                 Step::Nothing => {}
                 Step::Blocked(warning) => condition.blocked = Some(warning),
+                Step::Failed(warning) => (condition.blocked, condition.refusals) = (warning, refusals + 1),
                 Step::Commit => (self.awaits_commit, condition.tended) = (true, None),
                 Step::Changed => (self.reviewed, self.quiet_since) = (None, Instant::now()),
             }
