@@ -77,9 +77,11 @@ impl TableName {
     pub fn store(&self, lake: &Store) -> Result<Store> {
         let database = self.reserved_folder().unwrap_or_else(|| self.database.clone());
         [&database, &self.table].into_iter().try_fold(lake.clone(), |parent, name| {
-            let (folders, exact) = (parent.folders()?, names::to_folder(name));
-            let alike = folders.iter().find(|folder| names::same(&names::from_folder(folder), name));
-            parent.child(alike.filter(|_| !folders.contains(&exact)).unwrap_or(&exact))
+            let exact = names::to_folder(name);
+            let others = if parent.has_folder(&exact) { Vec::new() } else { parent.folders()? };
+            parent.child(
+                others.iter().find(|folder| names::same(&names::from_folder(folder), name)).unwrap_or(&exact),
+            )
         })
     }
 

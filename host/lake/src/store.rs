@@ -207,6 +207,11 @@ impl Store {
         Ok(listed.common_prefixes.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())
     }
 
+    /// Quicker than looking through [`Self::folders`].
+    pub fn has_folder(&self, name: &str) -> bool {
+        self.on_disk(name).is_ok_and(|path| path.is_dir())
+    }
+
     fn on_disk(&self, name: &str) -> Result<PathBuf> {
         self.disk
             .objects

@@ -7,7 +7,7 @@ use weir_core::Result;
 use weir_lake::{Prepared, SyncNumber, Table};
 
 use super::journal::record::Record;
-use super::plan::Shape;
+use super::shape::Shape;
 use super::status::Counts;
 use crate::Project;
 use crate::numbered::Numbered;

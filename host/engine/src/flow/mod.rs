@@ -11,6 +11,7 @@ mod planner;
 mod quarantine;
 mod schedule;
 mod settings;
+mod shape;
 pub mod status;
 mod supervisor;
 mod tables;

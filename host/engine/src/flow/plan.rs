@@ -1,54 +1,17 @@
 //! How one source table, with the columns that it has now, becomes a table in the lake.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use serde::{Deserialize, Serialize};
 use weir_core::source::SourceTable;
-use weir_core::{Changes, Error, Key, KeyHasher, Located, Metadata, Op, Result, State, names, types};
+use weir_core::{Changes, Error, Key, KeyHasher, Located, Metadata, Op, Result, State, types};
 use weir_lake::{Layout, Snapshot, StateStore};
 use weir_stages::{Dedup, Pipeline, StageSpec, Step, Work};
 
 use super::settings::DedupPolicy;
+use super::shape::{Shape, same_names};
 use super::{Flow, rebuild_advice, reload_advice, versions};
-use crate::tables::TableName;
-
-/// What a table is built on, and so must not change while the flow lives.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Shape {
-    pub source_table: Arc<str>,
-    pub destination: TableName,
-    pub mutable: bool,
-    pub key: Vec<String>,
-    pub soft_deletes: bool,
-    /// Its order of sorting alone is free to change.
-    pub layout: Layout,
-    /// For each column, the source column that every plan so far has passed to it unchanged.
-    pub origins: BTreeMap<String, Option<String>>,
-    /// That of the source table.
-    #[serde(default)]
-    pub stay: u64,
-}
-
-impl Shape {
-    /// Whether a reload replaces every row, so that the table may take another shape.
-    pub fn is_replaceable(&self) -> bool {
-        self.mutable && !self.soft_deletes
-    }
-
-    pub fn gives_way_to(&self, table: &SourceTable) -> bool {
-        self.is_replaceable() && self.source_table == table.name && self.stay < table.stay
-    }
-
-    pub fn remember_origins(&mut self, other: &Self) {
-        for (column, origin) in &other.origins {
-            let known = self.origins.entry(column.clone()).or_insert_with(|| origin.clone());
-            known.take_if(|known| Some(&*known) != origin.as_ref());
-        }
-    }
-}
 
 pub enum RecordKey {
     None,
@@ -72,10 +35,6 @@ pub struct Plan {
     /// Whether two rows with different keys in the source have different record keys.
     pub distinct_like_source: bool,
     pub hasher: KeyHasher,
-}
-
-fn same_names(a: &[String], b: &[String]) -> bool {
-    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| names::same(a, b))
 }
 
 fn names_of(schema: &Schema, columns: &[usize]) -> Vec<String> {
@@ -395,26 +354,12 @@ impl Plan {
     }
 
     fn refuse_other_shape(&self, known: &Shape) -> Result<()> {
-        let shape = &self.shape;
-        let differences = [
-            ("source table", known.source_table != shape.source_table),
-            ("table name", known.destination != shape.destination),
-            ("write mode", known.mutable != shape.mutable),
-            ("record key", !same_names(&known.key, &shape.key)),
-            (
-                "stored key (a transformation no longer passes it on unchanged)",
-                !same_names(&known.layout.key, &shape.layout.key),
-            ),
-            ("partitions", !same_names(&known.layout.partitions, &shape.layout.partitions)),
-            ("table type", known.layout.copy_on_write != shape.layout.copy_on_write),
-            ("soft deletes", known.soft_deletes != shape.soft_deletes),
-        ];
-        let Some((what, _)) = differences.iter().find(|(_, differs)| *differs) else { return Ok(()) };
+        let Some(what) = self.shape.difference_from(known) else { return Ok(()) };
         let error = Error::new(
             "needs-rebuild",
             format!("{} is already being written, so its {what} cannot change", known.destination),
         );
-        if *what == "record key"
+        if what == "record key"
             && known.is_replaceable()
             && self.source.path.is_some()
             && self.follows_source_key()

@@ -9,7 +9,8 @@ use weir_lake::StateStore;
 use weir_stages::Work;
 
 use super::Flow;
-use super::plan::{Plan, RecordKey, Shape};
+use super::plan::{Plan, RecordKey};
+use super::shape::Shape;
 use crate::tables::TableName;
 
 /// Where the changes of a source table go, while it has these columns.

@@ -8,6 +8,7 @@ use weir_core::Result;
 use crate::config::Config;
 use crate::connection::{CHANGED, Connection, Record, Ticks, identifier, literal};
 use crate::lsn::Lsn;
+use crate::script::Platform;
 use crate::types::SqlType;
 
 /// With more tables than this, it is quicker to describe every captured table than to list them.
@@ -99,6 +100,7 @@ pub struct Catalog {
     pub user: String,
     pub collation: String,
     pub enabled: bool,
+    pub platform: Platform,
     pub may_read_changes: bool,
     pub allows_snapshot: bool,
     /// Every table that the user can see. Only those that were asked for have their columns and instances.
@@ -181,7 +183,7 @@ impl Catalog {
     ) -> Result<Self> {
         let own = connection.one(
             "SELECT name, USER_NAME(), collation_name, is_cdc_enabled, HAS_PERMS_BY_NAME(N'cdc', N'SCHEMA', N'SELECT'), \
-             snapshot_isolation_state FROM sys.databases WHERE name = DB_NAME()",
+             snapshot_isolation_state, DB_ID(N'rdsadmin'), DB_ID(N'gcloud_cloudsqladmin') FROM sys.databases WHERE name = DB_NAME()",
             &[],
         )?;
         let mut catalog = Self {
@@ -189,6 +191,11 @@ impl Catalog {
             user: own.text(1),
             collation: own.text(2),
             enabled: own.flag(3),
+            platform: match (own.flag(6), own.flag(7)) {
+                (true, _) => Platform::Rds,
+                (_, true) => Platform::CloudSql,
+                _ => Platform::OnPremises,
+            },
             may_read_changes: own.flag(4),
             allows_snapshot: own.number(5) == 1,
             ..Self::default()

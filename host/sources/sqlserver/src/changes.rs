@@ -1,15 +1,14 @@
 //! Reads change tables: whole transactions between two log positions, in the order of their index.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::hash::{Hash, Hasher};
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use tiberius::ColumnData;
-use weir_core::{Changes, Class, Op, Result, Unchanged};
-use xxhash_rust::xxh3::Xxh3;
+use weir_core::{Changes, Class, Fetched, Op, Refetch, Result, Unchanged};
 
 use crate::connection::{Cell, Connection, Ticks, integer, text_parameter};
 use crate::decode::{Moment, Rows, is_null};
+use crate::holders::{Fate, Holders};
 use crate::lsn::Lsn;
 use crate::refetch::{Lookup, Refetcher};
 use crate::shape::Part;
@@ -17,8 +16,8 @@ use crate::tables::Active;
 
 const TABLES_A_PROBE: usize = 250;
 const BOUNDS: &str = "[__$start_lsn] > CAST(@P1 AS binary(10)) AND [__$start_lsn] <= CAST(@P2 AS binary(10))";
-/// Of one transaction. Beyond this, a key that two rows share for a moment may be deleted.
-const REMEMBERED_KEYS: usize = 1 << 22;
+/// Added to the operation of a change that has no command id.
+const UNORDERED: i64 = 8;
 
 /// The commits after `after`, up to `newest` but at most `limit`, with their times by the server's clock.
 pub fn commits(
@@ -93,41 +92,6 @@ pub struct Read {
     pub nulled: Option<String>,
 }
 
-/// Tells which row holds a key that the server does not keep unique, so that `SET k = k + 1`
-/// does not delete the key that another row has just taken.
-struct Holders {
-    key: Vec<usize>,
-    /// The values that both images of a row carry.
-    compared: Vec<usize>,
-    /// For each key that the transaction has written, its row.
-    written: HashMap<u128, u128>,
-}
-
-fn digest(cells: &[Cell], chosen: &[usize]) -> u128 {
-    let mut hasher = Xxh3::new();
-    for cell in chosen.iter().map(|&at| &cells[at]) {
-        match (cell, integer(cell)) {
-            (_, Some(value)) => hasher.write_i64(value),
-            (ColumnData::Binary(bytes), _) => bytes.hash(&mut hasher),
-            (other, _) => format!("{other:?}").hash(&mut hasher),
-        }
-    }
-    hasher.digest128()
-}
-
-impl Holders {
-    fn note(&mut self, cells: &[Cell]) {
-        if self.written.len() < REMEMBERED_KEYS {
-            self.written.insert(digest(cells, &self.key), digest(cells, &self.compared));
-        }
-    }
-
-    /// Whether the key of a row that goes is now another row's.
-    fn is_taken(&self, cells: &[Cell]) -> bool {
-        self.written.get(&digest(cells, &self.key)).is_some_and(|row| *row != digest(cells, &self.compared))
-    }
-}
-
 impl Window<'_> {
     fn key_parts(&self, ids: &[i32]) -> Vec<Part> {
         ids.iter().filter_map(|&id| self.table.reading.changes.part(id).cloned()).collect()
@@ -148,29 +112,30 @@ impl Window<'_> {
             true => String::new(),
             false => format!(" AND ([__$operation] <> 3{})", key.iter().map(changed).collect::<String>()),
         };
+        let (unordered, command) = match instance.has_command_id {
+            true => (
+                format!("CASE WHEN [__$command_id] IS NULL THEN {UNORDERED} ELSE 0 END"),
+                "[__$command_id], ",
+            ),
+            false => (UNORDERED.to_string(), ""),
+        };
         format!(
-            "SELECT [__$start_lsn], [__$operation], {}{} FROM {} WHERE {BOUNDS}{images} ORDER BY [__$start_lsn], {}[__$seqval], [__$operation]",
+            "SELECT [__$start_lsn], [__$operation] + {unordered}, {}{} FROM {} WHERE {BOUNDS}{images} \
+             ORDER BY [__$start_lsn], {command}[__$seqval], [__$operation]",
             if with_mask { "[__$update_mask], " } else { "" },
             self.table.reading.changes.selected,
             instance.sql_name(),
-            if instance.has_command_id { "[__$command_id], " } else { "" },
         )
     }
 
-    fn holders(&self, key: &[usize]) -> Option<Holders> {
-        let Active { reading, key: ids, mirrored, .. } = self.table;
-        let enforced = reading
-            .table
-            .indexes
-            .iter()
-            .any(|index| index.unique && index.columns.iter().all(|id| ids.contains(id)));
-        let carried = reading
-            .changes
-            .parts
-            .iter()
-            .filter(|it| !it.column.kind.is_large() && it.column.kind.name != "bit");
-        let compared = carried.filter_map(|part| part.cell).collect();
-        (*mirrored && !enforced).then(|| Holders { key: key.to_vec(), compared, written: HashMap::new() })
+    fn refetcher(&self, key: &[i32]) -> Refetcher {
+        let (reading, lookup) = (&self.table.reading, self.lookup.clone());
+        Refetcher {
+            lookup,
+            sql_name: reading.table.sql_name(),
+            shape: reading.changes.clone(),
+            key: self.key_parts(key),
+        }
     }
 
     /// What has been given to `emit` counts only if this succeeds.
@@ -179,98 +144,146 @@ impl Window<'_> {
         connection: &mut Connection,
         emit: &mut dyn FnMut(Changes) -> Result<()>,
     ) -> Result<Read> {
-        let Active { reading, mirrored, .. } = self.table;
-        let (shape, instance, key) = (&reading.changes, &reading.instance, self.key_parts(&self.table.key));
-        let key_cells: Vec<usize> = key.iter().filter_map(|part| part.cell).collect();
-        // The after-image is documented to have large values that did not change. A mirror does not rely on it.
-        let large =
-            shape.parts.iter().filter(|it| *mirrored && it.column.kind.is_large() && !it.column.dropped);
-        let large: Vec<(&Part, usize)> =
-            large.filter_map(|it| Some((it, instance.column(it.column.id)?.ordinal - 1))).collect();
-        let refetch = Arc::new(Refetcher {
-            lookup: self.lookup.clone(),
-            sql_name: reading.table.sql_name(),
-            shape: shape.clone(),
-            key: if reading.key.is_empty() { key.clone() } else { self.key_parts(&reading.key) },
-        });
-        let mut flush = |rows: &mut Rows| emit(Changes { refetch: Some(refetch.clone()), ..rows.take()? });
-        let (mut rows, mut holders, mut befores) =
-            (Rows::new(shape, 0), self.holders(&key_cells), VecDeque::new());
-        let (mut at, mut growth, first) =
-            (Moment { commit: self.after, number: 0, time: 0 }, 0, 2 + usize::from(!large.is_empty()));
-        let guard = "FROM cdc.change_tables i JOIN sys.objects o ON o.object_id = i.object_id \
+        const GUARD: &str = "FROM cdc.change_tables i JOIN sys.objects o ON o.object_id = i.object_id \
              WHERE i.object_id = @P3 AND i.start_lsn <= CAST(@P4 AS binary(10)) AND o.modify_date = @P5 AND o.name = @P6";
+        let (reading, key) = (&self.table.reading, self.key_parts(&self.table.key));
         let parameters = [
             self.after.parameter(),
             self.last.parameter(),
-            ColumnData::I32(Some(instance.id.object)),
+            ColumnData::I32(Some(reading.instance.id.object)),
             self.after.next().parameter(),
-            instance.modified.unwrap_or_default().parameter(),
-            text_parameter(&format!("{}_CT", instance.id.name)),
+            reading.instance.modified.unwrap_or_default().parameter(),
+            text_parameter(&format!("{}_CT", reading.instance.id.name)),
         ];
-        connection.guarded(guard, &self.select(&key, !large.is_empty()), &parameters, |all| {
-            let commit = if let ColumnData::Binary(Some(bytes)) = &all[0] {
-                Lsn::from_bytes(bytes)
-            } else {
-                at.commit
-            };
-            if commit != at.commit {
-                let known = self.times.partition_point(|(lsn, _)| *lsn <= commit).saturating_sub(1);
-                at = Moment { commit, number: 0, time: self.times.get(known).map_or(0, |it| it.1) };
-                holders.iter_mut().for_each(|holders| holders.written = HashMap::new());
-            }
-            let operation = integer(&all[1]).unwrap_or(0);
-            if operation == 3 {
-                befores.push_back(all.split_off(first));
-                return Ok(());
-            }
-            let (cells, key_row) = (&all[first..], rows.len());
-            let moved = |before: &Vec<Cell>| {
-                key_cells.iter().any(|&at| !is_null(&before[at]) && before[at] != cells[at])
-            };
-            let before = (operation == 4).then(|| befores.pop_front()).flatten().filter(moved);
-            let gone = if operation == 1 { Some(cells) } else { before.as_deref() };
-            if let Some(gone) = gone.filter(|gone| !holders.as_ref().is_some_and(|it| it.is_taken(gone))) {
-                at.number += 1;
-                rows.push(gone, Op::Delete, at)?;
-            }
-            if operation != 1 {
-                let mask = if let (4, ColumnData::Binary(Some(mask))) = (operation, &all[first - 1]) {
-                    &mask[..]
-                } else {
-                    &[]
-                };
-                for (part, bit) in &large {
-                    let is_absent =
-                        |cell: usize| cells[cell..=cell + usize::from(part.limited)].iter().all(is_null);
-                    if mask.iter().rev().nth(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 0)
-                        && part.cell.is_some_and(is_absent)
-                    {
-                        let (row, column, destination_is_current) =
-                            (rows.len(), part.target, before.is_none());
-                        rows.unchanged.push(Unchanged {
-                            row,
-                            column,
-                            key_row,
-                            destination_is_current,
-                            may_be_null: true,
-                        });
-                    }
-                }
-                at.number += 1;
-                rows.push(
-                    cells,
-                    if operation == 4 && before.is_none() { Op::Update } else { Op::Insert },
-                    at,
-                )?;
-                holders.iter_mut().for_each(|holders| holders.note(cells));
-            }
-            growth += i64::from(operation == 2) - i64::from(operation == 1);
-            if rows.is_full(self.batch_rows) { flush(&mut rows) } else { Ok(()) }
+        let refetch =
+            Arc::new(self.refetcher(if reading.key.is_empty() { &self.table.key } else { &reading.key }));
+        let mut flush = |rows: &mut Rows| emit(Changes { refetch: Some(refetch.clone()), ..rows.take()? });
+        let mut decoder = Decoder::new(self, &key);
+        connection.guarded(GUARD, &self.select(&key, !decoder.large.is_empty()), &parameters, |cells| {
+            decoder.take(cells)?;
+            if decoder.rows.is_full(self.batch_rows) { flush(&mut decoder.rows) } else { Ok(()) }
         })?;
-        if rows.len() > 0 {
-            flush(&mut rows)?;
+        if decoder.rows.len() > 0 {
+            flush(&mut decoder.rows)?;
         }
-        Ok(Read { growth, nulled: rows.nulled })
+        Ok(Read { growth: decoder.growth, nulled: decoder.rows.nulled })
+    }
+}
+
+/// Turns the rows of a change table into changes.
+struct Decoder<'a> {
+    window: &'a Window<'a>,
+    rows: Rows<'a>,
+    /// The places of the key among the cells.
+    key: Vec<usize>,
+    /// The columns that an after-image might leave out, each with its bit in the update mask.
+    large: Vec<(&'a Part, usize)>,
+    holders: Holders,
+    /// Before-images whose after-images have yet to come.
+    befores: VecDeque<Vec<Cell>>,
+    at: Moment,
+    growth: i64,
+}
+
+impl<'a> Decoder<'a> {
+    fn new(window: &'a Window, key: &[Part]) -> Self {
+        let Active { reading, mirrored, .. } = window.table;
+        let key: Vec<usize> = key.iter().filter_map(|part| part.cell).collect();
+        // The after-image is documented to have large values that did not change. A mirror does not rely on it.
+        let large = reading
+            .changes
+            .parts
+            .iter()
+            .filter(|it| *mirrored && it.column.kind.is_large() && !it.column.dropped);
+        Self {
+            window,
+            rows: Rows::new(&reading.changes, 0),
+            large: large
+                .filter_map(|it| Some((it, reading.instance.column(it.column.id)?.ordinal - 1)))
+                .collect(),
+            holders: Holders::new(window.table, key.clone()),
+            key,
+            befores: VecDeque::new(),
+            at: Moment { commit: window.after, number: 0, time: 0 },
+            growth: 0,
+        }
+    }
+
+    fn take(&mut self, all: &mut Vec<Cell>) -> Result<()> {
+        if let ColumnData::Binary(Some(commit)) = &all[0] {
+            self.reach(Lsn::from_bytes(commit));
+        }
+        let (marked, first) = (integer(&all[1]).unwrap_or(0), 2 + usize::from(!self.large.is_empty()));
+        let (operation, ordered, cells) = (marked % UNORDERED, marked < UNORDERED, &all[first..]);
+        self.growth += i64::from(operation == 2) - i64::from(operation == 1);
+        match operation {
+            1 => self.delete(cells, ordered),
+            2 => self.write(cells, Op::Insert, ordered),
+            3 => {
+                self.befores.push_back(all.split_off(first));
+                Ok(())
+            }
+            _ => {
+                let moved = |before: &Vec<Cell>| {
+                    self.key.iter().any(|&at| !is_null(&before[at]) && before[at] != cells[at])
+                };
+                let (before, key_row) = (self.befores.pop_front().filter(moved), self.rows.len());
+                before.as_ref().map_or(Ok(()), |before| self.delete(before, ordered))?;
+                if let ColumnData::Binary(Some(mask)) = &all[first - 1] {
+                    self.note_unchanged(cells, mask, key_row, before.is_none());
+                }
+                self.write(cells, if before.is_none() { Op::Update } else { Op::Insert }, ordered)
+            }
+        }
+    }
+
+    fn reach(&mut self, commit: Lsn) {
+        if commit != self.at.commit {
+            let times = self.window.times;
+            let known = times.partition_point(|(lsn, _)| *lsn <= commit).saturating_sub(1);
+            self.at = Moment { commit, number: 0, time: times.get(known).map_or(0, |it| it.1) };
+            self.holders.begin_transaction();
+        }
+    }
+
+    fn delete(&mut self, cells: &[Cell], ordered: bool) -> Result<()> {
+        match self.holders.fate(cells, ordered) {
+            Fate::Taken => return Ok(()),
+            // Whatever has become of the key since, a later change tells of it.
+            Fate::Unknown if self.is_in_source(cells)? => return Ok(()),
+            _ => self.at.number += 1,
+        }
+        self.rows.push(cells, Op::Delete, self.at)
+    }
+
+    fn is_in_source(&self, cells: &[Cell]) -> Result<bool> {
+        let (source, mut row) =
+            (self.window.refetcher(&self.window.table.key), Rows::new(&self.window.table.reading.changes, 1));
+        row.push(cells, Op::Delete, self.at)?;
+        let (_, found) = source.fetch(&row.take()?.rows, &[0], source.key[0].target)?;
+        Ok(!matches!(found[..], [Fetched::Gone]))
+    }
+
+    fn write(&mut self, cells: &[Cell], op: Op, ordered: bool) -> Result<()> {
+        self.holders.note(cells, ordered);
+        self.at.number += 1;
+        self.rows.push(cells, op, self.at)
+    }
+
+    fn note_unchanged(&mut self, cells: &[Cell], mask: &[u8], key_row: usize, keeps_key: bool) {
+        for (part, bit) in &self.large {
+            let is_absent = |cell: usize| cells[cell..=cell + usize::from(part.limited)].iter().all(is_null);
+            let is_clear = mask.iter().rev().nth(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 0);
+            if is_clear && part.cell.is_some_and(is_absent) {
+                let (row, column) = (self.rows.len(), part.target);
+                self.rows.unchanged.push(Unchanged {
+                    row,
+                    column,
+                    key_row,
+                    destination_is_current: keeps_key,
+                    may_be_null: true,
+                });
+            }
+        }
     }
 }

@@ -6,6 +6,7 @@ mod config;
 mod connection;
 mod database;
 mod decode;
+mod holders;
 mod inspection;
 mod instances;
 mod keys;

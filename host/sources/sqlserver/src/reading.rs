@@ -38,7 +38,7 @@ pub fn obstacle(table: &Table, catalog: &Catalog) -> Option<Error> {
     let (message, sql) = match table.instances.iter().find(|it| it.modified.is_none()) {
         _ if !catalog.enabled => (
             format!("change data capture (CDC) is not enabled in the database {}", catalog.database),
-            "EXEC sys.sp_cdc_enable_db;".into(),
+            script::enable_database(catalog.platform, &catalog.database),
         ),
         _ if !table.readable => (
             format!("{user} may not read {name}"),

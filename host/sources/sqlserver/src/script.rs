@@ -13,8 +13,9 @@ pub(crate) const ENTRA_OWNER_FIX: &str =
 const PASSWORD_VARIABLE: &str = "WEIR_SQLSERVER_PASSWORD";
 const LONGEST_NAME: usize = 128;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Platform {
+    #[default]
     OnPremises,
     Rds,
     CloudSql,
@@ -30,6 +31,14 @@ impl Platform {
         ("azure-sql", Self::AzureSql),
         ("azure-mi", Self::AzureManagedInstance),
     ];
+}
+
+pub(crate) fn enable_database(platform: Platform, database: &str) -> String {
+    match platform {
+        Platform::Rds => format!("EXEC msdb.dbo.rds_cdc_enable_db {};", literal(database)),
+        Platform::CloudSql => format!("EXEC msdb.dbo.gcloudsql_cdc_enable_db {};", literal(database)),
+        _ => "EXEC sys.sp_cdc_enable_db;".into(),
+    }
 }
 
 fn table_arguments(schema: &str, table: &str, instance: &str) -> String {
@@ -142,15 +151,10 @@ fn server(platform: Platform, database: &str, user: &str) -> Vec<String> {
             literal(user)
         ));
     }
-    let enable = match platform {
-        Platform::Rds => format!("msdb.dbo.rds_cdc_enable_db {name}"),
-        Platform::CloudSql => format!("msdb.dbo.gcloudsql_cdc_enable_db {name}"),
-        _ => "sys.sp_cdc_enable_db".into(),
-    };
     let unless = |condition: &str| {
         format!("IF NOT EXISTS (SELECT 1 FROM sys.databases WHERE name = {name} AND {condition})")
     };
-    batches.push(format!("{}\n    EXEC {enable};", unless("is_cdc_enabled = 1")));
+    batches.push(format!("{}\n    {}", unless("is_cdc_enabled = 1"), enable_database(platform, database)));
     batches.push(format!(
         "{}\n    ALTER DATABASE {quoted} SET ALLOW_SNAPSHOT_ISOLATION ON;",
         unless("snapshot_isolation_state = 1")

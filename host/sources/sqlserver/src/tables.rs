@@ -255,7 +255,8 @@ impl Review<'_> {
                 (fresh, active) = (old, continued);
             }
         }
-        *state = TableState { loaded: state.loaded, ..fresh };
+        let left = Some(state.instance.clone()).filter(|old| *old != fresh.instance);
+        *state = TableState { loaded: state.loaded, passed: left.or(state.passed.take()), ..fresh };
         active.marker = Some(reload(state));
         Ok(Ok(active))
     }
@@ -272,7 +273,12 @@ impl Review<'_> {
             Err(error) => return Ok(Err(error)),
             Ok(reading) => reading,
         };
-        let record_key = (self.announce)(&reading.announcement(&reading.changes, state))?;
+        let record_key = (self.announce)(&reading.announcement(&reading.changes, state)).map_err(|mut error| {
+            if error.code == "mode" && reading.key.is_empty() {
+                error.message += "; it has no primary key, and no enabled, unfiltered unique index on NOT NULL columns that its changes carry";
+            }
+            error
+        })?;
         let named = record_key
             .iter()
             .filter_map(|name| reading.changes.parts.iter().find(|it| it.column.name == *name));

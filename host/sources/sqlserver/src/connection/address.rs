@@ -102,6 +102,12 @@ impl std::fmt::Display for Endpoint {
     }
 }
 
+/// UTF-8, or what a byte order mark says, as PowerShell writes one.
+fn read_text(file: &Path, code: &'static str) -> Result<String> {
+    let bytes = std::fs::read(file).or_fail(code, || format!("cannot read {}", file.display()))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
 fn credentials(pairs: &Pairs, options: &Options, project: &Path) -> Result<Credentials> {
     let option = |name| options.text(name).map(|text| text.map(|text| text.value));
     let given = |name, key| Ok::<_, Error>(option(name)?.or_else(|| pairs.0.get(&key).cloned()));
@@ -173,9 +179,7 @@ impl Address {
                     error.fix("remove TrustServerCertificate=true and Encrypt=false, or the certificate")
                 );
             }
-            Some(file) => common.trust_cert_ca_bundle(
-                std::fs::read(&file).or_fail("tls", || format!("cannot read {}", file.display()))?,
-            ),
+            Some(file) => common.trust_cert_ca_bundle(read_text(&file, "tls")?),
             None if trusts_any => common.trust_cert(),
             None => {}
         }
@@ -227,11 +231,7 @@ impl Address {
         config.authentication(match &self.credentials {
             Credentials::Login(user, password) => AuthMethod::sql_server(user, password),
             Credentials::Token(token) => AuthMethod::aad_token(token.trim()),
-            Credentials::TokenFile(file) => {
-                let token = std::fs::read_to_string(file)
-                    .or_fail("login", || format!("cannot read {}", file.display()))?;
-                AuthMethod::aad_token(token.trim())
-            }
+            Credentials::TokenFile(file) => AuthMethod::aad_token(read_text(file, "login")?.trim()),
             Credentials::ServicePrincipal(principal) => {
                 AuthMethod::aad_token(principal.token(self.login_timeout)?)
             }

@@ -5,6 +5,7 @@ mod entra;
 mod record;
 mod string;
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -53,11 +54,19 @@ fn explain(failure: Failure, server: &Endpoint) -> Error {
         Failure::Tls(why) => {
             let fix = "name the authority's PEM file in 'rootCertificate', set HostNameInCertificate, \
                        or accept any certificate with TrustServerCertificate=true";
+            // What follows is advice to a programmer.
+            let why = why.split(" To connect anyway").next().unwrap_or_default();
             return Error::new("tls", format!("cannot use TLS with {server}: {why}")).fix(fix);
         }
         Failure::Protocol(why) if why.contains("encryption") => {
             let error = Error::new("tls", format!("{server} does not offer encryption"));
             return error.fix("turn on TLS in the server, or allow plain text with Encrypt=false");
+        }
+        Failure::Io {
+            kind: ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset,
+            ..
+        } => {
+            return Error::retry("connect", format!("the connection to {server} was closed"));
         }
         Failure::Io { message, .. } => {
             return Error::retry("connect", format!("cannot talk to {server}: {message}"));
@@ -134,6 +143,10 @@ impl Connection {
                 // With Encrypt=false only the login is encrypted, and only if the server can.
                 Err(Failure::Io { .. } | Failure::Tls(_)) if address.encryption == EncryptionLevel::Off => {
                     address.encryption = EncryptionLevel::NotSupported;
+                }
+                Err(failure @ Failure::Io { .. }) if address.encryption == EncryptionLevel::Strict => {
+                    return Err(explain(failure, &server)
+                        .fix("Encrypt=strict needs TDS 8: SQL Server 2022 or later, or Azure"));
                 }
                 Err(failure) => return Err(explain(failure, &server)),
             }
