@@ -292,3 +292,19 @@ def test_a_reload_starts_a_new_journal_at_generation_1_and_leaves_the_old_ones(p
     assert new.generation == 1 and new.epoch > old[0].epoch
     assert replayed(pair.project, "id, amount") == [(2, 20), (3, 30)]
     assert len(journals(pair.project, "other")) == 1
+
+
+@pytest.mark.parametrize("database", ["sqlserver"], indirect=True)
+@pytest.mark.parametrize("point", ["instance-created", "instance-dropping"])
+def test_a_restart_in_the_middle_of_a_schema_change_leaves_no_capture_instance_behind(items, point):
+    items.define()
+    items.sync()
+    items.execute("ALTER TABLE items ADD colour int")
+    items.run(-signal.SIGABRT, WEIR_FAULT=f"{point}:1:kill")
+    items.restart()
+    for key in (1, 2):
+        items.execute(f"UPDATE items SET colour = 7 WHERE id = {key}")
+        items.sync()
+
+    items.assert_mirrored()
+    assert len(items.instances()) == 1
