@@ -113,6 +113,8 @@ pub struct Server {
     pub catalog: Mutex<BTreeMap<String, Arc<Handle>>>,
     /// Each with its password.
     pub logins: Mutex<BTreeMap<String, Option<String>>>,
+    /// The logins that are denied `VIEW ANY DATABASE`.
+    pub confined: Mutex<Vec<String>>,
     pub backups: Mutex<HashMap<String, Arc<Database>>>,
     pub clients: Mutex<BTreeMap<i32, Client>>,
     pub max_text_repl_size: AtomicI64,
@@ -128,6 +130,7 @@ impl Server {
             tls: crate::tds::transport::configure(&options)?,
             catalog: Mutex::default(),
             logins: Mutex::new([("sa".to_owned(), options.password.clone())].into()),
+            confined: Mutex::default(),
             backups: Mutex::default(),
             clients: Mutex::default(),
             max_text_repl_size: 65_536.into(),

@@ -201,8 +201,15 @@ fn of_database(Context { database, user, handle, .. }: &Context, view: &str) -> 
 
 fn of_server(context: &Context, view: &str) -> Outcome<Option<(&'static str, Rows)>> {
     let Context { server, database, user, login, .. } = context;
-    let each =
-        |row: fn(&Database) -> Vec<Value>| server.databases().iter().map(|it| row(&it.read())).collect();
+    let confined = server.confined.lock().contains(login);
+    let shown = || {
+        server
+            .databases()
+            .into_iter()
+            .map(|it| it.read())
+            .filter(|it| !confined || it.id <= 2 || it.id == database.id)
+    };
+    let each = |row: fn(&Database) -> Vec<Value>| shown().map(|it| row(&it)).collect();
     Ok(Some(match view {
         "databases" => (
             "database_id int, name sysname, is_cdc_enabled bit, snapshot_isolation_state tinyint, state tinyint, \
@@ -220,7 +227,7 @@ fn of_server(context: &Context, view: &str) -> Outcome<Option<(&'static str, Row
         ),
         "database_recovery_status" => (
             "database_id int, recovery_fork_guid uniqueidentifier",
-            each(|it| row![it.id, Value::Bytes(it.fork.into())]),
+            if confined { Vec::new() } else { each(|it| row![it.id, Value::Bytes(it.fork.into())]) },
         ),
         "server_principals" | "sql_logins" => {
             ("name sysname", server.logins.lock().keys().map(|it| row![&**it]).collect())

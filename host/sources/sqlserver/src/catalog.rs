@@ -90,7 +90,7 @@ pub struct Instance {
     pub modified: Option<Ticks>,
     pub columns: Vec<Captured>,
     pub has_command_id: bool,
-    /// The statements that have altered its source table, in lower case.
+    /// The statements that have altered its source table.
     pub history: Vec<(Lsn, String)>,
 }
 
@@ -327,10 +327,7 @@ impl Catalog {
                 modified: row.time(6).filter(|_| columns.is_some()),
                 columns: columns.unwrap_or_default(),
                 has_command_id: stored.contains_key("__$command_id"),
-                history: history
-                    .iter()
-                    .map(|row| (row.lsn(1).unwrap_or_default(), row.text(2).to_lowercase()))
-                    .collect(),
+                history: history.iter().map(|row| (row.lsn(1).unwrap_or_default(), row.text(2))).collect(),
                 id,
             };
             match tables.get_mut(&instance.source) {

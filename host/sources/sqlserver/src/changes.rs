@@ -4,9 +4,9 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use tiberius::ColumnData;
-use weir_core::{Changes, Class, Fetched, Op, Refetch, Result, Unchanged};
+use weir_core::{Changes, Class, Error, Fetched, Op, Refetch, Result, Unchanged};
 
-use crate::connection::{Cell, Connection, Ticks, integer, text_parameter};
+use crate::connection::{Cell, Connection, Ticks, text_parameter};
 use crate::decode::{Moment, Rows, is_null};
 use crate::holders::{Fate, Holders};
 use crate::lsn::Lsn;
@@ -17,7 +17,7 @@ use crate::tables::Active;
 const TABLES_A_PROBE: usize = 250;
 const BOUNDS: &str = "[__$start_lsn] > CAST(@P1 AS binary(10)) AND [__$start_lsn] <= CAST(@P2 AS binary(10))";
 /// Added to the operation of a change that has no command id.
-const UNORDERED: i64 = 8;
+const UNORDERED: u8 = 8;
 
 /// The commits after `after`, up to `newest` but at most `limit`, with their times by the server's clock.
 pub fn commits(
@@ -97,6 +97,7 @@ impl Window<'_> {
         ids.iter().filter_map(|&id| self.table.reading.changes.part(id).cloned()).collect()
     }
 
+    /// The commit, the operation and the mask come as one value, because tiberius costs by the value.
     /// A before-image matters only if the key may have changed. Text can change and still compare equal.
     fn select(&self, key: &[Part], with_mask: bool) -> String {
         let (instance, mask) = (&self.table.reading.instance, "[__$update_mask]");
@@ -120,9 +121,9 @@ impl Window<'_> {
             false => (UNORDERED.to_string(), ""),
         };
         format!(
-            "SELECT [__$start_lsn], [__$operation] + {unordered}, {}{} FROM {} WHERE {BOUNDS}{images} \
+            "SELECT [__$start_lsn] + CAST([__$operation] + {unordered} AS binary(1)){}, {} FROM {} WHERE {BOUNDS}{images} \
              ORDER BY [__$start_lsn], {command}[__$seqval], [__$operation]",
-            if with_mask { "[__$update_mask], " } else { "" },
+            if with_mask { " + ISNULL([__$update_mask], 0x)" } else { "" },
             self.table.reading.changes.selected,
             instance.sql_name(),
         )
@@ -210,17 +211,17 @@ impl<'a> Decoder<'a> {
     }
 
     fn take(&mut self, all: &mut Vec<Cell>) -> Result<()> {
-        if let ColumnData::Binary(Some(commit)) = &all[0] {
-            self.reach(Lsn::from_bytes(commit));
-        }
-        let (marked, first) = (integer(&all[1]).unwrap_or(0), 2 + usize::from(!self.large.is_empty()));
-        let (operation, ordered, cells) = (marked % UNORDERED, marked < UNORDERED, &all[first..]);
+        let head = if let ColumnData::Binary(Some(head)) = &all[0] { head.split_first_chunk() } else { None };
+        let ([commit @ .., marked], mask): (&[u8; 11], _) =
+            head.ok_or_else(|| Error::bug("a change lacks its position"))?;
+        self.reach(Lsn::from_bytes(commit));
+        let (operation, ordered, cells) = (marked % UNORDERED, *marked < UNORDERED, &all[1..]);
         self.growth += i64::from(operation == 2) - i64::from(operation == 1);
         match operation {
             1 => self.delete(cells, ordered),
             2 => self.write(cells, Op::Insert, ordered),
             3 => {
-                self.befores.push_back(all.split_off(first));
+                self.befores.push_back(all.split_off(1));
                 Ok(())
             }
             _ => {
@@ -229,9 +230,7 @@ impl<'a> Decoder<'a> {
                 };
                 let (before, key_row) = (self.befores.pop_front().filter(moved), self.rows.len());
                 before.as_ref().map_or(Ok(()), |before| self.delete(before, ordered))?;
-                if let ColumnData::Binary(Some(mask)) = &all[first - 1] {
-                    self.note_unchanged(cells, mask, key_row, before.is_none());
-                }
+                self.note_unchanged(cells, mask, key_row, before.is_none());
                 self.write(cells, if before.is_none() { Op::Update } else { Op::Insert }, ordered)
             }
         }

@@ -5,6 +5,7 @@ mod changes;
 mod config;
 mod connection;
 mod database;
+mod ddl;
 mod decode;
 mod holders;
 mod inspection;

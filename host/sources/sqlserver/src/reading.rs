@@ -13,7 +13,7 @@ use crate::lsn::Lsn;
 use crate::position::TableState;
 use crate::shape::{Column, Shape};
 use crate::types::Kind;
-use crate::{instances, script};
+use crate::{ddl, instances, script};
 
 pub struct Reading {
     pub table: Table,
@@ -96,15 +96,8 @@ pub fn start(table: &Table, config: &Config, newest: Lsn, from_earliest: bool) -
 }
 
 fn last_switch(instance: &Instance) -> Lsn {
-    let switches =
-        instance.history.iter().filter(|(_, text)| has_word(text, "switch") && has_word(text, "to"));
+    let switches = instance.history.iter().filter(|(_, text)| ddl::switches(text));
     switches.map(|(lsn, _)| *lsn).max().unwrap_or_default()
-}
-
-fn has_word(text: &str, word: &str) -> bool {
-    let joins = |c: char| c.is_alphanumeric() || c == '_';
-    text.match_indices(word)
-        .any(|(at, _)| !text[..at].ends_with(joins) && !text[at + word.len()..].starts_with(joins))
 }
 
 impl Reading {
@@ -141,10 +134,8 @@ impl Reading {
         let kept = config.choice.kept(&state.path, &candidates, &key_names, &mut warnings);
         // A column that the instance lacks was left out on purpose, unless a statement has added it since.
         let was_added = |column: &SourceColumn| {
-            let adds = |(_, text): &(Lsn, String)| {
-                has_word(text, "add") && has_word(&text.replace("]]", "]"), &column.name.to_lowercase())
-            };
-            instance.history.iter().any(adds)
+            instance.columns.iter().all(|it| it.id < column.id)
+                && instance.history.iter().any(|(_, text)| ddl::adds(text, &column.name))
         };
         let is_wanted_again = |id: i32| is_captured(id) && !instances::is_ours(&instance.id);
         state.omitted.retain(|&id| table.column(id).is_some_and(|it| !was_added(it)) && !is_wanted_again(id));

@@ -64,7 +64,15 @@ pub fn cast(value: Value, from: &Type, to: &Type) -> Outcome<Value> {
             Some(sized_bytes(encode(text, from), to))
         }
         (_, Value::Int(number)) if binary(to) => {
-            Some(sized_bytes(number.to_be_bytes()[8 - from.max_length() as usize..].to_vec(), to))
+            // A number is cut or padded on the left.
+            let own = &number.to_be_bytes()[8 - from.max_length() as usize..];
+            let length =
+                if to.base == Base::Binary { to.length as usize } else { own.len().min(to.length as usize) };
+            Some(Value::Bytes(
+                [&vec![0; length.saturating_sub(own.len())], &own[own.len().saturating_sub(length)..]]
+                    .concat()
+                    .into(),
+            ))
         }
         _ => return forbidden(from, to),
     };

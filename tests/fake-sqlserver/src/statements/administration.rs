@@ -250,6 +250,14 @@ pub fn permit(parser: &mut Parser, verdict: Option<bool>) -> Outcome<Statement> 
     })
 }
 
+pub fn hide_databases(parser: &mut Parser) -> Outcome<Statement> {
+    let login = parser.name()?.to_lowercase();
+    as_sysadmin(move |session| {
+        session.server.confined.lock().push(login.clone());
+        Ok(())
+    })
+}
+
 pub fn kill(parser: &mut Parser) -> Outcome<Statement> {
     let victim = parser.integer()?;
     as_sysadmin(move |session| {

@@ -67,6 +67,7 @@ const STATEMENTS: &[(&str, Parse)] = &[
     ("CREATE ROLE", |parser| administration::create_principal(parser, false)),
     ("ALTER ROLE", administration::alter_role),
     ("GRANT", |parser| administration::permit(parser, Some(true))),
+    ("DENY VIEW ANY DATABASE TO", administration::hide_databases),
     ("DENY", |parser| administration::permit(parser, Some(false))),
     ("REVOKE", |parser| administration::permit(parser, None)),
     ("KILL", administration::kill),
