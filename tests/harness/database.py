@@ -22,6 +22,10 @@ def ordered(rows: Rows) -> Rows:
     return sorted(rows, key=repr)
 
 
+def _listed(options: Mapping[str, object]) -> str:
+    return ", ".join(f"'{key}' = {judge.literal(it)}" for key, it in options.items() if it is not None)
+
+
 class SourceDatabase(ABC):
     """A source database with the project that follows it. The flow and both tables default to `items`."""
 
@@ -32,8 +36,11 @@ class SourceDatabase(ABC):
     def __init__(self, server: Any, project: Project, name: str | None = None) -> None:
         self.server = server
         self.project = project
-        self.name: str = server.create_database(name)
+        self.name = self.create(name)
         self._connection = self.connect()
+
+    def create(self, name: str | None) -> str:
+        return str(self.server.create_database(name))
 
     def connect(self) -> Any:
         return self.server.connect(self.name)
@@ -58,18 +65,18 @@ class SourceDatabase(ABC):
         options: Mapping[str, object] | None = None,
         stages: str = "",
         url: str | None = None,
+        source: Mapping[str, object] | None = None,
     ) -> None:
-        """Writes the project. An option of None is left out."""
+        """Writes the project. `options` are the flow's, `source` the source's. One of None is left out."""
         given = dict(options or {})
         many = given.keys() & {"source.tables", "source.tablePattern"}
         table = None if many else f"{self.SCHEMA}.items"
         chosen = {"source.table": table, "flow.syncIntervalMs": 100} | given
-        pairs = (f"'{key}' = {judge.literal(value)}" for key, value in chosen.items() if value is not None)
-        address = judge.literal(url or self.url())
+        connection = {"url": url or self.url(), **(source or {})}
         self.project.define(
-            f"CREATE SOURCE {self.SOURCE} TYPE = '{self.TYPE}' WITH 'url' = {address};\n"
+            f"CREATE SOURCE {self.SOURCE} TYPE = '{self.TYPE}' WITH {_listed(connection)};\n"
             f"{stages}\n"
-            f"CREATE FLOW items SOURCE = '{self.SOURCE}' {clauses}\n  WITH {', '.join(pairs)};\n"
+            f"CREATE FLOW items SOURCE = '{self.SOURCE}' {clauses}\n  WITH {_listed(chosen)};\n"
         )
 
     def sync(self, **environment: str) -> dict[str, int]:

@@ -169,10 +169,10 @@ class SqlServer:
         with self.connect() as connection:
             return connection.execute(script, parameters)
 
-    def create_database(self, name: str | None = None) -> str:
+    def create_database(self, name: str | None = None, collation: str | None = None) -> str:
         """Returns the new database's name."""
         name = name or unique_name("weir")
-        self.execute(f"CREATE DATABASE {quoted(name)}")
+        self.execute(f"CREATE DATABASE {quoted(name)}" + (f" COLLATE {collation}" if collation else ""))
         return name
 
     def drop_database(self, name: str) -> None:

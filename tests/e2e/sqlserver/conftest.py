@@ -3,24 +3,34 @@
 The server is a simulation unless WEIR_TEST_SQLSERVER names a real one.
 """
 
-from contextlib import ExitStack
+import signal
+from contextlib import ExitStack, suppress
 
 import pytest
 
+from harness import judge
 from harness.database import SourceDatabase
 from harness.project import wait_until
-from harness.sqlserver import PASSWORD, FakeSqlServer, chosen_server, quoted, unique_name
+from harness.sqlserver import PASSWORD, FakeSqlServer, SqlError, chosen_server, quoted, unique_name
 from harness.tsql_parser import assert_parses
+
+ITEMS = """CREATE TABLE items (id int PRIMARY KEY, name nvarchar(100), amount int);
+    INSERT INTO items VALUES (1, 'one', 10), (2, 'two', 20), (3, 'three', 30)"""
 
 
 class Database(SourceDatabase):
     SOURCE, TYPE, SCHEMA = "erp", "sqlserver", "dbo"
 
-    def __init__(self, server, project, name=None):
+    def __init__(self, server, project, name=None, collation=None):
+        self._collation = collation
         super().__init__(server, project, name)
         self._capturing = True
         self._delayed = False
         self._logins = []
+        self._default_user = None
+
+    def create(self, name):
+        return self.server.create_database(name, self._collation)
 
     def execute(self, script, parameters=None):
         """Runs a script, split at GO, and returns its last result. Each statement commits by itself."""
@@ -70,6 +80,26 @@ class Database(SourceDatabase):
             "ALTER ROLE db_datareader ADD MEMBER {user}", "GRANT SELECT ON SCHEMA::cdc TO {user}"
         )
 
+    def set_up(self, *tables, platform="onprem", user=None, password=PASSWORD):
+        """Runs the script of `weir setup`, by default for `items`, and names its user."""
+        user = user or unique_name("user")
+        listed = [word for table in tables or ["dbo.items"] for word in ("--table", table)]
+        arguments = ["--platform", platform, "--database", self.name, *listed, "--user", user]
+        script = self.project.weir("setup", "sqlserver", *arguments).stdout
+        with self.connect() as connection:
+            connection.execute(script.replace("$(WEIR_SQLSERVER_PASSWORD)", password) if password else script)
+        if user not in self._logins:
+            self._logins.append(user)
+        return user
+
+    def manage(self):
+        """Sets `items` up with the script, whose user is from now on the one that flows log in as."""
+        self._default_user = self.set_up()
+
+    def url(self, **options):
+        login = {"user": self._default_user, "password": PASSWORD} if self._default_user else {}
+        return super().url(**login | options)
+
     def url_as(self, user, **options):
         return self.url(user=user, password=PASSWORD, **options)
 
@@ -80,6 +110,38 @@ class Database(SourceDatabase):
         if not self.server.simulated:
             pytest.skip(f"only the simulation can be told to set {name}")
         self.call("sp_simulate", name=name, value=value)
+
+    def read_as(self, **readings):
+        """Chooses among readings of what is unverified. With the usual ones a real server does as it does."""
+        for name, value in readings.items():
+            if value:
+                self.simulate(name, value)
+
+    def requests(self):
+        """The text of each request that Weir has sent in this database."""
+        if not self.server.simulated:
+            pytest.skip("only the simulation logs its requests")
+        return [request["sql"] for request in self.server.requests(database=self.name)]
+
+    def cut_connections(self):
+        own = "program_name = 'Weir' AND database_id = DB_ID()"
+        for (session,) in self.query(f"SELECT session_id FROM sys.dm_exec_sessions WHERE {own}"):
+            with suppress(SqlError):
+                self.execute(f"KILL {session}")
+
+    def back_up(self):
+        self.wait_for_capture()
+        self.server.execute(f"BACKUP DATABASE {self.name} TO DISK = '{self.name}.bak'")
+
+    def restore(self):
+        self.stop_capture()
+        self._connection.close()
+        self.server.execute(
+            f"""ALTER DATABASE {self.name} SET OFFLINE WITH ROLLBACK IMMEDIATE;
+            RESTORE DATABASE {self.name} FROM DISK = '{self.name}.bak' WITH REPLACE, KEEP_CDC"""
+        )
+        self._connection = self.connect()
+        self.start_capture()
 
     def wait_for_capture(self):
         """Returns once the change tables hold all that is committed, or at once if capture is stopped."""
@@ -129,6 +191,39 @@ class Database(SourceDatabase):
         self.wait_for_capture()
         return super().sync(**environment)
 
+    def follow(self, *arguments, **named):
+        """`define`, then `sync`."""
+        self.define(*arguments, **named)
+        return self.sync()
+
+    def warnings(self):
+        """Runs until caught up, and returns standard error."""
+        self.wait_for_capture()
+        return self.project.run_once().stderr
+
+    def failure(self):
+        """Standard error of a run that must fail."""
+        self.wait_for_capture()
+        return self.project.run_once(status=1).stderr
+
+    def kill_at(self, point, number=1):
+        self.wait_for_capture()
+        self.project.run_once(-signal.SIGABRT, WEIR_FAULT=f"{point}:{number}:kill")
+
+    def restart(self, table="items"):
+        self.project.sql(f"ALTER FLOW items RESTART TABLE {table}")
+
+    def shown(self, table="items"):
+        """The table's row of SHOW FLOW TABLES."""
+        (row,) = (row for row in self.tables() if row["table"].endswith(f".{table}"))
+        return row
+
+    def states(self):
+        return {row["table"].rpartition(".")[2]: row["state"] for row in self.tables()}
+
+    def types(self):
+        return judge.columns(self.project.table("items"))
+
     def close(self):
         self._connection.close()
         self.server.drop_database(self.name)
@@ -161,8 +256,8 @@ def database_on(project, fake_sqlserver):
     """Makes a database on a given server. It is dropped before the test's own servers end."""
     with ExitStack() as databases:
 
-        def make(server, name=None, cdc=True):
-            database = Database(server, project, name)
+        def make(server, name=None, cdc=True, collation=None):
+            database = Database(server, project, name, collation)
             databases.callback(database.close)
             if cdc:
                 database.call("sys.sp_cdc_enable_db")
@@ -185,9 +280,20 @@ def simulate(database):
 @pytest.fixture
 def items(database):
     """A database whose table `items` had three rows when its capture was enabled."""
-    database.execute(
-        """CREATE TABLE items (id int PRIMARY KEY, name nvarchar(100), amount int);
-        INSERT INTO items VALUES (1, 'one', 10), (2, 'two', 20), (3, 'three', 30)"""
-    )
+    database.execute(ITEMS)
     database.enable_table()
+    return database
+
+
+@pytest.fixture
+def followed(items):
+    items.follow()
+    return items
+
+
+@pytest.fixture
+def managed(database):
+    """Like `items`, but set up by Weir's script and read as its user, so that Weir can switch instances."""
+    database.execute(ITEMS)
+    database.manage()
     return database

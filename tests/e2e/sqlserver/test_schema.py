@@ -1,0 +1,333 @@
+"""Columns that are added, dropped, renamed and retyped in the source."""
+
+import json
+
+import pytest
+
+from harness.project import wait_until
+
+APPEND = "WRITE_MODE = 'IMMUTABLE'"
+
+
+def test_an_added_column_arrives_with_the_values_that_the_old_instance_missed(managed):
+    managed.execute("INSERT INTO items (id) SELECT value FROM GENERATE_SERIES(10, 200)")
+    managed.follow()
+    (old,) = managed.instances()
+    managed.execute(
+        """ALTER TABLE items ADD colour varchar(9)
+        GO
+        INSERT INTO items VALUES (4, 'four', 40, 'red'); UPDATE items SET colour = 'blue' WHERE id = 1;
+        DELETE FROM items WHERE id = 2"""
+    )
+
+    assert managed.sync()["read"] < 10
+    managed.assert_mirrored()
+    managed.execute("UPDATE items SET colour = NULL WHERE id = 1; UPDATE items SET colour = 'x' WHERE id = 3")
+    assert managed.sync()["read"] == 2
+    managed.assert_mirrored()
+    (new,) = managed.instances()
+    assert new != old and new.startswith("weir_")
+    assert managed.shown()["warning"] is None
+
+
+@pytest.mark.parametrize("captured", [0, 1], ids=["no rows", "rows without a change"])
+def test_an_update_of_only_the_new_column_is_not_lost(managed, captured):
+    managed.read_as(capture_idle_updates=captured)
+    managed.follow()
+    managed.execute("ALTER TABLE items ADD note nvarchar(max)\nGO\nUPDATE items SET note = name WHERE id > 1")
+    managed.sync()
+
+    managed.assert_mirrored()
+
+
+@pytest.mark.parametrize("captured", [0, 1], ids=["silent fill", "captured fill"])
+@pytest.mark.parametrize("column", ["NOT NULL DEFAULT 7", "NULL DEFAULT 7 WITH VALUES", "NULL DEFAULT 7"])
+def test_a_default_is_in_the_old_rows_just_if_sql_server_put_it_there(managed, column, captured):
+    managed.read_as(default_fill_is_captured=captured)
+    managed.follow()
+    managed.execute(f"ALTER TABLE items ADD score int {column}")
+    managed.sync()
+
+    managed.assert_mirrored()
+    assert managed.sync()["read"] == 0
+
+
+def test_a_running_flow_follows_one_change_of_columns_after_another(managed):
+    managed.follow()
+    with managed.project.running() as weir:
+        for change in (
+            "ADD colour varchar(9)",
+            "ADD size int NOT NULL DEFAULT 5",
+            "ALTER COLUMN amount bigint",
+        ):
+            managed.execute(f"ALTER TABLE items {change}")
+            managed.execute("UPDATE items SET name = name + '!' WHERE id = 1")
+            managed.wait_until_mirrored()
+        wait_until(lambda: len(managed.instances()) == 1, "the old instance is dropped")
+        assert weir.stop() == 0
+
+    assert managed.types()["amount"] == "BIGINT"
+
+
+def test_a_column_that_was_added_before_the_flow_began_is_read(managed):
+    managed.execute("ALTER TABLE items ADD score int NOT NULL DEFAULT 7")
+    managed.follow()
+    managed.execute("UPDATE items SET score = 8 WHERE id = 1")
+    managed.sync()
+
+    managed.assert_mirrored()
+
+
+def test_a_column_that_is_added_during_the_copy_is_in_every_row(managed):
+    managed.execute("INSERT INTO items (id) SELECT value FROM GENERATE_SERIES(10, 200)")
+    managed.define(options={"flow.batchRows": 2, "source.maxRowsPerSecond": 40})
+    with managed.project.running():
+        wait_until(lambda: managed.project.rows("items"), "some rows are copied")
+    managed.execute("ALTER TABLE items ADD score int NOT NULL DEFAULT 7")
+    managed.follow()
+
+    managed.assert_mirrored()
+
+
+def test_an_append_only_table_has_each_change_once_across_a_switch(managed):
+    managed.follow(APPEND)
+    managed.execute(
+        """INSERT INTO items (id) VALUES (4); ALTER TABLE items ADD score int
+        GO
+        INSERT INTO items (id) VALUES (5)"""
+    )
+    managed.sync()
+    managed.execute("INSERT INTO items (id, score) VALUES (6, 60)")
+    managed.sync()
+
+    assert managed.project.rows("items", "SELECT id, _op, score FROM t WHERE id > 2 ORDER BY id") == [
+        (3, "snapshot", None),
+        (4, "insert", None),
+        (5, "insert", None),
+        (6, "insert", 60),
+    ]
+
+
+def test_a_dropped_column_stays_and_is_null_from_then_on(managed):
+    managed.follow()
+    managed.execute(
+        """UPDATE items SET name = 'uno' WHERE id = 1; ALTER TABLE items DROP COLUMN name
+        GO
+        UPDATE items SET amount = 21 WHERE id = 2; INSERT INTO items VALUES (4, 40)"""
+    )
+    managed.sync()
+
+    assert managed.project.rows("items") == [(1, "uno", 10), (2, None, 21), (3, "three", 30), (4, None, 40)]
+
+
+def test_a_column_that_was_dropped_before_the_copy_does_not_shift_the_rest(items):
+    items.execute("ALTER TABLE items DROP COLUMN name")
+    items.follow()
+    items.execute("INSERT INTO items VALUES (4, 40)")
+    items.sync()
+
+    assert items.types() == {"id": "INTEGER", "amount": "INTEGER"}
+    items.assert_mirrored()
+
+
+def test_a_column_that_is_dropped_and_added_again_loses_its_old_values(managed):
+    managed.follow()
+    managed.execute(
+        """ALTER TABLE items DROP COLUMN amount; ALTER TABLE items ADD amount int
+        GO
+        UPDATE items SET amount = 1 WHERE id = 1"""
+    )
+    managed.sync()
+    managed.assert_mirrored()
+
+    managed.execute("UPDATE items SET amount = 2 WHERE id = 2")
+    managed.sync()
+    managed.assert_mirrored()
+
+
+def test_a_renamed_column_has_its_values_under_the_new_name(managed):
+    managed.simulate("allow_captured_rename")
+    managed.follow()
+    managed.execute(
+        "EXEC sp_rename 'items.name', 'title', 'COLUMN'; INSERT INTO items VALUES (4, 'four', 40)"
+    )
+    managed.sync()
+    managed.execute("UPDATE items SET title = 'uno' WHERE id = 1")
+    managed.sync()
+
+    managed.assert_mirrored(columns="id, title, amount")
+
+
+def test_wider_types_need_no_second_instance_and_keep_every_value(items):
+    items.follow(url=items.url_as(items.create_reader()))
+    items.execute(
+        """UPDATE items SET amount = 11 WHERE id = 1;
+        ALTER TABLE items ALTER COLUMN amount bigint; ALTER TABLE items ALTER COLUMN name nvarchar(max)
+        GO
+        INSERT INTO items VALUES (4, REPLICATE(N'水', 300), 6000000000)"""
+    )
+    items.sync()
+
+    assert items.types() == {"id": "INTEGER", "name": "VARCHAR", "amount": "BIGINT"}
+    items.assert_mirrored()
+
+
+def test_a_type_that_capture_has_yet_to_alter_is_followed_when_it_does(followed):
+    followed.execute("UPDATE items SET amount = 11 WHERE id = 1")
+    followed.stop_capture()
+    followed.execute(
+        "ALTER TABLE items ALTER COLUMN amount bigint\nGO\nINSERT items VALUES (4, '', 6000000000)"
+    )
+    with followed.project.running():
+        wait_until(lambda: (1, "one", 11) in followed.project.rows("items"), "what is captured arrives")
+        followed.start_capture()
+        followed.wait_until_mirrored()
+
+
+def test_a_type_that_changes_between_two_pages_is_noticed(database):
+    database.create_table("id int PRIMARY KEY, price decimal(6,2)")
+    database.follow(options={"flow.batchRows": 1, "source.maxRowsPerSecond": 100})
+    database.execute(";".join(f"INSERT INTO items VALUES ({key}, {key}.25)" for key in range(100)))
+    with database.project.running():
+        wait_until(lambda: database.project.rows("items"), "the first changes arrive")
+        database.execute("ALTER TABLE items ALTER COLUMN price decimal(12,4)")
+        database.execute("INSERT INTO items VALUES (100, 12345678.0001)")
+        database.wait_until_mirrored()
+
+    assert database.types()["price"] == "DECIMAL(12,4)"
+
+
+@pytest.mark.parametrize(
+    ("old", "value", "new"),
+    [("varchar(9)", "'a'", "char(9)"), ("datetime2(6)", "'2024-01-01T00:00:00.654321'", "datetime2(0)")],
+)
+def test_values_that_a_change_of_type_rewrites_are_reloaded(database, old, value, new):
+    database.execute(
+        f"CREATE TABLE items (id int PRIMARY KEY, v {old}); INSERT INTO items VALUES (1, {value})"
+    )
+    database.enable_table()
+    database.follow()
+    before = database.project.rows("items")
+    database.execute(f"ALTER TABLE items ALTER COLUMN v {new}")
+    database.sync()
+
+    database.assert_mirrored()
+    assert database.project.rows("items") != before
+
+
+def test_a_narrower_type_that_halts_capture_is_a_warning(followed, simulate):
+    followed.execute(
+        """UPDATE items SET name = 'x'; ALTER TABLE items ALTER COLUMN name nvarchar(1)
+        GO
+        DELETE FROM items WHERE id = 1"""
+    )
+    simulate("clock_minutes", 30)
+
+    assert "capture job" in followed.warnings()
+    assert followed.states() == {"items": "INCREMENTAL_REPLICATION"}
+
+
+def test_any_other_change_of_type_fails_the_table_until_it_is_restarted(followed):
+    before = followed.project.rows("items")
+    followed.execute(
+        "ALTER TABLE items ALTER COLUMN amount varchar(12)\nGO\nINSERT items VALUES (4, '', 'many')"
+    )
+
+    assert "`amount`" in followed.failure()
+    assert followed.states() == {"items": "FAILED"}
+    assert followed.project.rows("items") == before
+
+    followed.restart()
+    followed.sync()
+    followed.assert_mirrored()
+
+
+def test_computed_columns_are_left_out_of_copy_and_changes_with_a_warning(database):
+    database.create_table("id int PRIMARY KEY, twice AS id * 2, thrice AS id * 3 PERSISTED, n int")
+    database.execute("INSERT INTO items (id, n) VALUES (1, 10)")
+    database.define()
+    warnings = database.warnings()
+    database.execute("INSERT INTO items (id, n) VALUES (2, 20)")
+    database.sync()
+
+    assert "twice" in warnings and "thrice" in warnings
+    assert database.project.rows("items") == [(1, 10), (2, 20)]
+
+
+def test_an_added_computed_column_needs_no_new_instance(managed):
+    managed.follow()
+    instances = managed.instances()
+    managed.execute("ALTER TABLE items ADD twice AS amount * 2\nGO\nDELETE FROM items WHERE id = 1")
+    managed.sync()
+
+    managed.assert_mirrored("SELECT id, name, amount FROM items")
+    assert managed.instances() == instances
+
+
+def test_a_column_that_was_left_out_on_purpose_stays_out(database):
+    database.create_table("id int PRIMARY KEY, secret int, n int", captured_column_list="id, n")
+    database.execute("INSERT INTO items VALUES (1, 1, 10)")
+    database.define(url=database.url_as(database.set_up()))
+    assert "secret" in database.warnings()
+    assert database.instances() == ["dbo_items"]
+
+    database.execute("ALTER TABLE items ADD score int\nGO\nINSERT INTO items VALUES (2, 2, 20, 200)")
+    database.sync()
+    database.execute("UPDATE items SET secret = 3, score = 100 WHERE id = 1")
+    database.sync()
+    assert database.project.rows("items") == [(1, 10, 100), (2, 20, 200)]
+
+
+@pytest.mark.parametrize("change", ["ADD twice AS secret * 2", "ADD CONSTRAINT u UNIQUE (id, secret)"])
+def test_a_statement_that_only_mentions_a_column_that_was_left_out_does_not_bring_it_in(database, change):
+    database.create_table("id int PRIMARY KEY, secret int, n int", captured_column_list="id, n")
+    database.execute("INSERT INTO items VALUES (1, 1, 10)")
+    database.follow(url=database.url_as(database.set_up()))
+    database.execute(f"ALTER TABLE items {change}")
+    database.sync()
+
+    assert database.project.rows("items") == [(1, 10)]
+    assert database.instances() == ["dbo_items"]
+
+
+def test_an_added_column_that_the_flow_excludes_needs_no_new_instance_until_it_is_included(managed):
+    entry = {"database": managed.name, "schema": "dbo", "table": "items", "excludedPattern": "private.*"}
+    managed.follow(options={"source.columnFilter": json.dumps([entry])})
+    instances = managed.instances()
+    managed.execute("ALTER TABLE items ADD private_note int\nGO\nUPDATE items SET private_note = id")
+    managed.sync()
+    managed.assert_mirrored("SELECT id, name, amount FROM items")
+    assert managed.instances() == instances
+
+    managed.follow()
+    managed.assert_mirrored()
+
+
+def test_added_columns_of_awkward_types_are_filled_in(managed):
+    managed.follow()
+    managed.execute(
+        """ALTER TABLE items ADD [Größe] ntext, seen datetimeoffset(7), cost money, version rowversion
+        GO
+        UPDATE items SET [Größe] = N'水' WHERE id = 1; UPDATE items SET cost = 1.5 WHERE id = 2;
+        UPDATE items SET seen = '1970-01-01T01:00:00.0000003+01:00' WHERE id = 3"""
+    )
+    managed.sync()
+
+    plain = 'id, "Größe", cost, version'
+    managed.assert_mirrored("SELECT id, [Größe], cost, version FROM items", columns=plain)
+    seen = "SELECT epoch_us(seen), seen__100ns, seen__offset FROM t WHERE id = 3"
+    assert managed.project.rows("items", seen) == [(0, 3, 60)]
+
+
+def test_a_widened_key_still_finds_its_rows(database):
+    database.create_table("code int NOT NULL, n int")
+    database.execute("INSERT INTO items VALUES (1, 1), (2, 2), (3, 3)")
+    database.follow("RECORD_KEY_FIELDS = ('code')")
+    database.execute(
+        """DELETE FROM items WHERE code = 1; ALTER TABLE items ALTER COLUMN code bigint NOT NULL
+        GO
+        UPDATE items SET code = 6000000000 WHERE code = 2; UPDATE items SET n = 0 WHERE code = 3"""
+    )
+    database.sync()
+
+    assert database.project.rows("items") == [(3, 0), (6000000000, 2)]
