@@ -89,6 +89,8 @@ pub struct SourceTable {
     pub key: Vec<String>,
     /// The columns that a delete carries, if not all, and the statement that makes it carry all.
     pub delete_carries: Option<(Vec<String>, String)>,
+    /// The columns that the flow must not write, though its journal may have them from before.
+    pub excluded: Vec<String>,
     /// Rises when the table is restarted, or is added to its flow again.
     pub stay: u64,
     /// Tells apart definitions of the table that have one schema, such as before and after a column is dropped.
@@ -119,6 +121,9 @@ impl TableState {
 pub struct TableStatus {
     pub name: Arc<str>,
     pub state: TableState,
+    /// That of the table that the state is about.
+    #[serde(default)]
+    pub stay: u64,
     /// Of a copy, from 0 to 1.
     pub progress: Option<f64>,
     /// The time of the oldest change that may be unread, in microseconds. `None` if it has caught up.
@@ -133,6 +138,7 @@ impl TableStatus {
         Self {
             name: name.into(),
             state,
+            stay: 0,
             progress: None,
             behind_since: None,
             error: None,

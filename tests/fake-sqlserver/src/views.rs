@@ -93,7 +93,8 @@ fn of_database(Context { database, user, handle, .. }: &Context, view: &str) -> 
                     datetime(it.created),
                     datetime(it.modified),
                     it.schema == "cdc",
-                    tracked
+                    tracked,
+                    it.columns.len()
                 ]
             };
             let procedures =
@@ -107,23 +108,25 @@ fn of_database(Context { database, user, handle, .. }: &Context, view: &str) -> 
                     Value::Null,
                     Value::Null,
                     false,
-                    false
+                    false,
+                    0
                 ]
             });
             let columns = "object_id int, name sysname, schema_id int, type char(2), create_date datetime, \
-                           modify_date datetime, is_ms_shipped bit, is_tracked_by_cdc bit";
+                           modify_date datetime, is_ms_shipped bit, is_tracked_by_cdc bit, max_column_id_used int";
             (columns, tables().filter(|_| view != "procedures").map(table).chain(procedures).collect())
         }
         "columns" => (
             "object_id int, name sysname, column_id int, system_type_id tinyint, user_type_id int, max_length smallint, \
-             precision tinyint, scale tinyint, collation_name sysname, is_nullable bit, is_computed bit, is_identity bit",
+             precision tinyint, scale tinyint, collation_name sysname, is_nullable bit, is_computed bit, is_identity bit, \
+             is_masked bit",
             each(&|table| {
                 let column = |(at, it): (usize, &Column)| {
                     let (kind, user_type) = (it.kind, it.alias.unwrap_or(it.kind.user_id()));
                     let collation = (kind.is_text() && kind.base < Base::Xml).then_some(kind.collation.name);
                     let first =
                         row![table.id, &*it.name, at + 1, kind.system_id(), user_type, kind.max_length()];
-                    let flags = row![it.nullable, it.computed.is_some(), it.identity.is_some()];
+                    let flags = row![it.nullable, it.computed.is_some(), it.identity.is_some(), it.masked];
                     [first, row![kind.precision, kind.scale, collation], flags].concat()
                 };
                 table.live().map(column).collect()

@@ -18,6 +18,7 @@ use super::journal::Journals;
 use super::outputs::Outputs;
 use super::planner::{Planner, Route};
 use super::schedule::Schedule;
+use super::shape::Shape;
 use super::status::{Report, TableReport};
 use super::supervisor::Setbacks;
 use super::{Flow, unchanged};
@@ -151,8 +152,6 @@ impl<'a> Driver<'a> {
             match items.recv_deadline(if at_boundary && self.dirty { due.min(idle) } else { idle }) {
                 Ok(Item::Table(route)) => {
                     self.meet(&route).map_err(|error| error.of_table(route.source.name.clone()))?;
-                    // What the source does about a restart comes with its next boundary.
-                    at_boundary = self.statuses.iter().any(|it| it.name == route.source.name) && at_boundary;
                     self.dirty = true;
                 }
                 Ok(Item::Batch(job)) => {
@@ -242,14 +241,15 @@ impl<'a> Driver<'a> {
     /// Sends the changes that wait in a table's journal through the stages.
     fn merge(&mut self, table: &Arc<str>) -> Result<()> {
         let flow = self.flow.clone();
-        let merged = self.journals.take_unmerged(table).and_then(|generations| {
-            generations.into_iter().try_for_each(|unmerged| {
-                let plan = self.planner.plan(&unmerged.source)?;
-                unmerged.replay(&flow, |changes| {
-                    self.outputs.apply(&plan, plan.begin(changes)?).and_then(|()| self.relieve_memory())
+        let merged =
+            self.journals.take_unmerged(table, &self.planner.excluded(table)).and_then(|generations| {
+                generations.into_iter().try_for_each(|unmerged| {
+                    let plan = self.planner.plan(&unmerged.source)?;
+                    unmerged.replay(&flow, |changes| {
+                        self.outputs.apply(&plan, plan.begin(changes)?).and_then(|()| self.relieve_memory())
+                    })
                 })
-            })
-        });
+            });
         merged.map_err(|error| error.of_table(table.clone()))
     }
 
@@ -271,12 +271,15 @@ impl<'a> Driver<'a> {
 
     /// The tables whose reload is complete, and has yet to take effect.
     fn reloaded(&self) -> Vec<Arc<str>> {
-        let is_loaded = |table: &&Arc<str>| {
-            self.statuses.iter().any(|it| it.name == **table && it.state == TableState::Incremental)
-                && self.journals.waiting().all(|record| record.source_table != **table)
+        let is_loaded = |shape: &&Shape| {
+            let table = &shape.source_table;
+            self.statuses
+                .iter()
+                .any(|it| it.name == *table && it.stay == shape.stay && it.state == TableState::Incremental)
+                && self.journals.waiting().all(|record| record.source_table != *table)
                 && !self.failed.contains(table)
         };
-        self.outputs.branched().filter(is_loaded).cloned().collect()
+        self.outputs.branched().filter(is_loaded).map(|shape| shape.source_table.clone()).collect()
     }
 
     /// Unless it `merges`, the sync leaves the destinations as they are.
@@ -337,7 +340,7 @@ impl<'a> Driver<'a> {
     fn show_tables(&self, anyway: bool) -> Result<()> {
         let waiting: HashMap<_, _> =
             self.journals.waiting().map(|it| (&it.source_table, it.waiting_since)).collect();
-        let branched: Vec<_> = self.outputs.branched().collect();
+        let branched: Vec<_> = self.outputs.branched().map(|shape| &shape.source_table).collect();
         let table = |status: &TableStatus| {
             let mut status = status.clone();
             status.behind_since = waiting.get(&status.name).copied().flatten().or(status.behind_since);

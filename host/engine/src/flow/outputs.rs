@@ -12,6 +12,7 @@ use super::checkpoint::{Checkpoint, Standing, TableRecord};
 use super::driver::Context;
 use super::plan::Plan;
 use super::quarantine::Quarantine;
+use super::shape::Shape;
 use super::status::Counts;
 use super::{Flow, collision, destination, unchanged};
 use crate::tables::TableName;
@@ -174,12 +175,9 @@ impl<'a> Outputs<'a> {
         Self::sound(&mut self.destinations).map(|it| &mut it.table).chain([&mut self.quarantine.table])
     }
 
-    /// The source tables that are being reloaded.
-    pub fn branched(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.destinations
-            .iter()
-            .filter(|it| it.table.branch().is_some())
-            .map(|it| &it.record.shape.source_table)
+    /// The tables that are being reloaded.
+    pub fn branched(&self) -> impl Iterator<Item = &Shape> {
+        self.destinations.iter().filter(|it| it.table.branch().is_some()).map(|it| &it.record.shape)
     }
 
     /// Makes what was written durable, and enters it in the checkpoint. The reloads of the

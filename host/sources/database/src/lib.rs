@@ -2,6 +2,7 @@
 
 mod column_filter;
 mod entries;
+mod excluded;
 mod logical_keys;
 mod selection;
 mod stay;
@@ -13,6 +14,7 @@ use weir_core::{Error, Located, Result};
 
 use crate::column_filter::ColumnFilter;
 pub use crate::column_filter::Kept;
+pub use crate::excluded::Excluded;
 pub use crate::logical_keys::Candidate;
 use crate::logical_keys::LogicalKeys;
 pub use crate::selection::{Selection, parse_name};

@@ -64,7 +64,7 @@ pub struct Table {
     nullable: Vec<String>,
     pub kept: Kept,
     /// The columns that are not kept.
-    pub excluded: Vec<String>,
+    pub excluded: Vec<Column>,
     /// What is wrong with its logical key.
     pub problem: Option<Error>,
     pub warnings: Vec<String>,
@@ -100,8 +100,7 @@ impl Table {
             Err(problem) => self.problem = Some(problem),
         }
         self.kept = config.choice.kept(&self.path, &columns, &self.key, &mut self.warnings);
-        self.excluded =
-            self.columns.extract_if(.., |column| !self.kept.has(&column.name)).map(|it| it.name).collect();
+        self.excluded = self.columns.extract_if(.., |column| !self.kept.has(&column.name)).collect();
         self.generated.retain(|name| self.kept.has(name));
     }
 
@@ -126,6 +125,7 @@ impl Table {
             key: self.key.clone(),
             delete_carries,
             stay,
+            excluded: self.excluded.iter().map(|it| it.name.clone()).collect(),
             revision: columns
                 .iter()
                 .map(|it| format!("{}:{}:{} ", it.number, it.type_oid, it.type_modifier))
@@ -236,7 +236,7 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
                 leaves,
                 nullable: none(),
                 kept: Kept::default(),
-                excluded: none(),
+                excluded: Vec::new(),
                 problem: None,
                 warnings: none(),
             });

@@ -7,7 +7,7 @@ use weir_core::source::{Binding, Declaration};
 use weir_core::{Error, Options, Place, Result, expand_environment};
 use weir_database::{Choice, POLL};
 
-use crate::wire::Address;
+use crate::wire::{Address, Connection};
 
 pub const PUBLICATION: &str = "source.publication";
 
@@ -69,6 +69,13 @@ impl Config {
             flow: binding.flow.value.clone(),
             rebuild_advice: binding.rebuild_advice.clone(),
         })
+    }
+
+    /// For queries beside a copy. One that queues behind a statement that waits for the copy's locks
+    /// would stop the flow, and so the copy, for ever; Postgres cannot see that circle.
+    pub fn connect_impatiently(&self) -> Result<Connection> {
+        let mut connection = Connection::open(&self.address()?, false)?;
+        connection.query("SET lock_timeout = '5s'").map(|_| connection)
     }
 
     /// Reads the environment, so a flow can be checked in part where the variables are not set.

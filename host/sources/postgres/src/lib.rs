@@ -52,8 +52,10 @@ impl Source for Postgres {
         inspection.problems.extend(waiting);
         let mut position = known.unwrap_or_default();
         for table in &tables {
-            let state = position.reconcile(table, &config.choice, &mut inspection.warnings);
-            inspection.tables.push(table.announcement(&state.columns, state.stay.number));
+            match position.reconcile(table, &config.choice, &mut inspection.warnings) {
+                Ok(state) => inspection.tables.push(table.announcement(&state.columns, state.stay.number)),
+                Err(problem) => inspection.problems.push(problem),
+            }
         }
         Ok(inspection)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, Result, ResultExt};
-use weir_database::{Choice, Stay};
+use weir_database::{Choice, Excluded, Stay};
 
 use crate::catalog::{Column, Table};
 
@@ -63,7 +63,7 @@ pub struct TableState {
     #[serde(default)]
     pub keeps_place: bool,
     #[serde(default)]
-    pub excluded: Vec<String>,
+    pub excluded: Excluded,
 }
 
 pub fn lsn_text(lsn: u64) -> String {
@@ -121,7 +121,12 @@ impl Position {
     }
 
     /// Brings a table's state in line with the catalog. What a person should know goes to `notes`.
-    pub fn reconcile(&mut self, table: &Table, choice: &Choice, notes: &mut Vec<String>) -> &mut TableState {
+    pub fn reconcile(
+        &mut self,
+        table: &Table,
+        choice: &Choice,
+        notes: &mut Vec<String>,
+    ) -> Result<&mut TableState> {
         let (name, reached) = (table.name(), self.lsn);
         let restarts = choice.restarts(&name);
         let index = self.tables.iter().position(|state| state.name == name).unwrap_or(self.tables.len());
@@ -140,12 +145,20 @@ impl Position {
                 stay: Stay::first(restarts),
                 loaded: false,
                 keeps_place: false,
-                excluded: Vec::new(),
+                excluded: Excluded::default(),
             });
         }
         let state = &mut self.tables[index];
         state.loaded |= state.follows();
-        if state.stay.renew(restarts) && state.stage != Stage::New {
+        let renewed = state.stay.renew(restarts);
+        if renewed || state.oid != table.oid {
+            state.excluded = Excluded::default();
+        }
+        let present: Vec<(i32, &str)> =
+            table.columns.iter().chain(&table.excluded).map(|it| (it.number.into(), &*it.name)).collect();
+        let returned = state.excluded.follow(&table.kept, &present, &table.path, &choice.flow)?;
+        let returned = returned.first().map(|(_, name)| format!("the column `{name}` is no longer excluded"));
+        if renewed && state.stage != Stage::New {
             if state.stage == Stage::Streaming {
                 (state.keeps_place, state.copied_at) = (true, state.copied_at.max(reached));
             }
@@ -153,7 +166,9 @@ impl Position {
             state.columns.clone_from(&table.columns);
         } else if state.stage == Stage::New {
             state.columns.clone_from(&table.columns);
-        } else if let Some(cause) = state.follow_columns(table, notes).or(state.untold_change(table)) {
+        } else if let Some(cause) =
+            state.follow_columns(table, notes).or(returned).or(state.untold_change(table))
+        {
             state.mark_stale(&cause, notes);
         }
         if state.stage == Stage::Copying && state.rewritten(table) {
@@ -170,8 +185,7 @@ impl Position {
             }
         };
         (state.leaves, state.oid) = (table.leaves.iter().map(leaf).collect(), table.oid);
-        state.excluded.clone_from(&table.excluded);
-        state
+        Ok(state)
     }
 }
 
@@ -240,9 +254,7 @@ impl TableState {
             let change = match self.columns.iter_mut().find(|known| known.name == *name) {
                 None => {
                     self.columns.push(now.clone());
-                    let filled = (rewritten || table.with_default.contains(name))
-                        .then_some("was added with a default");
-                    self.excluded.contains(name).then_some("is no longer excluded").or(filled)
+                    (rewritten || table.with_default.contains(name)).then_some("was added with a default")
                 }
                 Some(known) => match std::mem::replace(known, now.clone()) {
                     old if old.number != now.number => Some("was made anew"),

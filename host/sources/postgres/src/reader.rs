@@ -24,6 +24,8 @@ const GATHER_FOR: Duration = Duration::from_millis(100);
 
 /// How long a copy goes on before the stream has a turn.
 const COPY_TURN: Duration = Duration::from_millis(100);
+/// A table that has been copied joins the stream by making it go back, so tables do that in groups.
+const JOIN_AFTER: Duration = Duration::from_secs(3);
 const GLANCE: Duration = Duration::from_millis(1);
 
 enum Copying {
@@ -49,6 +51,10 @@ pub struct PostgresReader {
     lookup: Arc<Lookup>,
     stream: Option<Stream>,
     copy: Option<Copying>,
+    /// The tables that wait to join the stream, when the copy began, and when they may join.
+    copied: Vec<String>,
+    copy_began: Instant,
+    join_at: Instant,
     /// Whether part of a chunk has been handed on, so that there can be no boundary.
     in_chunk: bool,
     /// When the stream's last turn ended.
@@ -87,6 +93,9 @@ impl PostgresReader {
             tables,
             stream: None,
             copy: None,
+            copied: Vec::new(),
+            copy_began: Instant::now(),
+            join_at: Instant::now(),
             in_chunk: false,
             followed: Instant::now(),
             behind_since: None,
@@ -128,6 +137,10 @@ impl PostgresReader {
 
     /// Starts a copy or the stream, if one is needed.
     fn begin(&mut self) -> Result<()> {
+        let may_join = self.copy.is_none() || Instant::now() >= self.join_at;
+        if may_join {
+            std::mem::take(&mut self.copied).iter().for_each(|table| self.finish_copy(table));
+        }
         if self.copy.is_none() && !self.tables.unloaded().is_empty() {
             self.boundary()?;
             // Only a new slot gives a snapshot together with its exact place in the log.
@@ -142,10 +155,11 @@ impl PostgresReader {
         }
         if self.stream.is_none()
             && self.tables.position.lsn > 0
-            && (self.copy.is_none() || self.tables.any_follows())
+            && (self.copy.is_none() || (may_join && self.tables.any_follows()))
         {
             setup::free_slot(&mut self.tables.control, &self.config)?;
             self.stream = Some(Stream::start(&self.config, &self.tables.position)?);
+            self.join_at = Instant::now() + JOIN_AFTER.max(self.copy_began.elapsed() / 2);
         }
         Ok(())
     }
@@ -175,6 +189,7 @@ impl PostgresReader {
             self.tables.position.lsn = snapshot.lsn;
         }
         self.mark_reloads();
+        (self.copy_began, self.join_at) = (Instant::now(), Instant::now() + JOIN_AFTER);
         let mut skipped = Vec::new();
         for (table, state, shape) in self.tables.unloaded() {
             let (resumed, first) =
@@ -194,7 +209,7 @@ impl PostgresReader {
     }
 
     fn finish_copy(&mut self, table: &str) {
-        if self.tables.position.finish_copy(table) {
+        if self.tables.is_copying(table) && self.tables.position.finish_copy(table) {
             self.stream = None;
         }
         if let Some((start, target)) = &mut self.catching_up {
@@ -220,11 +235,8 @@ impl PostgresReader {
                 self.start_copy(connection)?
             }
         };
-        let is_copying = |tables: &Tables, name: &str| {
-            tables.position.tables.iter().any(|state| state.name == name && state.stage == Stage::Copying)
-        };
         // A table that changed during the stream's turn needs another snapshot.
-        if snapshot.upcoming().is_some_and(|chunk| !is_copying(&self.tables, &chunk.shape.name)) {
+        if snapshot.upcoming().is_some_and(|chunk| !self.tables.is_copying(&chunk.shape.name)) {
             return Ok(None);
         }
         match snapshot.next(wait)? {
@@ -240,7 +252,10 @@ impl PostgresReader {
                     leaf.next_page = chunk.pages.end;
                 }
                 if snapshot.upcoming().is_none_or(|next| next.shape.name != chunk.shape.name) {
-                    self.finish_copy(&chunk.shape.name);
+                    match self.stream {
+                        Some(_) => self.copied.push(chunk.shape.name.to_string()),
+                        None => self.finish_copy(&chunk.shape.name),
+                    }
                 }
                 (self.in_chunk, self.copy) = (false, Some(Copying::Running(snapshot)));
                 return self.boundary().map(|()| self.copy.take());

@@ -72,7 +72,7 @@ impl Refetch for Refetcher {
                          REPLICA IDENTITY FULL sends it"
                     );
                 }
-                closed.insert(Connection::open(&self.lookup.config.address()?, false)?)
+                closed.insert(self.lookup.config.connect_impatiently()?)
             }
         };
         wait_until_visible(connection, &self.transactions)?;

@@ -69,7 +69,7 @@ impl Tables {
         paused: Vec<Arc<str>>,
     ) -> Result<Self> {
         position.pause_only(&paused);
-        let control = Connection::open(&config.address()?, false)?;
+        let control = config.connect_impatiently()?;
         let leaves = position
             .tables
             .iter()
@@ -149,7 +149,7 @@ impl Tables {
         let (mut current, mut notes) = (HashMap::new(), Vec::new());
         for table in tables {
             let known = self.position.tables.len();
-            let state = self.position.reconcile(table, &self.config.choice, &mut notes);
+            let state = self.position.reconcile(table, &self.config.choice, &mut notes)?;
             let shape = match Shape::announce(table, &state.columns, state.stay.number, &self.announce) {
                 Ok(shape) => shape,
                 Err(problem) => {
@@ -220,6 +220,10 @@ impl Tables {
         unloaded
     }
 
+    pub fn is_copying(&self, table: &str) -> bool {
+        self.position.tables.iter().any(|state| state.name == table && state.stage == Stage::Copying)
+    }
+
     /// Whether any table takes changes from the stream.
     pub fn any_follows(&self) -> bool {
         self.current.keys().any(|&index| self.position.tables[index].follows())
@@ -251,7 +255,13 @@ impl Tables {
                 _ => (source::TableState::Snapshot, progress(&it.name).or(Some(0.0))),
             };
             let (behind_since, warnings) = (behind_since.filter(|_| it.follows()), table.warnings.clone());
-            TableStatus { progress, behind_since, warnings, ..TableStatus::new(it.name.as_str(), state) }
+            TableStatus {
+                stay: it.stay.number,
+                progress,
+                behind_since,
+                warnings,
+                ..TableStatus::new(it.name.as_str(), state)
+            }
         };
         let waits =
             |it: &Error| Some(TableStatus::new(it.table.clone()?, source::TableState::New).because_of(it));

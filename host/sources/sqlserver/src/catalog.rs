@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 use weir_core::Result;
 
 use crate::config::Config;
-use crate::connection::{CHANGED, Connection, Record, Ticks, identifier, literal};
+use crate::connection::{Connection, Record, Ticks, identifier, literal};
 use crate::lsn::Lsn;
 use crate::script::Platform;
 use crate::types::SqlType;
 
 /// With more tables than this, it is quicker to describe every captured table than to list them.
 const LISTED_TABLES: usize = 50;
+const AZURE_SQL_DATABASE: i64 = 5;
 
 #[derive(Debug, Clone)]
 pub struct SourceColumn {
@@ -23,6 +24,7 @@ pub struct SourceColumn {
     pub computed: bool,
     /// Its alias type is hidden from the user.
     pub hidden_type: bool,
+    pub masked: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -30,6 +32,7 @@ pub struct Index {
     pub name: String,
     pub columns: Vec<i32>,
     pub unique: bool,
+    pub clustered: bool,
     pub primary: bool,
     pub constraint: bool,
 }
@@ -50,6 +53,8 @@ pub struct Table {
     pub modified: Ticks,
     pub readable: bool,
     pub captured: bool,
+    /// The highest id that a column has had.
+    pub last_column: i32,
     pub columns: Vec<SourceColumn>,
     /// Those that are enabled and have every row.
     pub indexes: Vec<Index>,
@@ -102,6 +107,7 @@ pub struct Catalog {
     pub enabled: bool,
     pub platform: Platform,
     pub may_read_changes: bool,
+    pub may_unmask: bool,
     pub allows_snapshot: bool,
     /// Every table that the user can see. Only those that were asked for have their columns and instances.
     pub tables: Vec<Table>,
@@ -140,14 +146,15 @@ impl Instance {
     }
 }
 
-/// Changes when an object is made, altered or dropped, or capture has read of that.
+/// Changes when a captured table or a change table is made, altered or dropped, or a procedure appears.
 pub fn stamp(connection: &mut Connection) -> Result<String> {
     let row = connection.one(
-        "SELECT (SELECT SUM(CAST(CHECKSUM(object_id, modify_date) AS bigint)) FROM sys.objects WHERE type IN ('U', 'P')), \
+        "SELECT (SELECT SUM(CAST(CHECKSUM(object_id, modify_date) AS bigint)) FROM sys.tables \
+         WHERE is_tracked_by_cdc = 1 OR schema_id = SCHEMA_ID(N'cdc')), (SELECT COUNT(*) FROM sys.procedures), \
          (SELECT COUNT(*) FROM cdc.change_tables WHERE start_lsn IS NOT NULL), (SELECT COUNT(*) FROM cdc.ddl_history)",
         &[],
     )?;
-    Ok(format!("{}/{}/{}", row.number(0), row.number(1), row.number(2)))
+    Ok(format!("{:?}", [0, 1, 2, 3].map(|column| row.number(column))))
 }
 
 fn grouped(rows: &[Record]) -> HashMap<i32, Vec<&Record>> {
@@ -163,13 +170,12 @@ impl Catalog {
         config: &Config,
         wanted: impl Fn(&Table) -> bool,
     ) -> Result<Self> {
-        for _ in 0..5 {
-            let catalog = Self::read_once(connection, config, &wanted)?;
-            if !catalog.is_readable() || catalog.stamp == stamp(connection)? {
-                return Ok(catalog);
-            }
+        let catalog = Self::read_once(connection, config, &wanted)?;
+        if !catalog.is_readable() || catalog.stamp == stamp(connection)? {
+            return Ok(catalog);
         }
-        Err(weir_core::Error::retry(CHANGED, "the database's catalog keeps changing"))
+        // If it changes again, its stamp brings another review, and each query checks what it relies on.
+        Self::read_once(connection, config, &wanted)
     }
 
     pub fn is_readable(&self) -> bool {
@@ -183,7 +189,8 @@ impl Catalog {
     ) -> Result<Self> {
         let own = connection.one(
             "SELECT name, USER_NAME(), collation_name, is_cdc_enabled, HAS_PERMS_BY_NAME(N'cdc', N'SCHEMA', N'SELECT'), \
-             snapshot_isolation_state, DB_ID(N'rdsadmin'), DB_ID(N'gcloud_cloudsqladmin') FROM sys.databases WHERE name = DB_NAME()",
+             snapshot_isolation_state, DB_ID(N'rdsadmin'), DB_ID(N'gcloud_cloudsqladmin'), \
+             CAST(SERVERPROPERTY('EngineEdition') AS int), HAS_PERMS_BY_NAME(QUOTENAME(name), N'DATABASE', N'UNMASK') FROM sys.databases WHERE name = DB_NAME()",
             &[],
         )?;
         let mut catalog = Self {
@@ -191,9 +198,11 @@ impl Catalog {
             user: own.text(1),
             collation: own.text(2),
             enabled: own.flag(3),
+            may_unmask: own.flag(9),
             platform: match (own.flag(6), own.flag(7)) {
                 (true, _) => Platform::Rds,
                 (_, true) => Platform::CloudSql,
+                _ if own.number(8) == AZURE_SQL_DATABASE => Platform::AzureSql,
                 _ => Platform::OnPremises,
             },
             may_read_changes: own.flag(4),
@@ -205,7 +214,7 @@ impl Catalog {
         }
         let tables = connection.query(
             "SELECT t.object_id, s.name, t.name, t.modify_date, t.is_tracked_by_cdc, \
-             HAS_PERMS_BY_NAME(QUOTENAME(s.name) + N'.' + QUOTENAME(t.name), N'OBJECT', N'SELECT') \
+             HAS_PERMS_BY_NAME(QUOTENAME(s.name) + N'.' + QUOTENAME(t.name), N'OBJECT', N'SELECT'), t.max_column_id_used \
              FROM sys.tables t JOIN sys.schemas s ON s.schema_id = t.schema_id WHERE t.is_ms_shipped = 0 ORDER BY s.name, t.name",
             &[],
         )?;
@@ -215,6 +224,7 @@ impl Catalog {
             modified: row.time(3).unwrap_or_default(),
             captured: row.flag(4),
             readable: row.flag(5),
+            last_column: row.id(6),
             ..Table::default()
         };
         catalog.tables = tables.iter().map(table).collect();
@@ -244,7 +254,7 @@ impl Catalog {
                     JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id";
         let results = connection.results::<4>(
             &format!(
-                "SELECT t.object_id, c.column_id, c.name, c.is_nullable, c.is_computed, TYPE_NAME(c.user_type_id), {kind} \
+                "SELECT t.object_id, c.column_id, c.name, c.is_nullable, c.is_computed, TYPE_NAME(c.user_type_id), c.is_masked, {kind} \
                  FROM sys.tables t JOIN sys.columns c ON c.object_id = t.object_id WHERE {chosen} ORDER BY c.column_id;
                  SELECT t.object_id, i.index_id, i.name, i.is_unique, i.is_primary_key, i.is_unique_constraint, k.column_id {keys} \
                  WHERE {chosen} AND i.is_disabled = 0 AND i.has_filter = 0 AND i.is_hypothetical = 0 AND k.key_ordinal > 0 \
@@ -268,11 +278,13 @@ impl Catalog {
                 nullable: row.flag(3),
                 computed: row.flag(4),
                 hidden_type: row.text(5).is_empty(),
-                kind: SqlType::read(row, 6),
+                masked: row.flag(6),
+                kind: SqlType::read(row, 7),
             };
             let index = |rows: &[&Record]| Index {
                 name: rows[0].text(2),
                 unique: rows[0].flag(3),
+                clustered: rows[0].id(1) == 1,
                 primary: rows[0].flag(4),
                 constraint: rows[0].flag(5),
                 columns: rows.iter().map(|row| row.id(6)).collect(),
@@ -324,7 +336,7 @@ impl Catalog {
                 source: row.id(1),
                 start: row.lsn(4),
                 allows_switch: row.flag(5),
-                modified: row.time(6).filter(|_| columns.is_some()),
+                modified: row.time(6).filter(|_| columns.as_ref().is_some_and(|it| !it.is_empty())),
                 columns: columns.unwrap_or_default(),
                 has_command_id: stored.contains_key("__$command_id"),
                 history: history.iter().map(|row| (row.lsn(1).unwrap_or_default(), row.text(2))).collect(),

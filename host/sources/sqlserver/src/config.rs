@@ -6,9 +6,10 @@ use std::time::Duration;
 use chrono_tz::Tz;
 use weir_core::source::{Binding, Declaration};
 use weir_core::{Error, Located, Options, Place, Result, expand_environment};
-use weir_database::{Choice, POLL, parse_name};
+use weir_database::{Choice, POLL, Selection, parse_name};
 
 use crate::connection::{Address, SOURCE_OPTIONS, parse_string};
+use crate::position::TableState;
 
 pub const INSTANCE: &str = "source.captureInstance";
 pub const DROP_FOREIGN: &str = "source.dropForeignInstances";
@@ -102,6 +103,12 @@ impl Config {
             max_value_bytes: options.number(MAX_VALUE, 1..=256 << 20)?.unwrap_or(16 << 20),
             oversized: options.choice(OVERSIZED, &actions)?.unwrap_or(Oversized::Quarantine),
         })
+    }
+
+    /// Whether a table that a pattern no longer finds has been restarted, which takes it out of the flow.
+    pub fn lets_go_of(&self, table: &TableState) -> bool {
+        matches!(self.choice.selection, Selection::Pattern(..))
+            && table.stay.clone().renew(self.choice.restarts(&table.name()))
     }
 
     /// Reads the environment, so a flow can be checked in part where the variables are not set.

@@ -19,12 +19,23 @@ fn is_keyword(token: &Token, keyword: &str) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && names::same(&word.value, keyword))
 }
 
-pub fn adds(statement: &str, column: &str) -> bool {
+pub fn added_columns(statement: &str) -> usize {
+    const OTHERS: [&str; 8] =
+        ["CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "DEFAULT", "INDEX", "PERIOD"];
     let tokens = outer_tokens(statement);
-    let list =
-        tokens.iter().position(|token| is_keyword(token, "ADD")).map_or(&[][..], |at| &tokens[at + 1..]);
-    list.split(|token| *token == Token::Comma)
-        .any(|element| matches!(element, [Token::Word(first), ..] if names::same(&first.value, column)))
+    let start = tokens.iter().position(|token| ["ADD", "COLUMN"].iter().any(|word| is_keyword(token, word)));
+    let list = start.filter(|&at| is_keyword(&tokens[at], "ADD")).map_or(&[][..], |at| &tokens[at + 1..]);
+    let firsts = list.split(|token| *token == Token::Comma).filter_map(<[_]>::first);
+    firsts.filter(|first| OTHERS.iter().all(|word| !is_keyword(first, word))).count()
+}
+
+pub fn altered_column(statement: &str) -> Option<String> {
+    outer_tokens(statement).windows(3).find_map(|words| match words {
+        [alter, column, Token::Word(name)] if is_keyword(alter, "ALTER") && is_keyword(column, "COLUMN") => {
+            Some(name.value.clone())
+        }
+        _ => None,
+    })
 }
 
 pub fn switches(statement: &str) -> bool {
@@ -39,14 +50,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_column_that_is_only_mentioned_is_not_added() {
-        assert!(adds("alter table t add a decimal(5, 2), /* why */ [Se]]cret] int", "se]cret"));
+    fn only_columns_count_as_added() {
+        assert_eq!(
+            added_columns("alter table t add a decimal(5, 2), /* b, */ [check] int, UNIQUE (a, c)"),
+            2
+        );
         for statement in [
-            "ALTER TABLE t ADD twice AS secret * 2",
-            "ALTER TABLE t ADD UNIQUE (id, secret)",
-            "ALTER TABLE t DROP COLUMN a, secret",
+            "ALTER TABLE t ADD DEFAULT 1 FOR a",
+            "ALTER TABLE t ALTER COLUMN a ADD MASKED",
+            "ALTER TABLE t DROP COLUMN a, b",
         ] {
-            assert!(!adds(statement, "secret"), "{statement}");
+            assert_eq!(added_columns(statement), 0, "{statement}");
         }
     }
 

@@ -285,9 +285,11 @@ impl<'a> Rows<'a> {
                 })?,
                 (Some(_), Oversized::Fail) if op == Op::Delete => {}
                 (Some(_), Oversized::Null) => _ = self.nulled.get_or_insert_with(|| column.clone()),
-                (Some(length), Oversized::Quarantine) => {
-                    self.flaw(part, &reason(length), format!("({length} bytes)"))
-                }
+                (Some(length), Oversized::Quarantine) => self.flaw(
+                    part,
+                    &format!("{}; to get it, raise that and restart the table", reason(length)),
+                    format!("({length} bytes)"),
+                ),
                 (Some(length), Oversized::Fail) => {
                     let error = Error::new(
                         "oversized",

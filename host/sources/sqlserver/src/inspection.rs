@@ -12,8 +12,6 @@ use crate::pulse::{self, Job, Lineage, Pulse};
 use crate::tables::{self, Review};
 use crate::{database, instances, script};
 
-const AZURE_SQL_DATABASE: i64 = 5;
-
 pub fn inspect(config: &Config, mut position: Position) -> Result<Inspection> {
     let (address, selection, mut found) =
         (config.address()?, &config.choice.selection, Inspection::default());
@@ -124,17 +122,19 @@ fn examine(
             format!("{user} can run no wrapper procedures in {database}, so a new column waits for a DBA; `weir setup sqlserver` makes them")
         }));
     }
-    examine_azure(connection, database, found).map(|()| catalog)
+    examine_azure(connection, &catalog, found).map(|()| catalog)
 }
 
-fn examine_azure(connection: &mut Connection, database: &str, found: &mut Inspection) -> Result<()> {
+fn examine_azure(connection: &mut Connection, catalog: &Catalog, found: &mut Inspection) -> Result<()> {
+    let database = &catalog.database;
     let row = connection.one(
-        "SELECT CAST(SERVERPROPERTY('EngineEdition') AS int), CAST(DATABASEPROPERTYEX(DB_NAME(), 'ServiceObjective') AS nvarchar(128)), \
+        "SELECT CAST(DATABASEPROPERTYEX(DB_NAME(), 'ServiceObjective') AS nvarchar(128)), \
          (SELECT COUNT(*) FROM sys.database_principals WHERE name = N'dbo' AND type IN ('E', 'X'))",
         &[],
     )?;
-    let tier = row.text(1);
-    if row.number(0) == AZURE_SQL_DATABASE && ["Basic", "S0", "S1", "S2"].contains(&tier.as_str()) {
+    let tier = row.text(0);
+    if catalog.platform == script::Platform::AzureSql && ["Basic", "S0", "S1", "S2"].contains(&tier.as_str())
+    {
         let error = Error::new(
             "setup",
             format!(
@@ -145,7 +145,7 @@ fn examine_azure(connection: &mut Connection, database: &str, found: &mut Inspec
             error.fix(format!("ALTER DATABASE {} MODIFY (SERVICE_OBJECTIVE = 'S3');", identifier(database))),
         );
     }
-    found.warnings.extend(row.flag(2).then(|| {
+    found.warnings.extend(row.flag(1).then(|| {
         format!("an Entra principal owns the database {database}, so the wrapper procedures fail with error 33171; {}", script::ENTRA_OWNER_FIX)
     }));
     Ok(())

@@ -7,7 +7,7 @@ use weir_core::{Class, Error, Result, fault, names};
 
 use crate::catalog::{self, Instance, InstanceId, Table};
 use crate::config::{Config, DROP_FOREIGN, INSTANCE};
-use crate::connection::{Connection, text_parameter};
+use crate::connection::{Connection, LOCKED, text_parameter};
 use crate::position::{Position, TableState};
 use crate::reading::Reading;
 use crate::script;
@@ -131,10 +131,15 @@ impl Keeper<'_> {
             (None, None) => {
                 self.call(0, table, &name_for(table), ["instance-creating", "instance-created"])?
             }
-            (None, Some(old)) if self.durable.is_none() || Position::parse(self.durable)?.needs(&old.id) => {
+            (None, Some(old))
+                if self.durable.is_none()
+                    || Position::parse(self.durable)?
+                        .needing(&table.path[0], &old.id)
+                        .any(|it| it.path == state.path) =>
+            {
                 return Ok(Step::Commit);
             }
-            (None, Some(old)) if self.is_needed(&old.id)? => {
+            (None, Some(old)) if self.is_needed(&table.path[0], &old.id)? => {
                 return Ok(blocked(format!(
                     "another flow has yet to pass the capture instance {}",
                     old.id.name
@@ -160,10 +165,11 @@ impl Keeper<'_> {
         })
     }
 
-    fn is_needed(&self, instance: &InstanceId) -> Result<bool> {
+    fn is_needed(&self, database: &str, instance: &InstanceId) -> Result<bool> {
         let needs = |position: &Option<serde_json::Value>| {
             position.is_none()
-                || Position::parse(position.as_ref()).is_ok_and(|position| position.needs(instance))
+                || Position::parse(position.as_ref())
+                    .is_ok_and(|position| position.needing(database, instance).next().is_some())
         };
         Ok((self.peers)()?.iter().any(needs))
     }
@@ -181,7 +187,9 @@ impl Keeper<'_> {
             format!("EXEC {procedure} @source_schema = @P1, @source_name = @P2, @capture_instance = @P3");
         fault::point(faults[0])?;
         match self.connection.execute(&sql, &[&table.path[1], &table.path[2], instance].map(text_parameter)) {
-            Err(error) if error.class != Class::Retry => Ok(Some(format!("{procedure} failed: {error}"))),
+            Err(error) if error.class != Class::Retry || error.code == LOCKED => {
+                Ok(Some(format!("{procedure} failed: {error}")))
+            }
             outcome => {
                 outcome?;
                 let verb = ["made", "dropped"][wrapper];

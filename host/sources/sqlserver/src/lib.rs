@@ -2,6 +2,7 @@
 
 mod catalog;
 mod changes;
+mod columns;
 mod config;
 mod connection;
 mod database;

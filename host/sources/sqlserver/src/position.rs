@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, Result};
-use weir_database::Stay;
+use weir_database::{Excluded, Stay};
 
 use crate::catalog::InstanceId;
 use crate::connection::Ticks;
@@ -47,8 +47,12 @@ pub struct TableState {
     pub settling: Option<Settling>,
     /// It has had a whole copy, or went without.
     pub loaded: bool,
-    /// The last statement that switched a partition.
-    pub switched: Lsn,
+    /// Changes of it have been handed on.
+    pub touched: bool,
+    /// The last statement of `cdc.ddl_history` that has been looked at.
+    pub examined: Lsn,
+    pub excluded: Excluded,
+    pub lacks_companions: bool,
     /// The number of rows that its changes imply, once that has been compared with the server's.
     pub balance: Option<i64>,
     /// Why changes were lost. Only a restart clears it.
@@ -89,9 +93,14 @@ impl Position {
         })
     }
 
-    pub fn needs(&self, instance: &InstanceId) -> bool {
-        let mut tables = self.databases.iter().flat_map(|database| &database.tables);
-        tables.any(|table| table.instance == *instance && table.loss.is_none() && !table.stay.left)
+    /// The tables that have yet to pass an instance. A copy of a database has instances that look the same.
+    pub fn needing<'a>(
+        &'a self,
+        database: &'a str,
+        instance: &'a InstanceId,
+    ) -> impl Iterator<Item = &'a TableState> {
+        let tables = self.databases.iter().filter(move |it| it.name == database).flat_map(|it| &it.tables);
+        tables.filter(move |table| table.instance == *instance && table.loss.is_none() && !table.stay.left)
     }
 }
 

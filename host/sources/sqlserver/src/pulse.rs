@@ -155,6 +155,7 @@ impl Job {
             _ if self.last_scan.is_some_and(|time| is_older(time, LONGEST_BETWEEN_SCANS)) => {
                 "seems to be stopped: it has not scanned the log for minutes"
             }
+            _ if self.idle.is_some_and(|time| !is_older(time, LONGEST_BETWEEN_SCANS)) => return None,
             None => "may be stopped: it has captured nothing yet",
             Some((_, time)) if is_older(time, STALE_SECONDS) => {
                 "may be stopped or far behind: its newest commit is over ten minutes old"

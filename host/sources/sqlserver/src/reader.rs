@@ -70,8 +70,12 @@ impl SqlServerReader {
             told: None,
         };
         for mut state in position.databases {
-            state.tables.iter_mut().for_each(|table| table.stay.left |= !poller.shared.selects(table));
-            if state.tables.iter().any(|table| poller.shared.selects(table)) {
+            let (shared, is_found) =
+                (&poller.shared, found.iter().any(|name| names::same(name, &state.name)));
+            let has_left =
+                |table: &TableState| !shared.selects(table) || (!is_found && shared.config.lets_go_of(table));
+            state.tables.iter_mut().for_each(|table| table.stay.left |= has_left(table));
+            if !state.tables.iter().all(has_left) {
                 poller.databases.push(Database::new(state));
             } else {
                 poller.retired.push(state);
@@ -200,7 +204,12 @@ impl Poller {
         database.tend(shared, self.durable.as_ref())?;
         let (read, more) = database.read_changes(shared)?;
         database.settle();
-        let copied = database.copy(shared)?;
+        // A copy that keeps failing must not take back the changes that were read.
+        if read && database.state.tables.iter().any(|table| table.copy.is_some()) {
+            self.boundary(true)?;
+        }
+        let database = &mut self.databases[index];
+        let copied = database.copy(&self.shared)?;
         Ok((reviewed || read || copied, more || copied || database.is_unsettled()))
     }
 

@@ -13,7 +13,7 @@ use crate::lsn::Lsn;
 use crate::position::TableState;
 use crate::shape::{Column, Shape};
 use crate::types::Kind;
-use crate::{ddl, instances, script};
+use crate::{columns, instances, script};
 
 pub struct Reading {
     pub table: Table,
@@ -89,15 +89,10 @@ pub fn start(table: &Table, config: &Config, newest: Lsn, from_earliest: bool) -
         object: table.id,
         instance: instance.id.clone(),
         lsn: if from_earliest { start.previous() } else { newest.max(start.previous()) },
-        omitted: table.columns.iter().map(|it| it.id).filter(|&id| instance.column(id).is_none()).collect(),
-        switched: last_switch(instance),
+        omitted: columns::omitted(table, instance),
+        examined: columns::last_statement(instance),
         ..TableState::default()
     })
-}
-
-fn last_switch(instance: &Instance) -> Lsn {
-    let switches = instance.history.iter().filter(|(_, text)| ddl::switches(text));
-    switches.map(|(lsn, _)| *lsn).max().unwrap_or_default()
 }
 
 impl Reading {
@@ -129,20 +124,15 @@ impl Reading {
                 "logical-key",
                 format!("the capture instance of {name} lacks the key column `{}`", column.name),
             );
-            return Err(error.fix("make a capture instance that has it").waiting());
+            return Err(error
+                .fix(format!(
+                    "make one that has it:\n{}",
+                    script::enable_table(&table.path[1], &table.path[2], &instances::name_for(table))
+                ))
+                .waiting());
         }
         let kept = config.choice.kept(&state.path, &candidates, &key_names, &mut warnings);
-        // A column that the instance lacks was left out on purpose, unless a statement has added it since.
-        let was_added = |column: &SourceColumn| {
-            instance.columns.iter().all(|it| it.id < column.id)
-                && instance.history.iter().any(|(_, text)| ddl::adds(text, &column.name))
-        };
-        let is_wanted_again = |id: i32| is_captured(id) && !instances::is_ours(&instance.id);
-        state.omitted.retain(|&id| table.column(id).is_some_and(|it| !was_added(it)) && !is_wanted_again(id));
-        let mut outdated = follow_columns(state, table, instance, &kept, notes);
-        if last_switch(instance) > state.switched {
-            (state.switched, outdated) = (last_switch(instance), Some("a partition was switched".into()));
-        }
+        let outdated = columns::follow(state, table, instance, &kept, config, notes)?;
         let as_stored = |it: &Column| {
             table.column(it.id).map_or(it.clone(), |now| Column { kind: now.kind.clone(), ..it.clone() })
         };
@@ -183,6 +173,7 @@ impl Reading {
             schema: shape.schema.clone(),
             key: shape.key_names(&self.key),
             delete_carries: None,
+            excluded: state.excluded.names(),
             stay: state.stay.number,
             revision: serde_json::to_string(&state.columns).unwrap_or_default(),
         }
@@ -198,58 +189,6 @@ fn candidate(column: &SourceColumn) -> Candidate<'_> {
         large: kind.is_large(),
         computed: *computed,
     }
-}
-
-/// Returns why the rows read so far may no longer be right, if they may not.
-fn follow_columns(
-    state: &mut TableState,
-    table: &Table,
-    instance: &Instance,
-    kept: &Kept,
-    notes: &mut Vec<String>,
-) -> Option<String> {
-    let (name, started, mut cause) = (state.name(), !state.columns.is_empty(), None);
-    for known in &mut state.columns {
-        match table.column(known.id) {
-            None if !known.dropped => {
-                notes.push(format!(
-                    "{name}: the column `{}` was dropped, and is NULL from now on",
-                    known.name
-                ));
-                known.dropped = true;
-            }
-            Some(now) if now.name != known.name => {
-                cause = Some(format!("the column `{}` was renamed to `{}`", known.name, now.name));
-                known.name.clone_from(&now.name);
-            }
-            _ => {}
-        }
-        if let Some(captured) = instance.column(known.id) {
-            let old = std::mem::replace(&mut known.kind, captured.kind.clone());
-            cause = cause.or((!known.kind.keeps_values_of(&old))
-                .then(|| format!("the column `{}` was converted", known.name)));
-        }
-    }
-    state.columns.retain(|known| kept.has(&known.name));
-    for (captured, now) in instance.columns.iter().filter_map(|it| Some((it, table.column(it.id)?))) {
-        if !now.computed
-            && kept.has(&now.name)
-            && !state.omitted.contains(&now.id)
-            && state.columns.iter().all(|it| it.id != now.id)
-        {
-            state.columns.push(Column {
-                id: now.id,
-                name: now.name.clone(),
-                kind: captured.kind.clone(),
-                dropped: false,
-            });
-            state.unfilled.extend(started.then_some(now.id));
-        }
-    }
-    let live: Vec<String> = state.columns.iter().filter(|it| !it.dropped).map(|it| it.name.clone()).collect();
-    let replaced =
-        state.columns.extract_if(.., |it| it.dropped && live.iter().any(|name| names::same(name, &it.name)));
-    replaced.fold(cause, |_, column| Some(format!("the column `{}` was made anew", column.name)))
 }
 
 /// What a person should know about how the table is read.
@@ -276,10 +215,13 @@ fn doubts(
         columns(&|it| it.kind.is_code_paged() && it.kind.collation != catalog.collation).map(|it| {
             format!("the collation of {it} is not the database's, so SQL Server may damage text that is not ASCII in the change table; use nvarchar")
         }),
+        columns(&|it| it.masked && !catalog.may_unmask).map(|it| {
+            format!("dynamic data masking hides the values of {it} from {0}, so the masks are replicated; see them with: GRANT UNMASK TO {0};", catalog.user)
+        }),
         columns(&loses_digits).map(|it| format!("with '{COMPANIONS}' = 'false', {it} loses its offset or the seventh digit of its seconds")),
         table.partitioning.as_ref().filter(|_| instance.allows_switch).map(|_| {
             "it is partitioned, and a partition that is switched in or out makes no changes; \
-             a mutable table is reloaded when Weir sees the statement"
+             restart the table after that"
                 .into()
         }),
         (table.path != state.path).then(|| format!("it has been renamed to {}, and goes on under its old name", table.name())),

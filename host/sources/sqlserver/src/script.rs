@@ -189,8 +189,10 @@ fn audit_table() -> String {
 }
 
 /// The procedure that enables (0) or disables (1) an instance. It can neither start the capture of
-/// a table nor end it, and a new instance keeps the gating role of the old.
+/// a table nor end it, and a new instance keeps the gating role of the old and leaves out what that did.
 fn wrapper(which: usize) -> String {
+    const CAPTURED: &str = "FROM cdc.captured_columns c JOIN cdc.change_tables i ON i.object_id = c.object_id\n                \
+                            WHERE i.source_object_id = @table";
     let (action, arguments) = (
         ["enable", "disable"][which],
         "@source_schema = @source_schema, @source_name = @source_name, @capture_instance = @capture_instance",
@@ -204,9 +206,23 @@ fn wrapper(which: usize) -> String {
     let work = match which {
         0 => format!(
             "DECLARE @role sysname = (SELECT MAX(role_name) FROM cdc.change_tables WHERE source_object_id = @table);
+        DECLARE @filegroup sysname = (SELECT MAX(filegroup_name) FROM cdc.change_tables WHERE source_object_id = @table);
         DECLARE @switch bit = (SELECT MIN(CAST(partition_switch AS int)) FROM cdc.change_tables WHERE source_object_id = @table);
+        -- The columns that are captured now, and those after them.
+        DECLARE @columns nvarchar(max), @column int = (SELECT MIN(column_id) FROM sys.columns WHERE object_id = @table);
+        WHILE @column IS NOT NULL
+        BEGIN
+            IF ISNULL((SELECT MIN(c.column_id) {CAPTURED} AND c.column_id >= @column), @column) = @column
+                SET @columns = ISNULL(@columns + N',', N'')
+                    + (SELECT QUOTENAME(name) FROM sys.columns WHERE object_id = @table AND column_id = @column);
+            SET @column = (SELECT MIN(column_id) FROM sys.columns WHERE object_id = @table AND column_id > @column);
+        END;
+        IF NOT EXISTS (SELECT 1 FROM sys.columns s WHERE s.object_id = @table
+            AND s.column_id <> (SELECT MIN(c.column_id) {CAPTURED} AND c.column_id >= s.column_id))
+            SET @columns = NULL;
         EXEC sys.sp_cdc_enable_table {arguments},
-            @role_name = @role, @supports_net_changes = 0, @allow_partition_switch = @switch;"
+            @role_name = @role, @filegroup_name = @filegroup, @captured_column_list = @columns,
+            @supports_net_changes = 0, @allow_partition_switch = @switch;"
         ),
         _ => format!(
             "IF NOT EXISTS (SELECT 1 FROM cdc.change_tables WHERE source_object_id = @table AND capture_instance = @capture_instance)

@@ -46,6 +46,9 @@ pub struct Chunk<'a> {
 impl Order {
     pub fn of(active: &Active, own_key: &[i32], batch_rows: usize, config: &Config) -> Result<Self> {
         let table = &active.reading.table;
+        // The position of a copy is stored, so it must not hold an excluded value.
+        let own_key =
+            if own_key.iter().all(|&id| active.reading.rows.part(id).is_some()) { own_key } else { &[] };
         let ids = if own_key.is_empty() { &active.key } else { own_key };
         let column = |&id: &i32| {
             let it = table.column(id).filter(|it| !it.nullable && it.kind.is_orderable())?;
@@ -55,7 +58,9 @@ impl Order {
         let indexed = table.indexes.iter().any(|index| index.columns.first() == ids.first());
         let is_exact =
             |it: &Column| matches!(it.kind.kind(), Kind::Integer | Kind::Decimal | Kind::Guid | Kind::Date);
-        let stays = table.partitioning.as_ref().is_none_or(|it| ids.contains(&it.column));
+        // Only a scan in the order of the key itself cannot meet a row twice.
+        let clustered = table.indexes.iter().any(|index| index.clustered && index.columns == ids);
+        let stays = clustered && table.partitioning.as_ref().is_none_or(|it| ids.contains(&it.column));
         Ok(Self {
             signature: format!(
                 "{key:?} {:?}",

@@ -130,6 +130,10 @@ impl Review<'_> {
                 continue;
             }
             let (mut next, renamed) = (state.clone(), by_id.get(&state.object).copied());
+            if named.is_none() && self.config.lets_go_of(state) && renamed.is_none_or(|it| !it.captured) {
+                state.stay.left = true;
+                continue;
+            }
             let table = named.or_else(|| catalog.tables.iter().find(|it| it.path == state.path)).or(renamed);
             match self.go_on(&mut next, table, catalog, &mut reviewed.notes)? {
                 Ok(active) => {
@@ -141,13 +145,17 @@ impl Review<'_> {
                         "changes of {name} are lost to this flow: {}",
                         state.loss.insert(error.message.clone())
                     );
-                    let fix = restart_advice(&self.config.choice.flow, &state.path);
+                    let mut fix = restart_advice(&self.config.choice.flow, &state.path);
+                    if named.is_none() && matches!(self.config.choice.selection, Selection::Pattern(..)) {
+                        fix += "\nwhile the pattern no longer finds the table, that takes it out of the flow";
+                    }
                     reviewed.problems.push(Error::new(LOST, message).fix(fix).of_table(name).waiting());
                 }
                 Err(error) => reviewed.problems.push(error.of_table(name).waiting()),
             }
         }
-        let followed: Vec<i32> = reviewed.active.iter().map(|it| it.reading.table.id).collect();
+        let followed: Vec<i32> =
+            database.tables.iter().filter(|it| !it.stay.left).map(|it| it.object).collect();
         for table in
             selected.into_iter().filter(|it| by_name.contains_key(&it.name()) && !followed.contains(&it.id))
         {
@@ -156,7 +164,12 @@ impl Review<'_> {
                 continue;
             }
             let stay = Stay::first(self.config.choice.restarts(&name));
-            match self.begin(&table.path, table, stay, self.config.choice.snapshot, catalog) {
+            match self.begin(
+                &TableState { path: table.path.clone(), stay, ..TableState::default() },
+                table,
+                self.config.choice.snapshot,
+                catalog,
+            ) {
                 Ok(Ok((state, active))) => {
                     reviewed.active.push(Active { index, ..active });
                     database.tables.push(state);
@@ -178,9 +191,8 @@ impl Review<'_> {
     /// The outer error is the flow's, and the inner one the source's.
     fn begin(
         &self,
-        path: &[String; 3],
+        before: &TableState,
         table: &Table,
-        stay: Stay,
         copies: bool,
         catalog: &Catalog,
     ) -> Result<Result<(TableState, Active)>> {
@@ -189,8 +201,9 @@ impl Review<'_> {
             .map_or_else(|| reading::start(table, self.config, self.newest, from_earliest), Err);
         let mut state = match started {
             Ok(state) => TableState {
-                path: path.clone(),
-                stay,
+                path: before.path.clone(),
+                stay: before.stay.clone(),
+                omitted: if before.object == table.id { before.omitted.clone() } else { state.omitted },
                 copy: copies.then(Copy::default),
                 loaded: !copies,
                 ..state
@@ -243,21 +256,25 @@ impl Review<'_> {
         catalog: &Catalog,
         notes: &mut Vec<String>,
     ) -> Result<Result<Active>> {
-        let (mut fresh, mut active) =
-            match self.begin(&state.path, table, state.stay.clone(), true, catalog)? {
-                Ok(begun) => begun,
-                Err(error) => return Ok(Err(error)),
-            };
+        let (mut fresh, mut active) = match self.begin(state, table, true, catalog)? {
+            Ok(begun) => begun,
+            Err(error) => return Ok(Err(error)),
+        };
         // An append-only table goes on from where it was if it can, so that its history has no gap.
         if !active.mirrored && state.loss.is_none() && state.object == table.id {
-            let mut old = state.clone();
+            let mut old = TableState { excluded: Default::default(), ..state.clone() };
             if let Ok(continued) = self.activate(&mut old, table, catalog, notes)? {
                 (fresh, active) = (old, continued);
             }
         }
         let left = Some(state.instance.clone()).filter(|old| *old != fresh.instance);
-        *state = TableState { loaded: state.loaded, passed: left.or(state.passed.take()), ..fresh };
-        active.marker = Some(reload(state));
+        *state = TableState {
+            loaded: state.loaded,
+            touched: state.touched,
+            passed: left.or(state.passed.take()),
+            ..fresh
+        };
+        active.marker = Some(reload(state, active.mirrored));
         Ok(Ok(active))
     }
 
@@ -292,7 +309,11 @@ impl Review<'_> {
                 "{}: {cause}; the changes do not tell what that did to its rows, {outcome}",
                 state.name()
             ));
-            marker = mirrored.then(|| reload(state));
+            marker = mirrored.then(|| reload(state, true));
+        }
+        // A table of changes alone is not given rows that never changed.
+        if !mirrored && !self.config.choice.snapshot && state.stay.number == 0 {
+            state.unfilled.clear();
         }
         if state.copy.is_none() && !state.unfilled.is_empty() {
             state.copy =
@@ -306,8 +327,9 @@ impl Review<'_> {
 }
 
 /// Starts the table's copy afresh, and gives the marker that tells the flow so.
-pub fn reload(state: &mut TableState) -> Op {
+pub fn reload(state: &mut TableState, mirrored: bool) -> Op {
     (state.copy, state.settling, state.balance) = (Some(Copy::default()), None, None);
     state.unfilled.clear();
-    if state.loaded { Op::Reload } else { Op::StartOver }
+    // An append-only table must keep the changes that came during its first copy.
+    if state.loaded || (state.touched && !mirrored) { Op::Reload } else { Op::StartOver }
 }

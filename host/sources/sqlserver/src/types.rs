@@ -175,6 +175,7 @@ impl SqlType {
             }
             _ if ["varchar", "nvarchar", "varbinary"].contains(&self.name.as_str()) => {
                 own == other
+                    && old.kind() != Kind::Guid
                     && (self.collation == old.collation && old.is_code_paged() || !self.is_code_paged())
             }
             _ => self.name == old.name && self.length >= old.length && self.scale > old.scale,

@@ -14,6 +14,8 @@ pub struct Column {
     /// The `user_type_id` of its alias type.
     pub alias: Option<i32>,
     pub nullable: bool,
+    /// Only the catalog shows it: values are not masked.
+    pub masked: bool,
     pub default: Option<(String, Expr)>,
     pub computed: Option<Expr>,
     /// The next value and the step.
@@ -30,6 +32,7 @@ impl Column {
             kind,
             alias: None,
             nullable: true,
+            masked: false,
             default: None,
             computed: None,
             identity: None,

@@ -221,6 +221,7 @@ pub fn permit(parser: &mut Parser, verdict: Option<bool>) -> Outcome<Statement> 
         "DELETE",
         "EXECUTE",
         "ALTER",
+        "UNMASK",
         "VIEW DEFINITION",
         "VIEW DATABASE STATE",
     ];

@@ -68,10 +68,15 @@ fn column(parser: &mut Parser, keys: &mut Vec<Key>) -> Outcome<ColumnDefinition>
             "IDENTITY",
             "WITH VALUES",
             "PERSISTED",
+            "MASKED WITH",
         ]) {
             Some("NOT NULL") => column.nullable = false,
             Some("COLLATE") => collation = Some(Collation::named(&parser.name()?)?),
             Some("DEFAULT") => column.default = Some((name.unwrap_or_default(), parser.scalar()?)),
+            Some("MASKED WITH") => {
+                column.masked =
+                    parser.enclosed(|it| it.expect("FUNCTION =").and_then(|()| it.string())).map(|_| true)?
+            }
             Some("WITH VALUES") => with_values = true,
             Some("IDENTITY") => {
                 let given =

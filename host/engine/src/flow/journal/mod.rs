@@ -174,8 +174,8 @@ impl<'a> Journals<'a> {
         self.records.iter().filter(|record| !record.is_merged())
     }
 
-    /// The table's waiting changes, oldest first, which from now on count as merged.
-    pub fn take_unmerged(&mut self, table: &str) -> Result<Vec<Unmerged>> {
+    /// The table's waiting changes, oldest first, which from now on count as merged. They lack the `excluded` columns.
+    pub fn take_unmerged(&mut self, table: &str, excluded: &[String]) -> Result<Vec<Unmerged>> {
         let mut all = Vec::new();
         for record in self.waiting().filter(|it| *it.source_table == *table).cloned().collect::<Vec<_>>() {
             let (mut from, mut own) = (record.merged + 1, Vec::new());
@@ -202,10 +202,16 @@ impl<'a> Journals<'a> {
                     name: record.source_table.clone(),
                     path: record.path.clone(),
                     schema: Arc::new(Schema::new(
-                        schema.fields()[rows::LEADING..].iter().chain(lacking).cloned().collect::<Vec<_>>(),
+                        schema.fields()[rows::LEADING..]
+                            .iter()
+                            .chain(lacking)
+                            .filter(|field| !excluded.contains(field.name()))
+                            .cloned()
+                            .collect::<Vec<_>>(),
                     )),
                     key: record.source_key.clone(),
                     delete_carries: None,
+                    excluded: Vec::new(),
                     stay: record.stay,
                     revision: String::new(),
                 };

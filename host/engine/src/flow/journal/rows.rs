@@ -64,7 +64,7 @@ pub fn ops(rows: &RecordBatch) -> Result<Vec<Op>> {
     rows.column(OP).as_string::<i32>().iter().map(op).collect()
 }
 
-/// Batches in the shape of `source`, which begins with the journal's own source columns.
+/// Batches in the shape of `source`, whose columns are matched by name.
 pub fn decode(rows: &RecordBatch, table: &Arc<str>, source: &SchemaRef) -> Result<Vec<Changes>> {
     let (ops, mut start) = (ops(rows)?, 0);
     let batch = |ops: &[Op]| {
@@ -76,7 +76,16 @@ pub fn decode(rows: &RecordBatch, table: &Arc<str>, source: &SchemaRef) -> Resul
         for (row, text) in rows.column(FLAWS).as_string::<i32>().iter().enumerate() {
             let stored: Vec<(String, Unusable)> =
                 text.map_or(Ok(Vec::new()), serde_json::from_str).or_bug()?;
-            changes.flaws.extend(stored.into_iter().map(|(reason, unusable)| Flaw { row, reason, unusable }));
+            for (reason, mut unusable) in stored {
+                if let Unusable::Value { column, .. } | Unusable::Record { column: Some(column), .. } =
+                    &mut unusable
+                {
+                    let name = rows.schema_ref().fields().get(LEADING + *column).map(|field| field.name());
+                    let Some(place) = name.and_then(|name| types::find(source, name)) else { continue };
+                    *column = place;
+                }
+                changes.flaws.push(Flaw { row, reason, unusable });
+            }
         }
         Ok(changes)
     };

@@ -25,15 +25,17 @@ pub type Cell = ColumnData<'static>;
 
 /// The code of an error that a fresh look at the catalog should explain.
 pub const CHANGED: &str = "catalog-changed";
+/// That of a query that has given up waiting for a lock, so that nothing queues behind it for long.
+pub const LOCKED: &str = "locked";
 const MOST_HOPS: usize = 5;
 /// The name of the column that says whether a guard held.
 const VERDICT: &str = "weir_guard";
 
 /// Deadlocks, lock and snapshot conflicts, a lack of resources, shutdowns, failovers and Azure's reconfigurations.
-const PASSING: [u32; 39] = [
-    596, 601, 615, 701, 802, 921, 922, 926, 927, 942, 952, 976, 978, 983, 988, 1204, 1205, 1222, 3948, 3958,
-    3960, 3961, 4060, 4221, 6005, 8645, 8651, 10928, 10929, 18401, 40143, 40197, 40501, 40540, 40613, 41301,
-    49918, 49919, 49920,
+const PASSING: &[u32] = &[
+    596, 601, 615, 701, 802, 921, 922, 924, 926, 927, 942, 945, 952, 976, 978, 983, 988, 1204, 1205, 3948,
+    3958, 3960, 3961, 4060, 4221, 6005, 8645, 8651, 10928, 10929, 17142, 17197, 17809, 18401, 40143, 40197,
+    40501, 40540, 40613, 40671, 41301, 41839, 42108, 42109, 49918, 49919, 49920,
 ];
 
 pub fn identifier(name: &str) -> String {
@@ -76,6 +78,7 @@ fn explain(failure: Failure, server: &Endpoint) -> Error {
     let message = format!("SQL Server says: {} (error {})", said.message(), said.code());
     match said.code() {
         number if PASSING.contains(&number) || said.class() >= 20 => Error::retry("sqlserver", message),
+        1222 => Error::retry(LOCKED, message),
         207 | 208 | 539 => Error::new(CHANGED, message),
         229 | 230 | 262 | 297 | 300 | 916 => {
             Error::new("rights", message).fix("`weir check` names the rights that are missing")
@@ -83,7 +86,7 @@ fn explain(failure: Failure, server: &Endpoint) -> Error {
         18456 | 18486..=18488 => {
             Error::new("login", message).fix("check the user and the password, or the token")
         }
-        33171 => Error::new("setup", message).fix(crate::script::ENTRA_OWNER_FIX),
+        15517 | 33171 => Error::new("setup", message).fix(crate::script::ENTRA_OWNER_FIX),
         _ => Error::new("sqlserver", message),
     }
 }
@@ -133,7 +136,7 @@ impl Connection {
                     let mut connection = Self { client, runtime, address, broken: false };
                     // In a deadlock, the application's transaction should be the one that lives.
                     connection
-                        .set("DEADLOCK_PRIORITY LOW; SET TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
+                        .set("DEADLOCK_PRIORITY LOW; SET LOCK_TIMEOUT 5000; SET TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
                     return Ok(connection);
                 }
                 Err(Failure::Routing { host, port }) => {

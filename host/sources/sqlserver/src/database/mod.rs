@@ -11,7 +11,7 @@ use weir_core::{Class, Error, Op, Result};
 
 use crate::catalog;
 use crate::config::ISOLATION;
-use crate::connection::Connection;
+use crate::connection::{Connection, LOCKED};
 use crate::decode::{Moment, Rows, job};
 use crate::instances::{Keeper, Step};
 use crate::lsn::Lsn;
@@ -19,6 +19,7 @@ use crate::position::{DatabaseState, Settling};
 use crate::pulse::{self, Job, Lineage, Pulse};
 use crate::reader::Shared;
 use crate::refetch::Lookup;
+use crate::script::Platform;
 use crate::snapshot::Pool;
 use crate::tables::{Active, Review};
 
@@ -26,8 +27,7 @@ const STAMP_EVERY: Duration = Duration::from_secs(1);
 /// A change of rights, and a call of a wrapper that failed, do not show in the catalog's stamp.
 const REVIEW_EVERY: Duration = Duration::from_secs(60);
 const REVIEW_WHILE_TROUBLED: Duration = Duration::from_secs(5);
-/// Longer than the capture job's usual pause. With no other sign, so long a silence means that it has caught up.
-const QUIET: Duration = Duration::from_secs(6);
+const AFTER_A_LOCK: Duration = Duration::from_secs(10);
 
 /// What a database has while it is connected.
 struct Link {
@@ -70,8 +70,10 @@ pub struct Database {
     conditions: HashMap<usize, Condition>,
     wrappers: [Option<String>; 2],
     allows_snapshot: bool,
+    platform: Platform,
     stamp: String,
     stamped: Instant,
+    catalog_rests_until: Instant,
     /// `None`: a review is due.
     reviewed: Option<Instant>,
     pulse: Pulse,
@@ -105,8 +107,10 @@ impl Database {
             conditions: HashMap::new(),
             wrappers: [None, None],
             allows_snapshot: false,
+            platform: Platform::default(),
             stamp: String::new(),
             stamped: Instant::now(),
+            catalog_rests_until: Instant::now(),
             reviewed: None,
             pulse: Pulse::default(),
             quiet_since: Instant::now(),
@@ -159,19 +163,22 @@ impl Database {
             Err(_) => {}
             Ok(pulse) => self.take_pulse(pulse, &link.fork),
         }
+        let rests = Instant::now() < self.catalog_rests_until;
         if readable != was_readable {
             self.reviewed = None;
-        } else if readable && self.stamped.elapsed() >= STAMP_EVERY {
+        } else if readable && !rests && self.stamped.elapsed() >= STAMP_EVERY {
             self.stamped = Instant::now();
-            let stamp = catalog::stamp(&mut link.connection)?;
-            self.reviewed.take_if(|_| stamp != self.stamp);
+            let stamp = self.unless_locked(catalog::stamp(&mut link.connection))?;
+            self.reviewed.take_if(|_| stamp.is_some_and(|stamp| stamp != self.stamp));
         }
         let troubled = !self.problems.is_empty()
             || self.conditions.values().any(|it| it.resting || it.blocked.is_some());
         let period = if troubled { REVIEW_WHILE_TROUBLED } else { REVIEW_EVERY };
-        let due = !self.is_behind && self.reviewed.is_none_or(|last| last.elapsed() >= period);
-        let catalog =
-            due.then(|| self.reviewer(shared).catalog(&mut link.connection, &self.state)).transpose()?;
+        let due = !self.is_behind
+            && Instant::now() >= self.catalog_rests_until
+            && self.reviewed.is_none_or(|last| last.elapsed() >= period);
+        let catalog = due.then(|| self.reviewer(shared).catalog(&mut link.connection, &self.state));
+        let catalog = catalog.map_or(Ok(None), |catalog| self.unless_locked(catalog))?;
         if let Some(catalog) = catalog.as_ref().filter(|catalog| catalog.is_readable() && !readable) {
             // It may have been enabled a moment ago; else this says what is wrong.
             self.take_pulse(
@@ -182,6 +189,17 @@ impl Database {
         }
         self.link = Some(link);
         Ok(catalog)
+    }
+
+    /// A statement that is not yet committed locks the catalog. Tables that are being read go on without it for a while.
+    fn unless_locked<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if error.code == LOCKED && !self.active.is_empty() => {
+                self.catalog_rests_until = Instant::now() + AFTER_A_LOCK;
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
     }
 
     fn take_pulse(&mut self, pulse: Pulse, fork: &str) {
@@ -232,6 +250,7 @@ impl Database {
         (self.state.name, self.wrappers, self.allows_snapshot) =
             (catalog.database, catalog.wrappers, catalog.allows_snapshot);
         (self.stamp, self.stamped, self.reviewed) = (catalog.stamp, Instant::now(), Some(Instant::now()));
+        self.platform = catalog.platform;
         self.compare_counts(shared);
         Ok(())
     }
@@ -277,7 +296,15 @@ impl Database {
 
     /// Whether a review is due at once.
     pub fn is_unsettled(&self) -> bool {
-        self.reviewed.is_none() && !self.is_behind && self.outage.is_none()
+        self.reviewed.is_none()
+            && Instant::now() >= self.catalog_rests_until
+            && !self.is_behind
+            && self.outage.is_none()
+    }
+
+    /// Longer than capture's usual pause. With no other sign, so long a silence means that it has caught up.
+    fn quiet(&self) -> Duration {
+        Duration::from_secs(if self.platform == Platform::AzureSql { 25 } else { 6 })
     }
 
     fn isolation_warning(&self, shared: &Shared) -> Option<String> {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use weir_core::{Class, Error, Result, fault};
 
-use super::{Condition, Database, QUIET, mark};
+use super::{Condition, Database, mark};
 use crate::changes::{self, Window};
-use crate::connection::CHANGED;
+use crate::connection::{CHANGED, LOCKED};
 use crate::decode::job;
 use crate::lsn::Lsn;
 use crate::position::{Copy, Settling};
@@ -28,18 +28,19 @@ impl Condition {
         if handed_on && error.code == CHANGED {
             error.class = Class::Retry;
         }
-        if handed_on || error.class == Class::Retry {
+        let locked = error.code == LOCKED;
+        if handed_on || (error.class == Class::Retry && !locked) {
             return Err(error);
         }
         let count = self.trouble.as_ref().map_or(1, |(count, _)| count + 1);
         (self.trouble, self.resting) = (Some((count, error)), true);
-        Ok(self.failure().is_none())
+        Ok(self.failure().is_none() && !locked)
     }
 
-    /// A table that is altered again and again may well fail a few queries in a row.
+    /// A table that is locked, or altered again and again, may well fail a few queries in a row.
     pub fn failure(&self) -> Option<&Error> {
         let (count, error) = self.trouble.as_ref()?;
-        Some(error).filter(|error| *count >= if error.code == CHANGED { 20 } else { 2 })
+        Some(error).filter(|error| *count >= if [CHANGED, LOCKED].contains(&error.code) { 20 } else { 2 })
     }
 }
 
@@ -95,6 +96,7 @@ impl Database {
                     Ok(read) => {
                         (state.lsn, state.balance) =
                             (window.last, state.balance.map(|rows| rows + read.growth));
+                        state.touched |= rows > before;
                         state.copy.iter_mut().for_each(|copy| copy.overlaps |= rows > before);
                         condition.trouble.take_if(|_| state.copy.is_none());
                         condition.nulled = condition.nulled.take().or(read.nulled);
@@ -136,7 +138,8 @@ impl Database {
                     copy
                 }
                 Copy { only, .. } if only.is_empty() => {
-                    mark(active, tables::reload(state), state.lsn, shared).map(|()| Copy::default())?
+                    mark(active, tables::reload(state, active.mirrored), state.lsn, shared)
+                        .map(|()| Copy::default())?
                 }
                 Copy { only, .. } => Copy { only, overlaps: true, ..Copy::default() },
             };
@@ -177,7 +180,10 @@ impl Database {
                     return shared.send_job(job(*changes));
                 }
                 Piece::End(Err(error)) => {
-                    let changed = condition.fail(error, chunk.table, handed_on)?;
+                    // A mirror can take the rows of a chunk twice.
+                    copy.overlaps |= handed_on;
+                    let repeatable = chunk.table.mirrored && error.code == LOCKED;
+                    let changed = condition.fail(error, chunk.table, handed_on && !repeatable)?;
                     self.reviewed.take_if(|_| changed);
                 }
                 Piece::End(Ok(nulled)) => {
@@ -203,6 +209,9 @@ impl Database {
     /// Moves on the tables whose copy ended before the last pulse.
     pub fn settle(&mut self) {
         let idle = self.link.as_ref().and_then(|link| link.job.idle);
+        // Where the scans can be seen, silence is no proof.
+        let is_watched = idle.is_some() && self.capture_warning().is_none();
+        let quiet = self.quiet() * if is_watched { 10 } else { 1 };
         let captured = self.pulse.newest.map(|(_, time)| time).max(idle);
         for table in self.state.tables.iter_mut().filter(|_| !self.is_behind) {
             table.settling = match table.settling {
@@ -211,7 +220,7 @@ impl Database {
                     Some(Settling::Capturing(self.pulse.now))
                 }
                 Some(Settling::Capturing(time))
-                    if captured <= Some(time) && self.quiet_since.elapsed() < QUIET =>
+                    if captured <= Some(time) && self.quiet_since.elapsed() < quiet =>
                 {
                     table.settling
                 }

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use weir_core::source::{Backlog, TableState as State, TableStatus, restart_advice};
 
-use super::{Database, QUIET};
+use super::Database;
 use crate::config::{MAX_VALUE, OVERSIZED};
+use crate::connection::LOCKED;
 use crate::position::TableState;
 use crate::reader::Shared;
 use crate::tables::Active;
@@ -25,7 +26,7 @@ fn progress(table: &TableState, active: &Active) -> f64 {
 }
 
 impl Database {
-    fn capture_warning(&self) -> Option<String> {
+    pub(super) fn capture_warning(&self) -> Option<String> {
         self.link.as_ref()?.job.warning(&self.state.name, &self.pulse)
     }
 
@@ -48,6 +49,7 @@ impl Database {
                     TableStatus { error: Some(why.clone()), ..TableStatus::new(it.name(), State::Failed) }
                 }
                 None => TableStatus {
+                    stay: it.stay.number,
                     warnings: shared_warnings.clone(),
                     ..TableStatus::new(it.name(), state_of(it))
                 },
@@ -56,7 +58,8 @@ impl Database {
         }
         let read = |active: &Active| {
             let (table, condition) = (&self.state.tables[active.index], &self.conditions[&active.index]);
-            let status = TableStatus::new(table.name(), state_of(table));
+            let status =
+                TableStatus { stay: table.stay.number, ..TableStatus::new(table.name(), state_of(table)) };
             if let Some(error) = condition.failure() {
                 return TableStatus { state: State::Failed, ..status }.because_of(error);
             }
@@ -66,8 +69,11 @@ impl Database {
                     status.name
                 )
             });
+            let locked = condition.trouble.as_ref().filter(|it| it.1.code == LOCKED);
+            let locked =
+                locked.map(|_| format!("{} waits for a lock that another session holds", status.name));
             let isolation = self.isolation_warning(shared).filter(|_| status.state == State::Snapshot);
-            let own = [condition.blocked.clone(), condition.imbalance.clone(), nulled, isolation]
+            let own = [condition.blocked.clone(), condition.imbalance.clone(), nulled, locked, isolation]
                 .into_iter()
                 .flatten();
             TableStatus {
@@ -114,7 +120,8 @@ impl Database {
     /// Whether all has been read that was there when the run began, and nothing waits to be done about it.
     pub fn has_caught_up(&self) -> bool {
         // A new instance starts at a commit that capture has yet to read, which it may not do for minutes.
-        let expects_capture = self.capture_warning().is_none() && self.quiet_since.elapsed() < 2 * QUIET;
+        let expects_capture =
+            self.capture_warning().is_none() && self.quiet_since.elapsed() < 2 * self.quiet();
         let is_done = |active: &Active| {
             let (table, condition) = (&self.state.tables[active.index], &self.conditions[&active.index]);
             let is_read = table.copy.is_none() && table.settling.is_none() && Some(table.lsn) >= self.target;
