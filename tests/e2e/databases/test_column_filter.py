@@ -7,7 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from harness import judge
-from harness.journals import OWN_COLUMNS, journals
+from harness.journals import OWN_COLUMNS, history, journals
+from harness.project import wait_until
 
 ALL = ["id", "name", "card", "card_expiry", "amount"]
 COLUMNS = "id int PRIMARY KEY, name varchar(50), card varchar(50), card_expiry varchar(50), amount int"
@@ -253,3 +254,40 @@ def test_a_mistake_in_an_entry_is_an_error_with_its_place(customers):
         define(customers, entry)
         said = customers.project.weir("apply", status=1).stderr
         assert expected in said and re.search(r"project\.sql:\d+:\d+", said), entry
+
+
+@pytest.mark.parametrize("remedy", ["excluded", "restarted"])
+def test_an_excluded_column_that_is_renamed_fails_its_table_until_the_user_decides(customers, remedy):
+    define(customers, customers.entry(excluded=["card"]))
+    customers.sync()
+    customers.rename_column("card", "pan")
+    customers.execute("UPDATE items SET amount = 11 WHERE id = 1")
+
+    assert "`card`" in customers.run(status=1)
+    assert customers.states() == {"items": "FAILED"} and "`pan`" in customers.shown()["error"]
+    assert not files_that_hold(customers.project, "secret-")
+
+    if remedy == "excluded":
+        define(customers, customers.entry(excluded=["pan"]))
+        customers.sync()
+        customers.assert_mirrored("SELECT id, name, card_expiry, amount FROM items")
+        assert not files_that_hold(customers.project, "secret-")
+    else:
+        customers.restart()
+        customers.sync()
+        customers.assert_mirrored()
+
+
+def test_a_column_that_is_excluded_while_rows_wait_in_the_journal_does_not_reach_the_table(customers):
+    customers.define(options={"flow.mergeSchedule": "0 0 0 1 1 ? 2099"})
+    customers.wait_for_capture()
+    with customers.project.running():
+        wait_until(lambda: len(history(customers.project)) == 2, "the journal has the rows")
+        customers.wait_for_state("INCREMENTAL_REPLICATION")
+    assert customers.project.rows("items") == []
+    define(customers, customers.entry(excluded=["card"]))
+    customers.sync()
+
+    kept = "id, name, card_expiry, amount"
+    customers.assert_mirrored(f"SELECT {kept} FROM items", columns=kept)
+    assert "public" not in files_that_hold(customers.project, "secret-")

@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness.project import wait_until
+
 DIGESTS = "SELECT id, amount, md5(body) FROM items"
 
 
@@ -282,3 +284,31 @@ def test_a_value_is_not_fetched_from_an_inheriting_table(documents):
     documents.sync()
 
     documents.assert_mirrored("SELECT id, amount, md5(body) FROM ONLY items")
+
+
+def test_a_look_up_behind_an_alter_table_that_waits_for_the_copy_is_no_deadlock(documents):
+    documents.execute(
+        """CREATE TABLE long (id int PRIMARY KEY, name text);
+        INSERT INTO long SELECT n, repeat('x', 200) FROM generate_series(1, 4000) n"""
+    )
+    options = {"source.tables": "public.items, public.long", "source.targetDatabase": "public"}
+    documents.define(options=options)
+    documents.sync()
+    for table in ("items", "long"):
+        documents.project.sql(f"ALTER FLOW items RESTART TABLE {table}")
+    slowly = {"source.maxRowsPerSecond": 500, "flow.batchRows": 50, "flow.mergeSchedule": "* * * * * ?"}
+    documents.define(options=options | slowly)
+
+    def is_copying_the_second():
+        return any(row["table"].endswith(".long") and row["progress"] for row in documents.tables())
+
+    with documents.project.running():
+        wait_until(is_copying_the_second, "the snapshot has gone on to the second table")
+        documents.execute("UPDATE items SET amount = 0 WHERE id = 1")
+        documents.execute("SET LOCAL lock_timeout = '90s'; ALTER TABLE items ADD score int")
+        documents.execute("UPDATE items SET score = 7")
+        documents.wait_until_mirrored()
+    documents.sync()
+
+    documents.assert_mirrored()
+    documents.assert_mirrored("SELECT * FROM long", "long")

@@ -189,3 +189,16 @@ def test_a_table_whose_partitions_may_be_switched_is_named(database):
     database.disable_table()
     database.enable_table(allow_partition_switch=0)
     assert "switch" not in check(database).lower()
+
+
+def test_a_masked_column_is_a_warning_until_the_user_may_unmask_it(database):
+    database.create_table("id int PRIMARY KEY, ssn varchar(20) MASKED WITH (FUNCTION = 'default()')")
+    user = database.create_reader()
+    database.define(url=database.url_as(user))
+    report = check(database)
+    assert "masking hides the values of ssn" in report
+    advice = re.search(r"GRANT UNMASK[^;]*;", report)
+    assert advice and user in advice[0], report
+
+    database.execute(advice[0])
+    assert "masking" not in check(database)

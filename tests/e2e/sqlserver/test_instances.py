@@ -354,3 +354,24 @@ def test_an_old_instance_that_is_dropped_with_unread_changes_is_never_a_silent_g
     followed.disable_table(capture_instance="dbo_items")
 
     assert "RESTART TABLE" in followed.failure()
+
+
+def test_databases_that_were_restored_from_one_backup_switch_each_by_itself(managed):
+    managed.back_up()
+    (old,) = managed.instances()
+    clone = f"{managed.name}_clone"
+    managed.server.execute(f"RESTORE DATABASE {clone} FROM DISK = '{managed.name}.bak' WITH KEEP_CDC")
+    try:
+        managed.follow(options={"source.tables": f"dbo.items, {clone}.dbo.items"})
+        before = managed.query(OLD_COLUMNS)
+        add_column(managed)
+        managed.sync()
+
+        managed.assert_mirrored(table=f"{managed.name}_dbo.items")
+        assert managed.project.rows(f"{clone}_dbo.items") == sorted(before)
+        (new,) = managed.instances()
+        assert new != old
+        with managed.server.connect(clone) as connection:
+            assert connection.execute("SELECT capture_instance FROM cdc.change_tables") == [(old,)]
+    finally:
+        managed.server.drop_database(clone)

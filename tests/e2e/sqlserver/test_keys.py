@@ -1,6 +1,7 @@
 """Which columns identify a row, and the ways in which SQL Server reports a change to them."""
 
 import json
+import re
 from datetime import datetime
 
 import pytest
@@ -235,3 +236,18 @@ def test_a_key_that_changes_only_its_offset_is_one_row(database):
     database.sync()
 
     assert database.project.rows("items", 'SELECT epoch_us("at"), at__offset FROM t') == [(0, 345)]
+
+
+def test_a_logical_key_that_the_instance_lacks_comes_with_the_sql_that_mends_it(followed):
+    followed.execute("ALTER TABLE items ADD code int NOT NULL DEFAULT 0\nGO\nUPDATE items SET code = id + 10")
+    followed.define(options=logical_key(followed, "code"))
+    followed.restart()
+    failure = followed.failure()
+    advice = re.search(r"EXEC \S*sp_cdc_enable_table[^;]*;", failure)
+    assert advice and "`code`" in failure, failure
+
+    followed.execute(advice[0])
+    followed.sync()
+    followed.execute("UPDATE items SET amount = 0 WHERE code = 11; DELETE FROM items WHERE code = 12")
+    followed.sync()
+    assert followed.project.rows("items") == [(1, "one", 0, 11), (3, "three", 30, 13)]

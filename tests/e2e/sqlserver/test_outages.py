@@ -1,5 +1,7 @@
 """Lost connections, deadlocks, failovers and replicas that lag."""
 
+from itertools import dropwhile
+
 import pytest
 
 from harness.project import wait_until
@@ -104,3 +106,49 @@ def test_a_flow_that_is_stopped_in_the_middle_of_a_result_ends_cleanly(database)
     assert database.states() == {"items": "SNAPSHOT_REPLICATION"}
     database.follow()
     database.assert_mirrored()
+
+
+def counts_once_filled(database, table="items"):
+    """The numbers of rows that readers could see since the table first had any."""
+    counts = (count for (count,) in database.in_every_version("SELECT count(*) FROM t", table))
+    return set(dropwhile(lambda count: count == 0, counts))
+
+
+def test_a_restarted_table_keeps_its_rows_while_its_database_is_offline(items, database_on):
+    other = database_on(items.server)
+    other.create_table("id int PRIMARY KEY, n int")
+    other.execute("INSERT INTO items VALUES (1, 1), (2, 2)")
+    other.wait_for_capture()
+    items.follow(options={"source.tables": f"dbo.items, {other.name}.dbo.items"})
+    items.restart(f"{other.name}.dbo.items")
+    table = f"{other.name}_dbo.items"
+    items.execute(f"ALTER DATABASE {other.name} SET OFFLINE WITH ROLLBACK IMMEDIATE")
+    with items.project.running():
+        try:
+            items.execute("DELETE FROM items WHERE id = 1")
+            items.wait_until_mirrored(table=f"{items.name}_dbo.items")
+        finally:
+            items.execute(f"ALTER DATABASE {other.name} SET ONLINE")
+            other.reconnect()
+        other.execute("UPDATE items SET n = 0")
+        other.wait_until_mirrored(table=table)
+    items.sync()
+
+    assert counts_once_filled(other, table) == {2}
+
+
+def test_a_restarted_table_keeps_its_rows_while_a_replica_is_behind(items, simulate):
+    url = items.url_as(items.create_reader())
+    items.back_up()
+    items.execute("INSERT INTO items VALUES (4, 'four', 40)")
+    items.follow(url=url)
+    items.restart()
+    simulate("replica_lag", 2)
+    with items.project.running():
+        wait_until(lambda: items.shown()["warning"], "the table waits for the replica")
+        simulate("replica_lag", 0)
+        items.execute("UPDATE items SET amount = 0")
+        items.wait_until_mirrored()
+    items.sync()
+
+    assert counts_once_filled(items) == {4}

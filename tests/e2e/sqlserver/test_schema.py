@@ -1,6 +1,9 @@
 """Columns that are added, dropped, renamed and retyped in the source."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import pytest
 
@@ -331,3 +334,99 @@ def test_a_widened_key_still_finds_its_rows(database):
     database.sync()
 
     assert database.project.rows("items") == [(3, 0), (6000000000, 2)]
+
+
+@pytest.mark.parametrize("maker", ["Weir", "a DBA"])
+def test_a_column_that_was_left_out_on_purpose_stays_out_after_a_switch_and_a_restart(database, maker):
+    database.create_table(
+        "id int PRIMARY KEY, ssn nvarchar(20), amount int", captured_column_list="id, amount"
+    )
+    database.execute("INSERT INTO items VALUES (1, 'secret', 10)")
+    database.manage()
+    database.follow()
+    database.execute("ALTER TABLE items ADD score int NOT NULL DEFAULT 7")
+    if maker == "a DBA":
+        database.enable_table(capture_instance="weir_with_every_column")
+    database.sync()
+    database.restart()
+    database.sync()
+
+    assert list(database.types()) == ["id", "amount", "score"]
+    assert database.project.rows("items") == [(1, 10, 7)]
+
+
+@pytest.mark.parametrize("start", ["restart", "first run"])
+def test_a_column_that_took_the_place_of_another_before_a_copy_is_read(managed, start):
+    if start == "restart":
+        managed.follow()
+    managed.execute("ALTER TABLE items ADD wider bigint\nGO\nUPDATE items SET wider = amount * 2")
+    managed.execute("ALTER TABLE items DROP COLUMN amount")
+    managed.call("sp_rename", objname="dbo.items.wider", newname="amount", objtype="COLUMN")
+    if start == "restart":
+        managed.restart()
+    managed.follow()
+
+    assert managed.project.rows("items") == [(1, "one", 20), (2, "two", 40), (3, "three", 60)]
+    assert managed.shown()["warning"] is None
+
+
+def test_a_guid_that_becomes_text_is_reloaded_in_the_servers_letter_case(database):
+    guid = "ABCDEF00-0000-0000-0000-00000000000A"
+    database.create_table("id int PRIMARY KEY, code uniqueidentifier")
+    database.execute(f"INSERT INTO items VALUES (1, '{guid}')")
+    database.follow()
+    database.execute("ALTER TABLE items ALTER COLUMN code nvarchar(36)")
+    database.sync()
+
+    assert database.project.rows("items") == [(1, guid)]
+
+
+def test_values_that_were_rounded_by_a_type_that_came_and_went_are_reloaded(database):
+    database.create_table("id int PRIMARY KEY, price decimal(10, 2)")
+    database.execute("INSERT INTO items VALUES (1, 1.26)")
+    database.follow()
+    for kind in ("decimal(10, 1)", "decimal(12, 2)"):
+        database.execute(f"ALTER TABLE items ALTER COLUMN price {kind}")
+    database.sync()
+
+    assert database.project.rows("items") == [(1, Decimal("1.30"))]
+
+
+def test_a_table_that_is_not_captured_may_be_altered_all_the_time(followed):
+    def keep_altering():
+        with followed.connect() as connection:
+            while not stop.wait(0.002):
+                connection.execute("ALTER TABLE scratch ADD b int; ALTER TABLE scratch DROP COLUMN b")
+
+    followed.execute("CREATE TABLE scratch (a int); INSERT INTO items VALUES (4, 'four', 40)")
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        altering = pool.submit(keep_altering)
+        try:
+            assert followed.sync()["read"] == 1
+        finally:
+            stop.set()
+            altering.result()
+
+    followed.assert_mirrored()
+
+
+def test_an_added_default_brings_no_old_rows_to_an_append_only_table_without_a_copy(managed):
+    managed.follow(APPEND, {"source.snapshot": "false"})
+    managed.execute("ALTER TABLE items ADD score int NOT NULL DEFAULT 7")
+    managed.sync()
+    managed.execute("INSERT INTO items (id) VALUES (4)")
+    managed.sync()
+
+    assert managed.project.rows("items", "SELECT _op, id, score FROM t") == [("insert", 4, 7)]
+
+
+def test_a_column_that_was_made_anew_while_it_was_excluded_loses_its_old_values(managed):
+    managed.follow()
+    managed.follow(options={"source.columnFilter": json.dumps([{"table": "items", "excluded": ["amount"]}])})
+    managed.execute("ALTER TABLE items DROP COLUMN amount\nGO\nALTER TABLE items ADD amount int")
+    managed.execute("UPDATE items SET amount = 5 WHERE id = 1")
+    managed.sync()
+    managed.follow()
+
+    assert managed.project.rows("items") == [(1, "one", 5), (2, "two", None), (3, "three", None)]

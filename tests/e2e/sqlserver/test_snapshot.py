@@ -1,5 +1,6 @@
 """The copy of a table, and its handoff to the changes."""
 
+import json
 import re
 from contextlib import suppress
 
@@ -300,3 +301,40 @@ def test_an_append_only_table_warns_that_a_switch_leaves_no_changes(partitioned)
 
     assert "switch" in partitioned.warnings().lower()
     assert copied(partitioned) == list(range(1, 61))
+
+
+def test_a_restart_during_the_first_copy_keeps_an_append_only_tables_changes(database):
+    changes = "SELECT _op, id, n FROM t WHERE _op <> 'snapshot' ORDER BY id"
+    fill(database, 2000)
+    database.define(APPEND, SLOWLY)
+    database.wait_for_capture()
+    with database.project.running():
+        wait_until(lambda: copied(database), "some rows are copied")
+        database.execute("UPDATE items SET n = 77 WHERE id = 1; DELETE FROM items WHERE id = 2")
+        wait_until(lambda: len(database.project.rows("items", changes)) == 2, "the changes arrive")
+    assert database.states() == {"items": "SNAPSHOT_REPLICATION"}
+    database.restart()
+    database.follow(APPEND)
+
+    assert database.project.rows("items", changes) == [("update", 1, 77), ("delete", 2, 2)]
+    copies = database.project.rows("items", "SELECT id, n FROM t WHERE _op = 'snapshot'")
+    assert set(database.query("SELECT id, n FROM items")) <= set(copies)
+
+
+def test_an_excluded_primary_key_is_not_written_to_a_checkpoint(database):
+    database.create_table("ssn varchar(30) PRIMARY KEY, id int NOT NULL")
+    database.execute(
+        "INSERT INTO items SELECT 'secret-' + CAST(value AS varchar(9)), value FROM GENERATE_SERIES(1, 500)"
+    )
+    entry = {"database": database.name, "schema": "dbo", "table": "items"}
+    options = {
+        "source.tableKeys": json.dumps([entry | {"logicalKey": ["id"]}]),
+        "source.columnFilter": json.dumps([entry | {"excluded": ["ssn"]}]),
+    }
+    copy_a_part(database, options=options)
+
+    assert len(copied(database, "id")) < 500
+    files = [path for path in database.project.lake.rglob("*") if path.is_file()]
+    assert [path for path in files if b"secret-" in path.read_bytes()] == []
+    database.sync()
+    database.assert_mirrored("SELECT id FROM items")

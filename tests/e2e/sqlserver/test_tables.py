@@ -281,3 +281,45 @@ def test_another_table_under_the_same_name_needs_a_new_snapshot(followed, remova
     followed.restart()
     followed.sync()
     followed.assert_mirrored()
+
+
+@pytest.mark.parametrize("removal", ["dropped", "no longer captured"])
+def test_a_restart_takes_a_table_that_a_pattern_no_longer_finds_out_of_the_flow(shop, removal):
+    shop.follow(options={"source.tablePattern": rf"{shop.name}\..*"} | INTO_PUBLIC)
+    before = shop.project.rows("people")
+    if removal == "dropped":
+        shop.execute("DROP TABLE crm.people")
+    else:
+        shop.disable_table("people", "crm")
+    assert "out of the flow" in shop.failure()
+
+    shop.restart("crm.people")
+    shop.execute("DELETE FROM items WHERE id = 1")
+    shop.sync()
+    assert shop.states() == {"items": FOLLOWING}
+    shop.assert_mirrored()
+    assert shop.project.rows("people") == before
+
+
+def test_a_restart_takes_the_table_of_a_dropped_database_out_of_a_patterns_flow(items):
+    name = items.server.create_database()
+    try:
+        with items.server.connect(name) as connection:
+            connection.execute(
+                """CREATE TABLE people (id int PRIMARY KEY); INSERT INTO people VALUES (1);
+                EXEC sys.sp_cdc_enable_db
+                GO
+                EXEC sys.sp_cdc_enable_table
+                    @source_schema = 'dbo', @source_name = 'people', @role_name = NULL"""
+            )
+        items.follow(options={"source.tablePattern": rf"({items.name}|{name})\..*"} | INTO_PUBLIC)
+    finally:
+        items.server.drop_database(name)
+    assert name in items.failure()
+
+    items.restart(f"{name}.dbo.people")
+    items.execute("DELETE FROM items WHERE id = 1")
+    items.sync()
+    assert items.states() == {"items": FOLLOWING}
+    items.assert_mirrored()
+    assert items.project.rows("people") == [(1,)]

@@ -318,3 +318,12 @@ def test_a_lone_surrogate_quarantines_its_row_and_no_other(database, kind):
         ("decode", '{"id":22}'),
     ]
     assert all("`v`" in entry["reason"] for entry in entries)
+
+
+def test_companion_columns_that_are_turned_on_later_are_filled_in(database):
+    database.create_table("id int PRIMARY KEY, at datetimeoffset(7)")
+    database.execute("INSERT INTO items VALUES (1, '2020-01-01T00:00:00.1234567+05:45')")
+    database.follow(options={"source.companionColumns": "false"})
+    database.follow()
+
+    assert database.project.rows("items", "SELECT id, at__100ns, at__offset FROM t") == [(1, 7, 345)]
