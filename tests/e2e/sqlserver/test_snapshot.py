@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from uuid import uuid4
 
 import pytest
 
@@ -273,7 +274,7 @@ def test_a_partition_that_is_switched_out_reloads_the_table(partitioned):
 def test_a_running_flow_notices_rows_that_are_switched_into_an_idle_table(partitioned):
     def is_noticed():
         # Weir counts rows when it reads the catalog: once a minute, or when that has changed.
-        partitioned.execute("DROP TABLE IF EXISTS scratch; CREATE TABLE scratch (n int)")
+        partitioned.execute(f"CREATE PROCEDURE nudge{uuid4().hex} AS SELECT 1")
         return 61 in copied(partitioned) or "has 61 rows" in weir.log
 
     partitioned.define()
