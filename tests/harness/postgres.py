@@ -109,9 +109,10 @@ class Postgres:
         self._folder = Path(tempfile.mkdtemp(prefix="weir-postgres-"))
         self._data = self._folder / "data"
         self.authority = self._folder / "authority.crt"
-        self.port = _free_port()
         try:
             self._initialize()
+            # As late as can be, since another test may be given the same port until this one listens.
+            self.port = _free_port()
             self.start()
         except BaseException:
             self.__exit__()
@@ -151,7 +152,7 @@ class Postgres:
         return name
 
     def start(self) -> None:
-        process = self._process = self._spawn("postgres", "-D", str(self._data))
+        process = self._process = self._spawn("postgres", "-D", str(self._data), "-p", str(self.port))
         wait_until(lambda: process.poll() is not None or self._answers(), "Postgres answers")
         if process.poll() is not None:
             raise RuntimeError(f"Postgres did not start:\n{self.log}")
@@ -187,7 +188,7 @@ class Postgres:
         if self._spawn("initdb", *login, "--no-sync", "--no-locale", "-E", "UTF8", str(self._data)).wait():
             raise RuntimeError(f"initdb failed:\n{self.log}")
         with (self._data / "postgresql.conf").open("a") as configuration:
-            for name, value in (self._settings | {"port": str(self.port)}).items():
+            for name, value in self._settings.items():
                 configuration.write(f"{name} = '{value}'\n")
         if self._tls:
             rules = (f"hostssl {what} all all scram-sha-256\n" for what in ("all", "replication"))
