@@ -3,7 +3,9 @@
 import json
 import random
 import socket
+import ssl
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl
 
@@ -12,6 +14,7 @@ import pytest
 from harness.postgres import make_authority
 from harness.project import wait_until
 from harness.sqlserver import PASSWORD, FakeSqlServer, make_certificate
+from harness.tap import Tap
 
 TOKEN = "eyJ0b2tlbi.c2VjcmV0.5f1d"
 
@@ -194,6 +197,53 @@ def test_the_root_certificate_may_be_named_in_the_string(database_with, certific
     assert_replicates(database, url(authority))
 
 
+@pytest.mark.parametrize("form", ["UTF-16", "binary", "the server's own"])
+def test_a_root_certificate_is_taken_as_users_export_it(database_with, certificate, form):
+    authority, flags = certificate
+    database = database_with(*flags)
+    content = {
+        "UTF-16": authority.read_text().replace("\n", "\r\n").encode("utf-16"),
+        "binary": ssl.PEM_cert_to_DER_cert(authority.read_text()),
+        "the server's own": authority.with_name("server.crt").read_bytes(),
+    }
+    database.project.write("root.cer", content[form])
+
+    assert_replicates(database, database.url(TrustServerCertificate=None), rootCertificate="root.cer")
+
+
+def test_a_file_without_a_certificate_is_named(items, certificate):
+    key = certificate[0].with_name("server.key")
+
+    failure = refusal(items, items.url(TrustServerCertificate=None), rootCertificate=key)
+    assert "server.key holds no certificate" in failure
+
+
+@pytest.mark.parametrize(
+    ("flags", "encrypt", "readable"),
+    [
+        ([], None, []),
+        (["--strict"], "strict", []),
+        (["--force-encryption"], "false", []),
+        ([], "false", ["query", "row"]),
+        (["--no-tls"], "false", ["login", "query", "row"]),
+    ],
+    ids=str,
+)
+def test_what_the_network_can_read(database_with, certificate, flags, encrypt, readable):
+    authority, own = certificate
+    database = database_with(*flags, *([] if "--no-tls" in flags else own))
+    database.execute("DROP TABLE items")
+    database.create_table("id int PRIMARY KEY, name nvarchar(20)")
+    database.execute("INSERT INTO items VALUES (1, 'confidential')")
+    with Tap(database.server.host, database.server.port) as tap:
+        keys = {"Server": f"127.0.0.1,{tap.port}", "Workstation ID": "workstation-7"}
+        url = database.url(Encrypt=encrypt, TrustServerCertificate=None, **keys)
+        assert_replicates(database, url, **{} if encrypt == "false" else {"rootCertificate": authority})
+
+    marks = {"login": "workstation-7", "query": "SELECT", "row": "confidential"}
+    assert [name for name, text in marks.items() if tap.saw(text)] == readable
+
+
 def test_encryption_is_the_default_and_never_falls_back_to_plain_text(database_with):
     database = database_with("--no-tls")
     for encrypt in (None, "true", "strict"):
@@ -332,6 +382,51 @@ def test_a_server_that_never_answers_is_given_up(items, mute):
     port = mute.getsockname()[1]
 
     assert str(port) in refusal(items, items.url(Server=f"127.0.0.1,{port}", **{"Connect Timeout": 1}))
+
+
+@pytest.mark.parametrize("encrypt", ["true", "false", "strict"])
+def test_a_port_of_another_service_is_named(items, mute, encrypt):
+    def answer():
+        with mute.accept()[0] as client:
+            client.sendall(b"SSH-2.0-Server\r\n")
+            with suppress(OSError):
+                while client.recv(4096):
+                    pass
+
+    mute.listen()
+    threading.Thread(target=answer, daemon=True).start()
+    port = mute.getsockname()[1]
+
+    failure = refusal(items, items.url(Server=f"127.0.0.1,{port}", Encrypt=encrypt))
+    assert str(port) in failure
+    assert ("TDS 8" if encrypt == "strict" else "does not answer as SQL Server does") in failure
+
+
+def test_a_connection_that_falls_silent_is_replaced(items):
+    with Tap(items.server.host, items.server.port) as tap:
+        items.define(url=items.url(Server=f"127.0.0.1,{tap.port}", **{"Command Timeout": 2}))
+        with items.project.running() as weir:
+            items.wait_until_mirrored()
+            tap.silence()
+            items.execute("INSERT INTO items VALUES (4, 'four', 40)")
+            items.wait_until_mirrored()
+            assert f"{tap.port} does not answer" in weir.log
+
+    assert items.states() == {"items": "INCREMENTAL_REPLICATION"}
+
+
+@pytest.mark.parametrize("size", [512, 32767])
+def test_rows_and_requests_may_span_packets_of_any_size(database, size):
+    database.create_table("id int PRIMARY KEY, name nvarchar(max), amount decimal(38, 4), at datetime2(6)")
+    insert = """INSERT INTO items
+        SELECT value, REPLICATE(CAST(N'水a' AS nvarchar(max)), value * value % 9000),
+        value * -1.5, DATEADD(day, value, CAST('2020-01-01' AS datetime2)) FROM GENERATE_SERIES({}, {})"""
+    database.execute(insert.format(0, 200))
+    database.follow(url=database.url(**{"Packet Size": size}))
+    database.execute(insert.format(201, 400))
+    database.sync()
+
+    database.assert_mirrored()
 
 
 @pytest.mark.parametrize("rights", ["ALTER ROLE db_datareader ADD MEMBER", "GRANT SELECT ON dbo.items TO"])

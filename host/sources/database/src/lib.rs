@@ -1,4 +1,4 @@
-//! What the sources that read databases share: which tables and columns a flow wants, and by what key.
+//! What the sources that read databases share: TLS, which tables and columns a flow wants, and by what key.
 
 mod column_filter;
 mod entries;
@@ -6,6 +6,7 @@ mod excluded;
 mod logical_keys;
 mod selection;
 mod stay;
+pub mod tls;
 
 use std::collections::BTreeMap;
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tiberius::ColumnData;
 use weir_core::{Changes, Class, Error, Fetched, Op, Refetch, Result, Unchanged};
 
-use crate::connection::{Cell, Connection, Ticks, text_parameter};
-use crate::decode::{Moment, Rows, is_null};
+use crate::connection::{Connection, KeptRow, Row, Ticks, Value, text_parameter};
+use crate::decode::{Moment, Rows};
 use crate::holders::{Fate, Holders};
 use crate::lsn::Lsn;
 use crate::refetch::{Lookup, Refetcher};
@@ -97,7 +97,7 @@ impl Window<'_> {
         ids.iter().filter_map(|&id| self.table.reading.changes.part(id).cloned()).collect()
     }
 
-    /// The commit, the operation and the mask come as one value, because tiberius costs by the value.
+    /// The commit, the operation and the mask come as one value.
     /// A before-image matters only if the key may have changed. Text can change and still compare equal.
     fn select(&self, key: &[Part], with_mask: bool) -> String {
         let (instance, mask) = (&self.table.reading.instance, "[__$update_mask]");
@@ -181,7 +181,7 @@ struct Decoder<'a> {
     large: Vec<(&'a Part, usize)>,
     holders: Holders,
     /// Before-images whose after-images have yet to come.
-    befores: VecDeque<Vec<Cell>>,
+    befores: VecDeque<KeptRow>,
     at: Moment,
     growth: i64,
 }
@@ -210,26 +210,26 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    fn take(&mut self, all: &mut Vec<Cell>) -> Result<()> {
-        let head = if let ColumnData::Binary(Some(head)) = &all[0] { head.split_first_chunk() } else { None };
+    fn take(&mut self, all: Row) -> Result<()> {
+        let head = if let Value::Bytes(head) = all.get(0) { head.split_first_chunk() } else { None };
         let ([commit @ .., marked], mask): (&[u8; 11], _) =
             head.ok_or_else(|| Error::bug("a change lacks its position"))?;
         self.reach(Lsn::from_bytes(commit));
-        let (operation, ordered, cells) = (marked % UNORDERED, *marked < UNORDERED, &all[1..]);
+        let (operation, ordered, cells) = (marked % UNORDERED, *marked < UNORDERED, all.rest());
         self.growth += i64::from(operation == 2) - i64::from(operation == 1);
         match operation {
             1 => self.delete(cells, ordered),
             2 => self.write(cells, Op::Insert, ordered),
             3 => {
-                self.befores.push_back(all.split_off(1));
+                self.befores.push_back(cells.keep());
                 Ok(())
             }
             _ => {
-                let moved = |before: &Vec<Cell>| {
-                    self.key.iter().any(|&at| !is_null(&before[at]) && before[at] != cells[at])
+                let moved = |before: &KeptRow| {
+                    self.key.iter().any(|&at| ![Value::Null, cells.get(at)].contains(&before.row().get(at)))
                 };
                 let (before, key_row) = (self.befores.pop_front().filter(moved), self.rows.len());
-                before.as_ref().map_or(Ok(()), |before| self.delete(before, ordered))?;
+                before.as_ref().map_or(Ok(()), |before| self.delete(before.row(), ordered))?;
                 self.note_unchanged(cells, mask, key_row, before.is_none());
                 self.write(cells, if before.is_none() { Op::Update } else { Op::Insert }, ordered)
             }
@@ -245,7 +245,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    fn delete(&mut self, cells: &[Cell], ordered: bool) -> Result<()> {
+    fn delete(&mut self, cells: Row, ordered: bool) -> Result<()> {
         match self.holders.fate(cells, ordered) {
             Fate::Taken => return Ok(()),
             // Whatever has become of the key since, a later change tells of it.
@@ -255,7 +255,7 @@ impl<'a> Decoder<'a> {
         self.rows.push(cells, Op::Delete, self.at)
     }
 
-    fn is_in_source(&self, cells: &[Cell]) -> Result<bool> {
+    fn is_in_source(&self, cells: Row) -> Result<bool> {
         let (source, mut row) =
             (self.window.refetcher(&self.window.table.key), Rows::new(&self.window.table.reading.changes, 1));
         row.push(cells, Op::Delete, self.at)?;
@@ -263,15 +263,17 @@ impl<'a> Decoder<'a> {
         Ok(!matches!(found[..], [Fetched::Gone]))
     }
 
-    fn write(&mut self, cells: &[Cell], op: Op, ordered: bool) -> Result<()> {
+    fn write(&mut self, cells: Row, op: Op, ordered: bool) -> Result<()> {
         self.holders.note(cells, ordered);
         self.at.number += 1;
         self.rows.push(cells, op, self.at)
     }
 
-    fn note_unchanged(&mut self, cells: &[Cell], mask: &[u8], key_row: usize, keeps_key: bool) {
+    fn note_unchanged(&mut self, cells: Row, mask: &[u8], key_row: usize, keeps_key: bool) {
         for (part, bit) in &self.large {
-            let is_absent = |cell: usize| cells[cell..=cell + usize::from(part.limited)].iter().all(is_null);
+            let is_absent = |cell: usize| {
+                (cell..=cell + usize::from(part.limited)).all(|at| cells.get(at) == Value::Null)
+            };
             let is_clear = mask.iter().rev().nth(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 0);
             if is_clear && part.cell.is_some_and(is_absent) {
                 let (row, column) = (self.rows.len(), part.target);

@@ -1,23 +1,19 @@
-//! Rows as tiberius gives them, as batches of changes.
+//! Rows as the server sends them, as batches of changes.
 
 use arrow::array::RecordBatch;
 use chrono::DateTime;
-use tiberius::ColumnData;
-use tiberius::time::{DateTime2, Time};
 use weir_core::builder::{ColumnBuilder, Pushed, RowsBuilder, Unfit};
 use weir_core::source::Job;
 use weir_core::{Changes, Error, Flaw, Op, Positions, Result, Unchanged, Unusable};
 
 use crate::config::{MAX_VALUE, OVERSIZED, Oversized};
-use crate::connection::{CHANGED, Cell, Ticks, integer};
+use crate::connection::{CHANGED, Row, Timestamp, Value};
 use crate::lsn::Lsn;
 use crate::shape::{Part, Shape};
 use crate::types::Kind;
 
 const BATCH_BYTES: usize = 4 << 20;
 const DAY_MICROS: i64 = 86_400_000_000;
-/// From the year 1.
-const DAYS_TO_1970: i64 = 719_162;
 
 /// Where and when a change happened.
 #[derive(Clone, Copy)]
@@ -41,59 +37,6 @@ pub struct Rows<'a> {
     pub nulled: Option<String>,
 }
 
-pub fn is_null(cell: &Cell) -> bool {
-    use ColumnData as C;
-    matches!(
-        cell,
-        C::U8(None)
-            | C::I16(None)
-            | C::I32(None)
-            | C::I64(None)
-            | C::F32(None)
-            | C::F64(None)
-            | C::Bit(None)
-            | C::String(None)
-            | C::Guid(None)
-            | C::Binary(None)
-            | C::Numeric(None)
-            | C::Xml(None)
-            | C::DateTime(None)
-            | C::SmallDateTime(None)
-            | C::Time(None)
-            | C::Date(None)
-            | C::DateTime2(None)
-            | C::DateTimeOffset(None)
-    )
-}
-
-fn hundred_nanos(time: Time) -> i64 {
-    time.increments() as i64 * 10i64.pow(7 - u32::from(time.scale().min(7)))
-}
-
-/// Microseconds since 1970, rounded down, and the seventh digit.
-fn split(time: DateTime2) -> (i64, i64) {
-    let of_day = hundred_nanos(time.time());
-    ((i64::from(time.date().days()) - DAYS_TO_1970) * DAY_MICROS + of_day / 10, of_day % 10)
-}
-
-/// The microseconds, the seventh digit and the offset of any value with a date and a time.
-fn timestamp(cell: &Cell) -> Option<((i64, i64), i16)> {
-    Some(match *cell {
-        ColumnData::DateTime2(time) => (split(time?), 0),
-        ColumnData::DateTimeOffset(time) => (split(time?.datetime2()), time?.offset()),
-        ColumnData::DateTime(time) => ((Ticks::of(time?).micros(), 0), 0),
-        ColumnData::SmallDateTime(time) => (
-            (
-                (i64::from(time?.days()) - 25_567) * DAY_MICROS
-                    + i64::from(time?.seconds_fragments()) * 60_000_000,
-                0,
-            ),
-            0,
-        ),
-        _ => return None,
-    })
-}
-
 /// `YYYY-MM-DDThh:mm:ss.fffffff`, which the server reads alike in every language.
 pub fn iso(micros: i64, seventh: i64) -> String {
     format!(
@@ -108,42 +51,38 @@ pub fn decimal_text(value: i128, scale: u8) -> String {
     format!("{}{whole}{}{fraction}", if value < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" })
 }
 
+fn guid_text(guid: [u8; 16]) -> [u8; 36] {
+    let mut text = [0; 36];
+    uuid::Uuid::from_bytes(guid).hyphenated().encode_lower(&mut text);
+    text
+}
+
 /// A `sql_variant`'s value with every digit, unless it is text or money, which the server renders.
-fn variant_text(cell: &Cell) -> Option<String> {
+fn variant_text(value: Value) -> Option<String> {
     let cut = |text: String, start: usize, scale: u8| {
-        text[start..if scale == 0 { 19 } else { 20 + usize::from(scale.min(7)) }].replace('T', " ")
+        let end = if scale == 0 { 19 } else { 20 + usize::from(scale) };
+        text.get(start..end).map(|text| text.replace('T', " "))
     };
-    let moment = |scale: u8| {
-        let ((micros, seventh), offset) = timestamp(cell)?;
-        Some(cut(iso(micros + i64::from(offset) * 60_000_000, seventh), 0, scale))
-    };
-    match cell {
-        ColumnData::F32(value) => value.map(|value| format!("{value:?}")),
-        ColumnData::F64(value) => value.map(|value| format!("{value:?}")),
-        ColumnData::Numeric(value) => value.map(|value| decimal_text(value.value(), value.scale())),
-        ColumnData::Guid(value) => value.map(|value| value.to_string()),
-        ColumnData::Binary(value) => value.as_ref().map(|bytes| format!("0x{}", hex::encode_upper(bytes))),
-        ColumnData::Date(value) => {
-            value.map(|date| iso((i64::from(date.days()) - DAYS_TO_1970) * DAY_MICROS, 0)[..10].into())
+    Some(match value {
+        Value::Integer(value) => value.to_string(),
+        Value::Real(bits) => format!("{:?}", f32::from_bits(bits)),
+        Value::Float(bits) => format!("{:?}", f64::from_bits(bits)),
+        Value::Decimal(value, scale) => decimal_text(value, scale),
+        Value::Guid(guid) => String::from_utf8_lossy(&guid_text(guid)).into_owned(),
+        Value::Bytes(bytes) => format!("0x{}", hex::encode_upper(bytes)),
+        Value::Date(days) => iso(days * DAY_MICROS, 0)[..10].into(),
+        Value::Time(ticks, scale) => cut(iso(ticks / 10, ticks % 10), 11, scale)?,
+        Value::Timestamp(Timestamp { micros, seventh, scale, offset }) => {
+            let minutes = i64::from(offset.unwrap_or(0));
+            let local = cut(iso(micros + minutes * 60_000_000, seventh.into()), 0, scale)?;
+            let sign = if minutes < 0 { '-' } else { '+' };
+            match offset {
+                Some(_) => format!("{local} {sign}{:02}:{:02}", minutes.abs() / 60, minutes.abs() % 60),
+                None => local,
+            }
         }
-        ColumnData::Time(value) => {
-            value.map(|time| cut(iso(hundred_nanos(time) / 10, hundred_nanos(time) % 10), 11, time.scale()))
-        }
-        ColumnData::SmallDateTime(_) => moment(0),
-        ColumnData::DateTime(_) => moment(3),
-        ColumnData::DateTime2(value) => moment((*value)?.time().scale()),
-        ColumnData::DateTimeOffset(value) => {
-            let (scale, offset) = ((*value)?.datetime2().time().scale(), (*value)?.offset());
-            Some(format!(
-                "{} {}{:02}:{:02}",
-                moment(scale)?,
-                if offset < 0 { '-' } else { '+' },
-                offset.abs() / 60,
-                offset.abs() % 60
-            ))
-        }
-        _ => integer(cell).map(|value| value.to_string()),
-    }
+        Value::Null | Value::Invalid => return None,
+    })
 }
 
 /// Leaves the UTF-8 of little-endian UTF-16 in `text`. Returns false if a lone surrogate had to be replaced.
@@ -208,14 +147,34 @@ impl<'a> Rows<'a> {
         sound
     }
 
-    fn push_value(&mut self, part: &Part, cells: &[Cell]) -> Pushed {
+    fn push_variant(&mut self, part: &Part, base: &[u8], rendered: Value, value: Value) -> Pushed {
+        let value = match rendered {
+            Value::Bytes(bytes) if !self.unicode(part, bytes) => return Ok(()),
+            Value::Bytes(_) => self.text.clone(),
+            _ => variant_text(value).ok_or(Unfit)?.into_bytes(),
+        };
+        self.bytes += value.len();
+        from_utf16(base, &mut self.text);
+        self.rows.columns[part.target]
+            .push_struct(|members| members[0].push_bytes(&self.text).and(members[1].push_bytes(&value)))
+    }
+
+    #[inline]
+    fn push_value(&mut self, part: &Part, row: Row, cell: usize) -> Pushed {
         let builder = &mut self.rows.columns[part.target];
-        match (part.kind, &cells[0]) {
-            (Kind::Latin, ColumnData::Binary(Some(bytes))) => {
+        match (part.kind, row.get(cell)) {
+            (_, Value::Null) => Ok(()),
+            (Kind::Integer, Value::Integer(value)) | (Kind::Date, Value::Date(value)) => {
+                builder.push_integer(value)
+            }
+            (Kind::Latin, Value::Bytes(bytes)) => {
                 self.bytes += bytes.len();
+                if bytes.is_ascii() {
+                    return builder.push_bytes(bytes);
+                }
                 builder.push_bytes(encoding_rs::WINDOWS_1252.decode_without_bom_handling(bytes).0.as_bytes())
             }
-            (Kind::Unicode | Kind::Vector, ColumnData::Binary(Some(bytes))) => {
+            (Kind::Unicode | Kind::Vector, Value::Bytes(bytes)) => {
                 self.bytes += bytes.len();
                 match (self.unicode(part, bytes), &mut self.rows.columns[part.target]) {
                     (false, _) => Ok(()),
@@ -223,64 +182,46 @@ impl<'a> Rows<'a> {
                     (true, builder) => builder.push_bytes(&self.text),
                 }
             }
-            (Kind::Binary, ColumnData::Binary(Some(bytes))) => {
+            (Kind::Binary, Value::Bytes(bytes)) => {
                 self.bytes += bytes.len();
                 builder.push_bytes(bytes)
             }
-            (Kind::Decimal, ColumnData::Numeric(Some(value))) => {
-                builder.push_decimal(value.value(), value.scale().into())
+            (Kind::Decimal, Value::Decimal(value, scale)) => builder.push_decimal(value, scale.into()),
+            (Kind::Float, Value::Real(bits)) => builder.push_float(f32::from_bits(bits).into()),
+            (Kind::Float, Value::Float(bits)) => builder.push_float(f64::from_bits(bits)),
+            (Kind::Time, Value::Time(ticks, _)) => builder.push_integer(ticks * 100),
+            (Kind::Guid, Value::Guid(guid)) => builder.push_bytes(&guid_text(guid)),
+            (Kind::Variant, Value::Bytes(base)) => {
+                self.push_variant(part, base, row.get(cell + 1), row.get(cell + 2))
             }
-            (Kind::Float, ColumnData::F32(Some(value))) => builder.push_float((*value).into()),
-            (Kind::Float, ColumnData::F64(Some(value))) => builder.push_float(*value),
-            (Kind::Date, ColumnData::Date(Some(date))) => {
-                builder.push_integer(i64::from(date.days()) - DAYS_TO_1970)
-            }
-            (Kind::Time, ColumnData::Time(Some(time))) => builder.push_integer(hundred_nanos(*time) * 100),
-            (Kind::Guid, ColumnData::Guid(Some(id))) => {
-                builder.push_bytes(id.hyphenated().encode_lower(&mut [0; 36]).as_bytes())
-            }
-            (Kind::Variant, ColumnData::String(Some(base))) => {
-                let value = match &cells[1] {
-                    ColumnData::Binary(Some(bytes)) if !self.unicode(part, bytes) => return Ok(()),
-                    ColumnData::Binary(Some(_)) => self.text.clone(),
-                    _ => variant_text(&cells[2]).ok_or(Unfit)?.into_bytes(),
-                };
-                self.bytes += value.len();
-                let fill = |members: &mut [ColumnBuilder]| {
-                    members[0].push_bytes(base.as_bytes()).and(members[1].push_bytes(&value))
-                };
-                self.rows.columns[part.target].push_struct(fill)
-            }
-            (_, cell) if is_null(cell) => Ok(()),
-            (Kind::Integer, cell) => builder.push_integer(integer(cell).ok_or(Unfit)?),
-            (Kind::Timestamp | Kind::Instant, cell) => {
-                let ((micros, seventh), offset) = timestamp(cell).ok_or(Unfit)?;
-                builder.push_integer(micros)?;
-                let companions =
-                    part.seventh.then_some(seventh).into_iter().chain(part.offset.then_some(offset.into()));
-                self.rows.columns[part.target + 1..]
-                    .iter_mut()
-                    .zip(companions)
-                    .try_for_each(|(builder, value)| builder.push_integer(value))
+            (Kind::Timestamp | Kind::Instant, Value::Timestamp(time)) => {
+                builder.push_integer(time.micros)?;
+                let companions = &mut self.rows.columns[part.target + 1..];
+                if part.seventh {
+                    companions[0].push_integer(time.seventh.into())?;
+                }
+                if part.offset {
+                    companions[usize::from(part.seventh)].push_integer(time.offset.unwrap_or(0).into())?;
+                }
+                Ok(())
             }
             _ => Err(Unfit),
         }
     }
 
-    /// `cells` are what the shape selects.
-    pub fn push(&mut self, cells: &[Cell], op: Op, at: Moment) -> Result<()> {
+    /// `row` has what the shape selects.
+    pub fn push(&mut self, row: Row, op: Op, at: Moment) -> Result<()> {
         let Shape { name, parts, max_value_bytes: limit, oversized, .. } = self.shape;
         for part in parts {
             let (Some(cell), column) = (part.cell, &part.column.name) else { continue };
-            let length = part
-                .limited
-                .then(|| integer(&cells[cell + 1]))
-                .flatten()
-                .filter(|&length| length as u64 > *limit);
+            let length = match part.limited.then(|| row.get(cell + 1)) {
+                Some(Value::Integer(length)) if length as u64 > *limit => Some(length),
+                _ => None,
+            };
             let reason = |length| format!("its value has {length} bytes, and '{MAX_VALUE}' is {limit}");
             match (length, oversized) {
                 // A value always fits the type that its column had when it was sent.
-                (None, _) => self.push_value(part, &cells[cell..]).map_err(|_| {
+                (None, _) => self.push_value(part, row, cell).map_err(|_| {
                     Error::new(CHANGED, format!("the type of `{column}` in {name} changed while it was read"))
                 })?,
                 (Some(_), Oversized::Fail) if op == Op::Delete => {}

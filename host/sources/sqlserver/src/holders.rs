@@ -5,12 +5,11 @@
 //! delete the key that another row has just taken.
 
 use std::collections::HashMap;
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 
-use tiberius::ColumnData;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::connection::{Cell, integer};
+use crate::connection::Row;
 use crate::tables::Active;
 
 /// Of one transaction. Beyond this, a key that two rows share for a moment may be deleted.
@@ -37,15 +36,9 @@ pub enum Fate {
     Unknown,
 }
 
-fn digest(cells: &[Cell], chosen: &[usize]) -> u128 {
+fn digest(row: Row, chosen: &[usize]) -> u128 {
     let mut hasher = Xxh3::new();
-    for cell in chosen.iter().map(|&at| &cells[at]) {
-        match (cell, integer(cell)) {
-            (_, Some(value)) => hasher.write_i64(value),
-            (ColumnData::Binary(bytes), _) => bytes.hash(&mut hasher),
-            (other, _) => format!("{other:?}").hash(&mut hasher),
-        }
-    }
+    chosen.iter().for_each(|&at| row.get(at).hash(&mut hasher));
     hasher.digest128()
 }
 
@@ -74,16 +67,16 @@ impl Holders {
     }
 
     /// `ordered`: the change has a command id.
-    pub fn note(&mut self, cells: &[Cell], ordered: bool) {
+    pub fn note(&mut self, row: Row, ordered: bool) {
         if self.mirrored && !(self.enforced && ordered) && self.written.len() < REMEMBERED_KEYS {
-            self.written.insert(digest(cells, &self.key), digest(cells, &self.compared));
+            self.written.insert(digest(row, &self.key), digest(row, &self.compared));
         }
     }
 
-    pub fn fate(&self, cells: &[Cell], ordered: bool) -> Fate {
-        match (!self.written.is_empty()).then(|| self.written.get(&digest(cells, &self.key))).flatten() {
+    pub fn fate(&self, row: Row, ordered: bool) -> Fate {
+        match (!self.written.is_empty()).then(|| self.written.get(&digest(row, &self.key))).flatten() {
             None => Fate::Free,
-            Some(row) if *row != digest(cells, &self.compared) => Fate::Taken,
+            Some(holder) if *holder != digest(row, &self.compared) => Fate::Taken,
             Some(_) if self.distinct && ordered => Fate::Free,
             Some(_) => Fate::Unknown,
         }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use weir_core::{Changes, Error, Fetched, Op, Positions, Refetch, Result, Unusable};
 
 use crate::config::{Config, Oversized};
-use crate::connection::{Address, CHANGED, Connection};
+use crate::connection::{Address, CHANGED, Connection, Value as Sent};
 use crate::decode::{Moment, Rows};
 use crate::keys::{self, Value};
 use crate::shape::{Part, Shape};
@@ -34,6 +34,7 @@ pub struct Refetcher {
 impl Refetch for Refetcher {
     fn fetch(&self, batch: &RecordBatch, rows: &[usize], column: usize) -> Result<(ArrayRef, Vec<Fetched>)> {
         let mut slot = self.lookup.connection.lock();
+        slot.take_if(|connection| connection.is_broken());
         let connection = match &mut *slot {
             Some(open) => open,
             closed => closed.insert(Connection::open(&self.lookup.address, None)?),
@@ -79,14 +80,17 @@ impl Refetch for Refetcher {
                     shape.selected, self.sql_name
                 ));
             }
-            let found = match connection.query(&selects.join(" UNION ALL "), &parameters) {
+            let found = connection.rows(&selects.join(" UNION ALL "), &parameters, |row| {
+                let place =
+                    if let Sent::Integer(index) = row.get(0) { places.get_mut(index as usize) } else { None };
+                *place.ok_or_else(|| Error::bug("a value that was not asked for"))? =
+                    Some(values.len() as u32);
+                values.push(row.rest(), Op::Snapshot, nowhere)
+            });
+            match found {
                 // The column has been dropped, and is NULL from now on.
-                Err(error) if error.code == CHANGED => Vec::new(),
+                Err(error) if error.code == CHANGED && !connection.is_broken() => {}
                 found => found?,
-            };
-            for record in found {
-                places[record.number(0) as usize] = Some(values.len() as u32);
-                values.push(&record.0[1..], Op::Snapshot, nowhere)?;
             }
         }
         let values = values.take()?;

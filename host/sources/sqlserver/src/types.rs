@@ -182,8 +182,8 @@ impl SqlType {
         }
     }
 
-    /// The expressions that read `column`. tiberius would round money, and fails a whole query on
-    /// some code pages and on text that is not well formed.
+    /// The expressions that read `column`. Text comes as bytes and money as a decimal, so that few types
+    /// are on the wire, and the server converts any code page.
     pub fn selected(&self, column: &str) -> Vec<String> {
         let long = self.is_large() || (self.is_code_paged() && self.length > 4000);
         let (text, bytes) = if long { ("max", "max") } else { ("4000", "8000") };
@@ -204,7 +204,7 @@ impl SqlType {
                      WHEN {base} IN ({strings}) THEN CAST({column} AS nvarchar(max)) END AS varbinary(max))"
                 );
                 return vec![
-                    base.clone(),
+                    format!("CAST({base} AS varbinary(256))"),
                     as_text,
                     format!("CASE WHEN {base} NOT IN ({money}, {strings}) THEN {column} END"),
                 ];

@@ -4,8 +4,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tiberius::{AuthMethod, EncryptionLevel};
+use rustls::ClientConnection;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tiberius::AuthMethod;
 use weir_core::{Error, Options, Result, ResultExt};
+use weir_database::tls::{self, Certificates, Check};
 
 use super::entra::ServicePrincipal;
 use super::string::{self, Key, mistake};
@@ -18,6 +22,15 @@ pub struct Endpoint {
     pub host: String,
     pub port: Option<u16>,
     pub instance: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Encryption {
+    /// Of the login if the server can, and of everything if it insists.
+    Optional,
+    Mandatory,
+    /// TDS 8, in which TLS comes first.
+    Strict,
 }
 
 #[derive(Clone)]
@@ -33,8 +46,13 @@ pub struct Address {
     /// The server, and then perhaps its failover partner.
     pub endpoints: Vec<Endpoint>,
     pub database: Option<String>,
-    pub encryption: EncryptionLevel,
+    pub encryption: Encryption,
     pub login_timeout: Duration,
+    pub command_timeout: Option<Duration>,
+    /// What is trusted beside the system's authorities, unless any certificate is.
+    roots: Option<Certificates>,
+    /// The name that the certificate must have, if not the host's.
+    certified_host: Option<String>,
     credentials: Credentials,
     /// All that does not differ between connections.
     common: tiberius::Config,
@@ -103,9 +121,25 @@ impl std::fmt::Display for Endpoint {
 }
 
 /// UTF-8, or what a byte order mark says, as PowerShell writes one.
-fn read_text(file: &Path, code: &'static str) -> Result<String> {
-    let bytes = std::fs::read(file).or_fail(code, || format!("cannot read {}", file.display()))?;
+fn read_token(file: &Path) -> Result<String> {
+    let bytes = std::fs::read(file).or_fail("login", || format!("cannot read {}", file.display()))?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// PEM, or one certificate in binary, as Windows exports it.
+fn read_certificates(file: &Path) -> Result<Certificates> {
+    let unreadable = || format!("cannot read {}", file.display());
+    let found = match std::fs::read(file).or_fail("tls", unreadable)? {
+        binary if binary.starts_with(&[0x30, 0x82]) => vec![binary.into()],
+        text => CertificateDer::pem_slice_iter(encoding_rs::UTF_8.decode(&text).0.as_bytes())
+            .collect::<Result<_, _>>()
+            .or_fail("tls", unreadable)?,
+    };
+    if found.is_empty() {
+        let error = Error::new("tls", format!("{} holds no certificate", file.display()));
+        return Err(error.fix("give a file with a line '-----BEGIN CERTIFICATE-----', or a binary .cer file"));
+    }
+    Ok(found)
 }
 
 fn credentials(pairs: &Pairs, options: &Options, project: &Path) -> Result<Credentials> {
@@ -148,26 +182,26 @@ fn credentials(pairs: &Pairs, options: &Options, project: &Path) -> Result<Crede
 
 impl Address {
     pub fn new(url: &str, options: &Options, project: &Path) -> Result<Self> {
-        use EncryptionLevel::{Off, Required, Strict};
+        use Encryption::{Mandatory, Optional, Strict};
         let (pairs, mut common) = (Pairs(string::parse(url)?), tiberius::Config::new());
         let text = |key| pairs.0.get(&key);
         let mut server = Endpoint::parse(&pairs.0[&Key::Server], text(Key::Port))?;
         server.instance = server.instance.or(text(Key::Instance).cloned());
         let partner = text(Key::Partner).map(|partner| Endpoint::parse(partner, None)).transpose()?;
         let levels = [
-            ("true", Required),
-            ("yes", Required),
-            ("mandatory", Required),
-            ("false", Off),
-            ("no", Off),
-            ("optional", Off),
+            ("true", Mandatory),
+            ("yes", Mandatory),
+            ("mandatory", Mandatory),
+            ("false", Optional),
+            ("no", Optional),
+            ("optional", Optional),
             ("strict", Strict),
         ];
-        let encryption = pairs.choice(Key::Encrypt, "Encrypt", &levels)?.unwrap_or(Required);
+        let encryption = pairs.choice(Key::Encrypt, "Encrypt", &levels)?.unwrap_or(Mandatory);
         // As in Microsoft's drivers, `strict` always checks the certificate and `false` never does.
-        let trusts_any = encryption == Off
+        let trusts_any = encryption == Optional
             || (pairs.flag(Key::TrustAny, "TrustServerCertificate")? && encryption != Strict);
-        match options
+        let roots = match options
             .text("rootCertificate")?
             .map(|it| it.value)
             .or(text(Key::Certificate).cloned())
@@ -179,14 +213,10 @@ impl Address {
                     error.fix("remove TrustServerCertificate=true and Encrypt=false, or the certificate")
                 );
             }
-            Some(file) => common.trust_cert_ca_bundle(read_text(&file, "tls")?),
-            None if trusts_any => common.trust_cert(),
-            None => {}
-        }
-        if let Some(name) = text(Key::CertificateHost) {
-            // Any name under a wildcard matches the certificate that has that wildcard.
-            common.hostname_in_certificate(name.replacen("*.", "any.", 1));
-        }
+            Some(file) => Some(read_certificates(&file)?),
+            None if trusts_any => None,
+            None => Some(Vec::new()),
+        };
         common.readonly(
             pairs.choice(Key::Intent, "ApplicationIntent", &[("ReadOnly", true), ("ReadWrite", false)])?
                 == Some(true),
@@ -205,17 +235,31 @@ impl Address {
         let seconds = |key, name| Ok::<_, Error>(pairs.number(key, name)?.map(|it| i64::from(it) * 1000));
         let command = seconds(Key::CommandSeconds, "Command Timeout")?
             .or(pairs.number(Key::SocketMillis, "socketTimeout")?.map(i64::from));
-        common.command_timeout(limit(command.unwrap_or(600_000)));
+        // The socket keeps the time.
+        common.command_timeout(None);
         common.handshake_timeout(None);
         Ok(Self {
             endpoints: [server].into_iter().chain(partner).collect(),
             database: text(Key::Database).cloned(),
             login_timeout: limit(seconds(Key::LoginSeconds, "Connect Timeout")?.unwrap_or(15_000))
                 .unwrap_or(Duration::from_secs(600)),
+            command_timeout: limit(command.unwrap_or(600_000)),
+            roots,
+            // Any name under a wildcard matches the certificate that has that wildcard.
+            certified_host: text(Key::CertificateHost).map(|name| name.replacen("*.", "any.", 1)),
             credentials: credentials(&pairs, options, project)?,
             encryption,
             common,
         })
+    }
+
+    pub(super) fn tls(&self, endpoint: &Endpoint) -> Result<ClientConnection> {
+        let (check, trusted) = match &self.roots {
+            Some(roots) => (Check::IssuerAndName, [tls::system_roots(), roots.clone()].concat()),
+            None => (Check::Nothing, Vec::new()),
+        };
+        let host = self.certified_host.as_ref().unwrap_or(&endpoint.host);
+        tls::client(host, check, trusted, (self.encryption == Encryption::Strict).then_some("tds/8.0"))
     }
 
     /// The settings of one connection, with a token that is fresh.
@@ -227,11 +271,10 @@ impl Address {
             (port, _) => config.port(port.unwrap_or(1433)),
         }
         self.database.as_ref().inspect(|database| config.database(database));
-        config.encryption(self.encryption);
         config.authentication(match &self.credentials {
             Credentials::Login(user, password) => AuthMethod::sql_server(user, password),
             Credentials::Token(token) => AuthMethod::aad_token(token.trim()),
-            Credentials::TokenFile(file) => AuthMethod::aad_token(read_text(file, "login")?.trim()),
+            Credentials::TokenFile(file) => AuthMethod::aad_token(read_token(file)?.trim()),
             Credentials::ServicePrincipal(principal) => {
                 AuthMethod::aad_token(principal.token(self.login_timeout)?)
             }

@@ -17,8 +17,8 @@ pub struct Ticks(i64);
 const DAY: i64 = 300 * 86_400;
 
 impl Ticks {
-    pub fn of(time: DateTime) -> Self {
-        Self(i64::from(time.days()) * DAY + i64::from(time.seconds_fragments()))
+    pub(super) fn new(days: i32, of_day: u32) -> Self {
+        Self(i64::from(days) * DAY + i64::from(of_day))
     }
 
     /// Since 1970, to the millisecond, as SQL Server shows it.
@@ -38,7 +38,7 @@ impl Ticks {
     }
 }
 
-pub fn integer(cell: &Cell) -> Option<i64> {
+fn integer(cell: &Cell) -> Option<i64> {
     match *cell {
         ColumnData::U8(value) => value.map(i64::from),
         ColumnData::I16(value) => value.map(i64::from),
@@ -78,7 +78,7 @@ impl Record {
 
     pub fn time(&self, column: usize) -> Option<Ticks> {
         match self.0.get(column)? {
-            ColumnData::DateTime(time) => time.map(Ticks::of),
+            ColumnData::DateTime(time) => time.map(|it| Ticks::new(it.days(), it.seconds_fragments())),
             _ => None,
         }
     }
