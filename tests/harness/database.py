@@ -95,6 +95,12 @@ class SourceDatabase(ABC):
     def tables(self, flow: str = "items") -> list[dict[str, Any]]:
         return self.project.sql(f"SHOW FLOW TABLES {flow}")
 
+    def states(self) -> dict[str, str]:
+        return {row["table"].rpartition(".")[2]: row["state"] for row in self.tables()}
+
+    def restart(self, table: str = "items") -> None:
+        self.project.sql(f"ALTER FLOW items RESTART TABLE {table}")
+
     def assert_mirrored(self, query: str = EVERYTHING, table: str = "items", columns: str = "*") -> None:
         """The lake's table holds just what `query` gives in the source."""
         assert ordered(self.project.rows(table, f"SELECT {columns} FROM t")) == ordered(self.query(query))

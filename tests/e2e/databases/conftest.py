@@ -2,7 +2,7 @@
 
 import itertools
 import signal
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 
@@ -47,17 +47,11 @@ class Shared:
         """The table's row of SHOW FLOW TABLES, which is empty if there is none."""
         return next((row for row in self.tables() if row["table"] == self.full_name(table)), {})
 
-    def states(self):
-        return {row["table"].rpartition(".")[2]: row["state"] for row in self.tables()}
-
     def wait_for_state(self, state, table="items"):
         wait_until(lambda: self.shown(table).get("state") == state, f"{table} is in the state {state}")
 
     def wait_for_progress(self, table="items", beyond=0):
         wait_until(lambda: (self.shown(table).get("progress") or 0) > beyond, f"part of {table} is copied")
-
-    def restart(self, table="items"):
-        self.project.sql(f"ALTER FLOW items RESTART TABLE {table}")
 
     def run(self, status=0, **environment):
         """Runs until caught up, and returns standard error."""
@@ -122,11 +116,7 @@ class OnSqlServer(Shared, for_sqlserver.Database):
 
     def create_table(self, columns, table="items"):
         self.execute(f"CREATE TABLE {table} ({columns})")
-        names = ["--database", self.name, "--table", f"dbo.{table}", "--user", self._user]
-        script = self.project.weir("setup", "sqlserver", "--platform", "onprem", *names).stdout
-        with self.connect() as connection:
-            connection.execute(script.replace("$(WEIR_SQLSERVER_PASSWORD)", PASSWORD))
-        self._logins = [self._user]
+        self.set_up(f"dbo.{table}", user=self._user)
 
     def log_whole_rows(self, table="items"):
         """Change tables always hold whole rows."""
@@ -156,16 +146,6 @@ class OnSqlServer(Shared, for_sqlserver.Database):
                 # Weir may have dropped it meanwhile.
                 if instance in self.instances():
                     raise
-
-    def cut_connections(self):
-        """Ends Weir's connections, and says whether there were any."""
-        sessions = self.query(
-            "SELECT session_id FROM sys.dm_exec_sessions WHERE login_name = %s", [self._user]
-        )
-        for (session,) in sessions:
-            with suppress(SqlError):
-                self.execute(f"KILL {session}")
-        return bool(sessions)
 
 
 @pytest.fixture(params=["postgres", "sqlserver"])

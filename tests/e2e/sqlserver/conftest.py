@@ -124,10 +124,13 @@ class Database(SourceDatabase):
         return [request["sql"] for request in self.server.requests(database=self.name)]
 
     def cut_connections(self):
+        """Ends Weir's connections, and says whether there were any."""
         own = "program_name = 'Weir' AND database_id = DB_ID()"
-        for (session,) in self.query(f"SELECT session_id FROM sys.dm_exec_sessions WHERE {own}"):
+        sessions = self.query(f"SELECT session_id FROM sys.dm_exec_sessions WHERE {own}")
+        for (session,) in sessions:
             with suppress(SqlError):
                 self.execute(f"KILL {session}")
+        return bool(sessions)
 
     def back_up(self):
         self.wait_for_capture()
@@ -210,16 +213,10 @@ class Database(SourceDatabase):
         self.wait_for_capture()
         self.project.run_once(-signal.SIGABRT, WEIR_FAULT=f"{point}:{number}:kill")
 
-    def restart(self, table="items"):
-        self.project.sql(f"ALTER FLOW items RESTART TABLE {table}")
-
     def shown(self, table="items"):
         """The table's row of SHOW FLOW TABLES."""
         (row,) = (row for row in self.tables() if row["table"].endswith(f".{table}"))
         return row
-
-    def states(self):
-        return {row["table"].rpartition(".")[2]: row["state"] for row in self.tables()}
 
     def types(self):
         return judge.columns(self.project.table("items"))
