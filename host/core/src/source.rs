@@ -67,6 +67,11 @@ pub trait Source: Send + Sync {
     /// Starts reading just after `request.position`.
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
 
+    /// The columns of an earlier definition of a table, as a journal has it, that the flow must no longer write.
+    fn excluded(&self, _: &SourceTable) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Gives back what the flow held in the source, once the flow is dropped.
     fn release(&self) -> Result<()>;
 }
@@ -89,8 +94,6 @@ pub struct SourceTable {
     pub key: Vec<String>,
     /// The columns that a delete carries, if not all, and the statement that makes it carry all.
     pub delete_carries: Option<(Vec<String>, String)>,
-    /// The columns that the flow must not write, though its journal may have them from before.
-    pub excluded: Vec<String>,
     /// Rises when the table is restarted, or is added to its flow again.
     pub stay: u64,
     /// Tells apart definitions of the table that have one schema, such as before and after a column is dropped.

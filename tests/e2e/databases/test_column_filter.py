@@ -278,6 +278,21 @@ def test_an_excluded_column_that_is_renamed_fails_its_table_until_the_user_decid
         customers.assert_mirrored()
 
 
+def test_an_excluded_column_that_is_renamed_while_its_table_is_out_stays_out(customers):
+    customers.create_table("id int PRIMARY KEY", "other")
+    for tables in (["items", "other"], ["other"]):
+        define(customers, customers.entry(excluded=["card"]), options=customers.listing(*tables))
+        customers.sync()
+    customers.rename_column("card", "pan")
+    define(customers, customers.entry(excluded=["card"]), options=customers.listing("items", "other"))
+
+    assert "`pan`" in customers.run(status=1)
+    assert not files_that_hold(customers.project, "secret-")
+    customers.restart()
+    customers.sync()
+    customers.assert_mirrored()
+
+
 def test_a_column_that_is_excluded_while_rows_wait_in_the_journal_does_not_reach_the_table(customers):
     customers.define(options={"flow.mergeSchedule": "0 0 0 1 1 ? 2099"})
     customers.wait_for_capture()

@@ -265,6 +265,14 @@ def test_a_wrong_token_is_refused(database_with):
     assert "Login failed" in refusal(database, url_without_login(database), token=f"{TOKEN}-expired")
 
 
+@pytest.mark.parametrize(("flags", "cause"), [(["--no-tls"], "encryption"), ([], "certificate")], ids=str)
+def test_a_token_is_protected_even_where_encryption_is_optional(database_with, flags, cause):
+    database = database_with("--token", TOKEN, *flags)
+    url = url_without_login(database, Encrypt="false", TrustServerCertificate=None)
+
+    assert cause in refusal(database, url, token=TOKEN)
+
+
 def test_a_token_file_is_read_anew_for_each_connection(database_with):
     database = database_with("--token", TOKEN)
     assert "token.txt" in refusal(database, url_without_login(database), tokenFile="token.txt")
@@ -349,6 +357,24 @@ def test_read_only_intent_is_routed_and_everything_is_read_from_that_replica(dat
 
     assert_replicates(secondary, primary.url(ApplicationIntent="ReadOnly"))
     assert primary.server.requests() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "fits"), [("IP:127.0.0.1", True), ("DNS:*.db.example", True), ("DNS:other.example", False)]
+)
+def test_a_routed_login_takes_the_wildcard_or_the_hosts_own_name(database_with, tmp_path_factory, name, fits):
+    issued = [make_certificate(tmp_path_factory.mktemp("tls"), it) for it in (name, "DNS:*.db.example")]
+    worker = database_with(*issued[0][1], name="erp", row=2)
+    gateway = database_with(*issued[1][1], "--route-read-only", f"127.0.0.1:{worker.server.port}", name="erp")
+    worker.project.write("roots.pem", b"".join(authority.read_bytes() for authority, _ in issued))
+    url = gateway.url(
+        ApplicationIntent="ReadOnly", TrustServerCertificate=None, HostNameInCertificate="*.db.example"
+    )
+
+    if fits:
+        assert_replicates(worker, url, rootCertificate="roots.pem")
+    else:
+        assert "certificate" in refusal(worker, url, rootCertificate="roots.pem")
 
 
 def test_routing_in_a_circle_is_given_up(database_with):

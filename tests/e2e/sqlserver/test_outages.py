@@ -8,7 +8,9 @@ from harness.project import wait_until
 
 
 @pytest.mark.parametrize("phase", ["snapshot", "insert"])
-@pytest.mark.parametrize("error", [1205, 40613, -1], ids=["deadlock", "failover", "lost connection"])
+@pytest.mark.parametrize(
+    "error", [1205, 40613, 1219, -1], ids=["deadlock", "failover", "DDL on the primary", "lost connection"]
+)
 def test_an_error_after_some_rows_is_retried_and_no_row_is_lost_or_repeated(database, simulate, phase, error):
     database.create_table("id int PRIMARY KEY")
     database.define("WRITE_MODE = 'IMMUTABLE'", {"flow.batchRows": 10})

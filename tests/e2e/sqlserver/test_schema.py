@@ -202,7 +202,11 @@ def test_a_type_that_changes_between_two_pages_is_noticed(database):
 
 @pytest.mark.parametrize(
     ("old", "value", "new"),
-    [("varchar(9)", "'a'", "char(9)"), ("datetime2(6)", "'2024-01-01T00:00:00.654321'", "datetime2(0)")],
+    [
+        ("varchar(9)", "'a'", "char(9)"),
+        ("char(9)", "'a'", "varchar(5)"),
+        ("datetime2(6)", "'2024-01-01T00:00:00.654321'", "datetime2(0)"),
+    ],
 )
 def test_values_that_a_change_of_type_rewrites_are_reloaded(database, old, value, new):
     database.execute(
@@ -353,6 +357,85 @@ def test_a_column_that_was_left_out_on_purpose_stays_out_after_a_switch_and_a_re
 
     assert list(database.types()) == ["id", "amount", "score"]
     assert database.project.rows("items") == [(1, 10, 7)]
+
+
+@pytest.mark.parametrize("columns", ["amount int, ssn nvarchar(20)", "ssn nvarchar(20), amount int"])
+def test_a_column_that_a_dba_takes_out_of_capture_is_gone_after_the_restart(database, columns):
+    database.create_table(f"id int PRIMARY KEY, {columns}")
+    database.execute("INSERT INTO items (id, ssn, amount) VALUES (1, 'secret', 10)")
+    database.manage()
+    database.follow()
+    database.disable_table()
+    database.enable_table(capture_instance="narrow", captured_column_list="id, amount")
+    database.failure()
+    database.restart()
+    database.sync()
+
+    assert database.project.rows("items") == [(1, 10)]
+    assert database.instances() == ["narrow"]
+
+
+def test_an_added_column_that_a_dbas_instance_passes_over_waits_for_the_advised_instance(managed):
+    managed.follow(options={"source.dropForeignInstances": "true"})
+    managed.execute("ALTER TABLE items ADD note int NOT NULL DEFAULT 1, score int NOT NULL DEFAULT 2")
+    managed.enable_table(capture_instance="partial", captured_column_list="id, name, amount, score")
+
+    assert "does not start with `weir_`" in managed.warnings()
+    managed.assert_mirrored("SELECT id, name, amount, score FROM items")
+    assert managed.instances() == ["partial"]
+
+    managed.enable_table(capture_instance="whole")
+    managed.sync()
+    managed.assert_mirrored(columns="id, name, amount, note, score")
+
+
+def test_a_column_named_period_counts_as_added(managed):
+    managed.execute("ALTER TABLE items ADD region int\nGO\nALTER TABLE items ADD period int")
+    managed.follow()
+
+    managed.assert_mirrored()
+
+
+def test_the_restart_that_a_rename_needs_does_not_let_an_excluded_column_in(followed):
+    followed.follow(options={"source.columnFilter": json.dumps([{"table": "items", "excluded": ["name"]}])})
+    followed.disable_table()
+    followed.call("sp_rename", objname="dbo.items.name", newname="label", objtype="COLUMN")
+    followed.enable_table()
+    followed.failure()
+    followed.restart()
+
+    for _ in range(2):
+        assert "`name` of" in followed.failure()
+        assert "label" not in followed.types()
+    followed.restart()
+    followed.sync()
+    followed.assert_mirrored()
+
+
+@pytest.mark.parametrize("event", ["none", "the column is dropped", "the table fails"])
+def test_rows_that_wait_in_the_journal_lose_an_excluded_column_with_its_companions(database, event):
+    database.create_table("id int PRIMARY KEY, seen datetimeoffset(7), sent datetimeoffset(7)")
+    database.create_table("id int PRIMARY KEY", "other")
+    moment = "'2020-01-01T01:00:00.0000003+05:45'"
+    database.execute(f"INSERT INTO items VALUES (1, {moment}, {moment})")
+    tables = {"source.tables": "dbo.items, dbo.other", "source.targetDatabase": "public"}
+    database.define(options=tables | {"flow.mergeSchedule": "0 0 0 1 1 ? 2099"})
+    database.project.weir("apply")
+    with database.project.running():
+        copied = ["INCREMENTAL_REPLICATION"] * 2
+        wait_until(lambda: list(database.states().values()) == copied, "both tables are in their journals")
+    assert database.project.rows("items") == []
+
+    if event == "the column is dropped":
+        database.execute("ALTER TABLE items DROP COLUMN seen")
+    elif event == "the table fails":
+        database.disable_table()
+    entry = {"table": "items", "included": ["sent"]}
+    database.define(options=tables | {"source.columnFilter": json.dumps([entry])})
+    database.project.run_once(status=int(event == "the table fails"))
+
+    assert list(database.types()) == ["id", "sent", "sent__100ns", "sent__offset"]
+    assert database.project.rows("items", "SELECT id, sent__100ns, sent__offset FROM t") == [(1, 3, 345)]
 
 
 @pytest.mark.parametrize("start", ["restart", "first run"])

@@ -267,6 +267,17 @@ def test_a_renamed_table_is_never_silently_stale(followed):
         followed.assert_mirrored("SELECT * FROM goods")
 
 
+def test_a_renamed_table_that_is_listed_under_both_names_says_so(items):
+    items.create_table("id int PRIMARY KEY", "other")
+    items.follow(options={"source.tables": "dbo.items, dbo.other"})
+    items.call("sp_rename", objname="dbo.items", newname="goods")
+    items.define(options={"source.tables": "dbo.items, dbo.goods, dbo.other"})
+    items.project.run_once(status=None)
+
+    assert items.states()["goods"] == "NEW" and "its old name" in items.shown("goods")["error"]
+    assert items.states()["items"] == "INCREMENTAL_REPLICATION"
+
+
 @pytest.mark.parametrize("removal", ["DROP TABLE items", "EXEC sp_rename 'items', 'former'"])
 def test_another_table_under_the_same_name_needs_a_new_snapshot(followed, removal):
     before = followed.project.rows("items")

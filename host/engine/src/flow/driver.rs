@@ -241,15 +241,14 @@ impl<'a> Driver<'a> {
     /// Sends the changes that wait in a table's journal through the stages.
     fn merge(&mut self, table: &Arc<str>) -> Result<()> {
         let flow = self.flow.clone();
-        let merged =
-            self.journals.take_unmerged(table, &self.planner.excluded(table)).and_then(|generations| {
-                generations.into_iter().try_for_each(|unmerged| {
-                    let plan = self.planner.plan(&unmerged.source)?;
-                    unmerged.replay(&flow, |changes| {
-                        self.outputs.apply(&plan, plan.begin(changes)?).and_then(|()| self.relieve_memory())
-                    })
+        let merged = self.journals.take_unmerged(table).and_then(|generations| {
+            generations.into_iter().try_for_each(|unmerged| {
+                let plan = self.planner.plan(&unmerged.source)?;
+                unmerged.replay(&flow, |changes| {
+                    self.outputs.apply(&plan, plan.begin(changes)?).and_then(|()| self.relieve_memory())
                 })
-            });
+            })
+        });
         merged.map_err(|error| error.of_table(table.clone()))
     }
 

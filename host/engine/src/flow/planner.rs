@@ -121,16 +121,6 @@ impl Planner {
             .collect())
     }
 
-    /// The columns that the table's filter keeps out now.
-    pub fn excluded(&self, table: &str) -> Vec<String> {
-        self.routes
-            .lock()
-            .iter()
-            .rfind(|route| *route.source.name == *table)
-            .map(|it| it.source.excluded.clone())
-            .unwrap_or_default()
-    }
-
     /// The routes that were made since the last call.
     pub fn take_announced(&self) -> Vec<Arc<Route>> {
         std::mem::take(&mut self.announced.lock())

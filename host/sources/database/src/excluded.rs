@@ -7,15 +7,14 @@ use weir_core::{Error, Result};
 use crate::Kept;
 use crate::column_filter::OPTION;
 
+/// The code of the error that an excluded column has a name that the filter lets through.
+pub const RENAMED: &str = "excluded-renamed";
+
 /// Each with its id in the source. A column that is dropped stays while its name is excluded.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Excluded(Vec<(i32, String)>);
 
 impl Excluded {
-    pub fn names(&self) -> Vec<String> {
-        self.0.iter().map(|(_, name)| name.clone()).collect()
-    }
-
     /// Takes in the table's `present` columns, and gives those that the filter no longer excludes.
     pub fn follow(
         &mut self,
@@ -28,7 +27,7 @@ impl Excluded {
             if let Some((_, new)) = present.iter().find(|it| it.0 == *id && it.1 != old && kept.has(it.1)) {
                 let table = path.join(".");
                 let error = Error::new(
-                    "column-name",
+                    RENAMED,
                     format!(
                         "the excluded column `{old}` of {table} was renamed to `{new}`, which '{OPTION}' lets through"
                     ),

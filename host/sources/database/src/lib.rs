@@ -10,12 +10,12 @@ pub mod tls;
 
 use std::collections::BTreeMap;
 
-use weir_core::source::Binding;
+use weir_core::source::{Binding, SourceTable};
 use weir_core::{Error, Located, Result};
 
 use crate::column_filter::ColumnFilter;
 pub use crate::column_filter::Kept;
-pub use crate::excluded::Excluded;
+pub use crate::excluded::{Excluded, RENAMED};
 pub use crate::logical_keys::Candidate;
 use crate::logical_keys::LogicalKeys;
 pub use crate::selection::{Selection, parse_name};
@@ -85,6 +85,14 @@ impl Choice {
     ) -> Result<Vec<String>> {
         let logical = self.keys.of(path, columns, if primary { own } else { &[] }, warnings);
         Ok(logical.map_err(|error| error.of_table(path.join(".")).waiting())?.unwrap_or_else(|| own.to_vec()))
+    }
+
+    /// The columns of `table` that the filter keeps out. `origin` names the source's column that one comes from.
+    pub fn excluded(&self, table: &SourceTable, origin: impl Fn(&str) -> &str) -> Vec<String> {
+        let Some(path) = &table.path else { return Vec::new() };
+        let kept = self.filter.of(path, [&table.key[..], &self.record_key].concat());
+        let names = table.schema.fields().iter().map(|field| field.name());
+        names.filter(|name| !kept.has(origin(name))).cloned().collect()
     }
 
     /// Which of a table's columns are replicated.

@@ -16,9 +16,13 @@ impl Stay {
         Self { restarts, ..Self::default() }
     }
 
+    pub fn is_told_to_restart(&self, restarts: u64) -> bool {
+        restarts > self.restarts
+    }
+
     /// Begins another if the table is back or has been told to restart, and says whether it did.
     pub fn renew(&mut self, restarts: u64) -> bool {
-        let due = self.left || restarts > self.restarts;
+        let due = self.left || self.is_told_to_restart(restarts);
         *self = Self { number: self.number + u64::from(due), restarts, left: false };
         due
     }

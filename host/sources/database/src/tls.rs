@@ -7,7 +7,10 @@ use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_na
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    SupportedProtocolVersion,
+};
 use weir_core::{Result, ResultExt};
 
 pub type Certificates = Vec<CertificateDer<'static>>;
@@ -35,13 +38,13 @@ pub fn client(
     host: &str,
     check: Check,
     trusted: Certificates,
+    versions: &[&'static SupportedProtocolVersion],
     protocol: Option<&str>,
 ) -> Result<ClientConnection> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let verifier =
         Arc::new(Verifier { check, trusted, algorithms: provider.signature_verification_algorithms });
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().or_bug()?;
+    let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(versions).or_bug()?;
     let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
     config.alpn_protocols.extend(protocol.map(Vec::from));
     let name = match ServerName::try_from(host.to_owned()) {

@@ -133,7 +133,6 @@ impl Config {
             schema: columns.schema.clone(),
             key: self.key.clone(),
             delete_carries: None,
-            excluded: Vec::new(),
             stay: 0,
             revision: String::new(),
         }

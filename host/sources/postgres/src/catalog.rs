@@ -125,7 +125,6 @@ impl Table {
             key: self.key.clone(),
             delete_carries,
             stay,
-            excluded: self.excluded.iter().map(|it| it.name.clone()).collect(),
             revision: columns
                 .iter()
                 .map(|it| format!("{}:{}:{} ", it.number, it.type_oid, it.type_modifier))

@@ -15,7 +15,7 @@ mod wire;
 
 use std::sync::Arc;
 
-use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
+use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source, SourceTable};
 use weir_core::{Error, Result};
 use weir_database::Selection;
 
@@ -62,6 +62,10 @@ impl Source for Postgres {
 
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         Ok(Box::new(reader::PostgresReader::open(self.0.clone(), request)?))
+    }
+
+    fn excluded(&self, table: &SourceTable) -> Vec<String> {
+        self.0.choice.excluded(table, |name| name)
     }
 
     fn release(&self) -> Result<()> {

@@ -150,14 +150,14 @@ impl Position {
         }
         let state = &mut self.tables[index];
         state.loaded |= state.follows();
-        let renewed = state.stay.renew(restarts);
-        if renewed || state.oid != table.oid {
+        if state.stay.is_told_to_restart(restarts) || state.oid != table.oid {
             state.excluded = Excluded::default();
         }
         let present: Vec<(i32, &str)> =
             table.columns.iter().chain(&table.excluded).map(|it| (it.number.into(), &*it.name)).collect();
         let returned = state.excluded.follow(&table.kept, &present, &table.path, &choice.flow)?;
         let returned = returned.first().map(|(_, name)| format!("the column `{name}` is no longer excluded"));
+        let renewed = state.stay.renew(restarts);
         if renewed && state.stage != Stage::New {
             if state.stage == Stage::Streaming {
                 (state.keeps_place, state.copied_at) = (true, state.copied_at.max(reached));

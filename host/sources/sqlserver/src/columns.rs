@@ -50,6 +50,12 @@ pub fn follow(
     state.omitted.retain(|&id| {
         table.column(id).is_some_and(|it| !was_added(table, instance, it)) && !is_wanted_again(id)
     });
+    // Whoever made the instance has passed over these, and the wrapper would do so too.
+    let last = instance.columns.iter().map(|it| it.id).max().unwrap_or(0);
+    let passed_over =
+        table.columns.iter().map(|it| it.id).filter(|&id| id < last && instance.column(id).is_none());
+    let passed_over: Vec<i32> = passed_over.filter(|id| !state.omitted.contains(id)).collect();
+    state.omitted.extend(passed_over);
     let present: Vec<(i32, &str)> = table.columns.iter().map(|it| (it.id, it.name.as_str())).collect();
     let returned = state.excluded.follow(kept, &present, &state.path, &config.choice.flow)?;
     // The lake may still have the values of an earlier column of that name.

@@ -20,13 +20,17 @@ fn is_keyword(token: &Token, keyword: &str) -> bool {
 }
 
 pub fn added_columns(statement: &str) -> usize {
-    const OTHERS: [&str; 8] =
-        ["CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "DEFAULT", "INDEX", "PERIOD"];
+    const OTHERS: [&str; 7] = ["CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "DEFAULT", "INDEX"];
     let tokens = outer_tokens(statement);
     let start = tokens.iter().position(|token| ["ADD", "COLUMN"].iter().any(|word| is_keyword(token, word)));
     let list = start.filter(|&at| is_keyword(&tokens[at], "ADD")).map_or(&[][..], |at| &tokens[at + 1..]);
-    let firsts = list.split(|token| *token == Token::Comma).filter_map(<[_]>::first);
-    firsts.filter(|first| OTHERS.iter().all(|word| !is_keyword(first, word))).count()
+    // Those words are reserved, and PERIOD is not.
+    let is_column = |item: &&[Token]| match item {
+        [first, second, ..] if is_keyword(first, "PERIOD") => !is_keyword(second, "FOR"),
+        [first, ..] => OTHERS.iter().all(|word| !is_keyword(first, word)),
+        [] => false,
+    };
+    list.split(|token| *token == Token::Comma).filter(is_column).count()
 }
 
 pub fn altered_column(statement: &str) -> Option<String> {
@@ -55,7 +59,9 @@ mod tests {
             added_columns("alter table t add a decimal(5, 2), /* b, */ [check] int, UNIQUE (a, c)"),
             2
         );
+        assert_eq!(added_columns("ALTER TABLE t ADD period int"), 1);
         for statement in [
+            "ALTER TABLE t ADD PERIOD FOR SYSTEM_TIME (a, b)",
             "ALTER TABLE t ADD DEFAULT 1 FOR a",
             "ALTER TABLE t ALTER COLUMN a ADD MASKED",
             "ALTER TABLE t DROP COLUMN a, b",

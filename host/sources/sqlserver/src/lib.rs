@@ -27,7 +27,7 @@ mod types;
 use std::sync::Arc;
 
 use weir_core::Result;
-use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
+use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source, SourceTable};
 
 use crate::config::Config;
 use crate::position::Position;
@@ -52,6 +52,10 @@ impl Source for SqlServer {
 
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         Ok(Box::new(reader::SqlServerReader::open(self.0.clone(), request)?))
+    }
+
+    fn excluded(&self, table: &SourceTable) -> Vec<String> {
+        self.0.choice.excluded(table, |name| shape::origin(&table.schema, name))
     }
 
     /// A flow holds nothing in the server. Capture instances stay, because others may read them.

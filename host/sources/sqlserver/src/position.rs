@@ -52,6 +52,9 @@ pub struct TableState {
     /// The last statement of `cdc.ddl_history` that has been looked at.
     pub examined: Lsn,
     pub excluded: Excluded,
+    /// The requests to restart so far, when it failed for the rename of an excluded column. Only a later one
+    /// lets that column in, since a rename needs a new instance, and so a restart of its own.
+    pub refused_rename: Option<u64>,
     pub lacks_companions: bool,
     /// The number of rows that its changes imply, once that has been compared with the server's.
     pub balance: Option<i64>,

@@ -173,7 +173,6 @@ impl Reading {
             schema: shape.schema.clone(),
             key: shape.key_names(&self.key),
             delete_carries: None,
-            excluded: state.excluded.names(),
             stay: state.stay.number,
             revision: serde_json::to_string(&state.columns).unwrap_or_default(),
         }
@@ -211,7 +210,9 @@ fn doubts(
     let doubts = [
         columns(&|it| it.computed)
             .map(|it| format!("changes do not carry computed columns, so {it} is left out and cannot be a key; compute it in a transformation")),
-        columns(&|it| !it.computed && state.omitted.contains(&it.id)).map(|it| format!("its capture instance was made without {it}, which is left out")),
+        columns(&|it| !it.computed && state.omitted.contains(&it.id)).map(|it| {
+            format!("a capture instance was made without {it}, which is left out; it is replicated from a newer instance that has it, and whose name does not start with `weir_`")
+        }),
         columns(&|it| it.kind.is_code_paged() && it.kind.collation != catalog.collation).map(|it| {
             format!("the collation of {it} is not the database's, so SQL Server may damage text that is not ASCII in the change table; use nvarchar")
         }),

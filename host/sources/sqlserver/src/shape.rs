@@ -10,6 +10,22 @@ use crate::config::{Config, Oversized};
 use crate::connection::identifier;
 use crate::types::{Kind, SqlType};
 
+/// What holds a timestamp's seventh digit, and its offset.
+const COMPANIONS: [(&str, DataType); 2] = [("__100ns", DataType::Int8), ("__offset", DataType::Int16)];
+
+/// The source's column that the column `name` of a shape's `schema` comes from.
+pub fn origin<'a>(schema: &Schema, name: &'a str) -> &'a str {
+    let type_of = |name| schema.field_with_name(name).ok().map(Field::data_type);
+    let own = |(suffix, data_type): &(&str, DataType)| {
+        name.strip_suffix(suffix).filter(|_| type_of(name) == Some(data_type))
+    };
+    COMPANIONS
+        .iter()
+        .find_map(own)
+        .filter(|base| matches!(type_of(base), Some(DataType::Timestamp(..))))
+        .unwrap_or(name)
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     /// Names can be used again, and ids cannot.
@@ -69,12 +85,10 @@ impl Shape {
                 limited: sql_type.may_exceed(limit) && !in_key,
             };
             fields.push(Field::new(&column.name, sql_type.data_type(), true));
-            for (_, suffix, data_type) in
-                [(part.seventh, "100ns", DataType::Int8), (part.offset, "offset", DataType::Int16)]
-                    .into_iter()
-                    .filter(|it| it.0)
+            for (_, (suffix, data_type)) in
+                [part.seventh, part.offset].into_iter().zip(COMPANIONS).filter(|it| it.0)
             {
-                let companion = format!("{}__{suffix}", column.name);
+                let companion = format!("{}{suffix}", column.name);
                 if columns.iter().any(|other| names::same(&other.name, &companion)) {
                     let error = Error::new(
                         "column-name",

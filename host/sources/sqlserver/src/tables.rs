@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use weir_core::source::{SourceTable, restart_advice};
 use weir_core::{Error, Op, Result, names};
-use weir_database::{Selection, Stay};
+use weir_database::{Excluded, RENAMED, Selection, Stay};
 
 use crate::catalog::{Catalog, Table};
 use crate::config::Config;
@@ -151,15 +151,28 @@ impl Review<'_> {
                     }
                     reviewed.problems.push(Error::new(LOST, message).fix(fix).of_table(name).waiting());
                 }
-                Err(error) => reviewed.problems.push(error.of_table(name).waiting()),
+                Err(error) => {
+                    if error.code == RENAMED {
+                        state.refused_rename.get_or_insert(self.config.choice.restarts(&name));
+                    }
+                    reviewed.problems.push(error.of_table(name).waiting());
+                }
             }
         }
-        let followed: Vec<i32> =
-            database.tables.iter().filter(|it| !it.stay.left).map(|it| it.object).collect();
-        for table in
-            selected.into_iter().filter(|it| by_name.contains_key(&it.name()) && !followed.contains(&it.id))
-        {
+        let followed: HashMap<i32, String> =
+            database.tables.iter().filter(|it| !it.stay.left).map(|it| (it.object, it.name())).collect();
+        for table in selected.into_iter().filter(|it| by_name.contains_key(&it.name())) {
             let (name, index) = (table.name(), database.tables.len());
+            if let Some(old) = followed.get(&table.id) {
+                if matches!(self.config.choice.selection, Selection::Named(_)) {
+                    let error =
+                        Error::new("setup", format!("{name} is already read under its old name, {old}"));
+                    reviewed
+                        .problems
+                        .push(error.fix("list it under one of its names").of_table(name).waiting());
+                }
+                continue;
+            }
             if self.paused.iter().any(|paused| **paused == name) {
                 continue;
             }
@@ -203,13 +216,21 @@ impl Review<'_> {
             Ok(state) => TableState {
                 path: before.path.clone(),
                 stay: before.stay.clone(),
-                omitted: if before.object == table.id { before.omitted.clone() } else { state.omitted },
                 copy: copies.then(Copy::default),
                 loaded: !copies,
                 ..state
             },
             Err(error) => return Ok(Err(error)),
         };
+        // What was kept out stays out, and so does what its instance leaves out now. Other instances have no say.
+        if before.object == table.id {
+            let instance = table.instances.iter().find(|it| it.id == state.instance);
+            state.omitted.retain(|&id| {
+                !before.omitted.contains(&id) && instance.is_some_and(|it| it.column(id).is_none())
+            });
+            state.omitted.extend(&before.omitted);
+            state.excluded.clone_from(&before.excluded);
+        }
         Ok(self.activate(&mut state, table, catalog, &mut Vec::new())?.map(|active| (state, active)))
     }
 
@@ -220,7 +241,11 @@ impl Review<'_> {
         catalog: &Catalog,
         notes: &mut Vec<String>,
     ) -> Result<Result<Active>> {
-        let restarts = state.stay.renew(self.config.choice.restarts(&state.name()));
+        let requests = self.config.choice.restarts(&state.name());
+        if state.refused_rename.take().is_some_and(|then| requests > then) {
+            state.excluded = Excluded::default();
+        }
+        let restarts = state.stay.renew(requests);
         let lost = |why: &str| Ok(Err(Error::new(LOST, why)));
         let table = match (table, &state.loss) {
             (Some(table), _) if restarts => return self.restart(state, table, catalog, notes),
@@ -262,7 +287,7 @@ impl Review<'_> {
         };
         // An append-only table goes on from where it was if it can, so that its history has no gap.
         if !active.mirrored && state.loss.is_none() && state.object == table.id {
-            let mut old = TableState { excluded: Default::default(), ..state.clone() };
+            let mut old = state.clone();
             if let Ok(continued) = self.activate(&mut old, table, catalog, notes)? {
                 (fresh, active) = (old, continued);
             }

@@ -165,6 +165,15 @@ impl SqlType {
             && (self.is_large() || self.length as u64 > bytes)
     }
 
+    /// In characters or bytes. The server cuts trailing blanks off, unasked, to fit it.
+    fn capacity(&self) -> i16 {
+        match self.name.as_str() {
+            _ if self.is_large() => i16::MAX,
+            "nchar" | "nvarchar" => self.length / 2,
+            _ => self.length,
+        }
+    }
+
     /// Whether every value of `old` is the same value in this type.
     pub fn keeps_values_of(&self, old: &Self) -> bool {
         let (own, other) = (self.data_type(), old.data_type());
@@ -175,6 +184,7 @@ impl SqlType {
             }
             _ if ["varchar", "nvarchar", "varbinary"].contains(&self.name.as_str()) => {
                 own == other
+                    && self.capacity() >= old.capacity()
                     && old.kind() != Kind::Guid
                     && (self.collation == old.collation && old.is_code_paged() || !self.is_code_paged())
             }

@@ -174,8 +174,8 @@ impl<'a> Journals<'a> {
         self.records.iter().filter(|record| !record.is_merged())
     }
 
-    /// The table's waiting changes, oldest first, which from now on count as merged. They lack the `excluded` columns.
-    pub fn take_unmerged(&mut self, table: &str, excluded: &[String]) -> Result<Vec<Unmerged>> {
+    /// The table's waiting changes, oldest first, which from now on count as merged. They lack excluded columns.
+    pub fn take_unmerged(&mut self, table: &str) -> Result<Vec<Unmerged>> {
         let mut all = Vec::new();
         for record in self.waiting().filter(|it| *it.source_table == *table).cloned().collect::<Vec<_>>() {
             let (mut from, mut own) = (record.merged + 1, Vec::new());
@@ -198,23 +198,20 @@ impl<'a> Journals<'a> {
             let newest = own.last().map(|it| it.1.fields()[rows::LEADING..].to_vec()).unwrap_or_default();
             for (name, schema, scans, sequences) in own.into_iter().filter(|it| !it.3.is_empty()) {
                 let lacking = newest.iter().filter(|field| types::find(&schema, field.name()).is_none());
-                let source = SourceTable {
+                let mut fields: Vec<_> =
+                    schema.fields()[rows::LEADING..].iter().chain(lacking).cloned().collect();
+                let mut source = SourceTable {
                     name: record.source_table.clone(),
                     path: record.path.clone(),
-                    schema: Arc::new(Schema::new(
-                        schema.fields()[rows::LEADING..]
-                            .iter()
-                            .chain(lacking)
-                            .filter(|field| !excluded.contains(field.name()))
-                            .cloned()
-                            .collect::<Vec<_>>(),
-                    )),
+                    schema: Arc::new(Schema::new(fields.clone())),
                     key: record.source_key.clone(),
                     delete_carries: None,
-                    excluded: Vec::new(),
                     stay: record.stay,
                     revision: String::new(),
                 };
+                let excluded = self.flow.source.excluded(&source);
+                fields.retain(|field| !excluded.contains(field.name()));
+                source.schema = Arc::new(Schema::new(fields));
                 all.push(Unmerged { source, name, schema, scans, sequences });
             }
         }

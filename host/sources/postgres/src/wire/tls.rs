@@ -22,5 +22,5 @@ pub fn client(address: &Address) -> Result<ClientConnection> {
         None if check == Check::Nothing => Vec::new(),
         None => tls::system_roots(),
     };
-    tls::client(&address.host, check, trusted, None)
+    tls::client(&address.host, check, trusted, rustls::DEFAULT_VERSIONS, None)
 }

@@ -52,7 +52,7 @@ pub struct Address {
     /// What is trusted beside the system's authorities, unless any certificate is.
     roots: Option<Certificates>,
     /// The name that the certificate must have, if not the host's.
-    certified_host: Option<String>,
+    pub(super) certified_host: Option<String>,
     credentials: Credentials,
     /// All that does not differ between connections.
     common: tiberius::Config,
@@ -197,7 +197,12 @@ impl Address {
             ("optional", Optional),
             ("strict", Strict),
         ];
-        let encryption = pairs.choice(Key::Encrypt, "Encrypt", &levels)?.unwrap_or(Mandatory);
+        let credentials = credentials(&pairs, options, project)?;
+        let encryption = match pairs.choice(Key::Encrypt, "Encrypt", &levels)?.unwrap_or(Mandatory) {
+            // A token opens other servers too, to whoever reads it.
+            Optional if !matches!(credentials, Credentials::Login(..)) => Mandatory,
+            chosen => chosen,
+        };
         // As in Microsoft's drivers, `strict` always checks the certificate and `false` never does.
         let trusts_any = encryption == Optional
             || (pairs.flag(Key::TrustAny, "TrustServerCertificate")? && encryption != Strict);
@@ -245,9 +250,8 @@ impl Address {
                 .unwrap_or(Duration::from_secs(600)),
             command_timeout: limit(command.unwrap_or(600_000)),
             roots,
-            // Any name under a wildcard matches the certificate that has that wildcard.
-            certified_host: text(Key::CertificateHost).map(|name| name.replacen("*.", "any.", 1)),
-            credentials: credentials(&pairs, options, project)?,
+            certified_host: text(Key::CertificateHost).cloned(),
+            credentials,
             encryption,
             common,
         })
@@ -258,8 +262,15 @@ impl Address {
             Some(roots) => (Check::IssuerAndName, [tls::system_roots(), roots.clone()].concat()),
             None => (Check::Nothing, Vec::new()),
         };
-        let host = self.certified_host.as_ref().unwrap_or(&endpoint.host);
-        tls::client(host, check, trusted, (self.encryption == Encryption::Strict).then_some("tds/8.0"))
+        // Any name under a wildcard matches the certificate that has that wildcard.
+        let host = self.certified_host.as_ref().unwrap_or(&endpoint.host).replacen("*.", "any.", 1);
+        match self.encryption {
+            Encryption::Strict => {
+                tls::client(&host, check, trusted, rustls::DEFAULT_VERSIONS, Some("tds/8.0"))
+            }
+            // A server may agree to TLS 1.3 here too, and then fail: it came with TDS 8.
+            _ => tls::client(&host, check, trusted, &[&rustls::version::TLS12], None),
+        }
     }
 
     /// The settings of one connection, with a token that is fresh.

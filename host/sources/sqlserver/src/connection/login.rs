@@ -85,9 +85,9 @@ pub fn log_in(address: &Address, server: &Endpoint) -> Result<Reached> {
                 (Encryption::Strict, _) | (Encryption::Optional, NOT_SUPPORTED) => {}
                 (Encryption::Mandatory, LOGIN_ONLY | NOT_SUPPORTED) => {
                     let error = Error::new("tls", format!("{server} does not offer encryption"));
-                    return Err(
-                        error.fix("turn on TLS in the server, or allow plain text with Encrypt=false")
-                    );
+                    return Err(error.fix(
+                        "turn on TLS in the server, or, for a SQL login, allow plain text with Encrypt=false",
+                    ));
                 }
                 _ => wire.start_tls_in_packets(address.tls(server)?).map_err(failed)?,
             }

@@ -71,8 +71,19 @@ impl Connection {
     }
 
     fn open_one(mut address: Address) -> Result<Self> {
-        for _ in 0..MOST_HOPS {
-            match log_in(&address, &address.endpoints[0])? {
+        for hop in 0..MOST_HOPS {
+            let reached = match log_in(&address, &address.endpoints[0]) {
+                // Azure's gateway has the wildcard, and sends a login on to a host that need not.
+                Err(error)
+                    if hop > 0
+                        && error.code == "tls"
+                        && address.certified_host.take_if(|it| it.starts_with("*.")).is_some() =>
+                {
+                    log_in(&address, &address.endpoints[0])?
+                }
+                reached => reached?,
+            };
+            match reached {
                 Reached::Detour(endpoint) => address.endpoints[0] = endpoint,
                 Reached::Session(session) => {
                     let mut connection = Self { session: *session, address, broken: false };
