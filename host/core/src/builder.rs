@@ -34,6 +34,8 @@ enum Values {
 pub struct ColumnBuilder {
     data_type: DataType,
     values: Values,
+    rows: usize,
+    /// It lacks the values after the last NULL.
     nulls: NullBufferBuilder,
 }
 
@@ -68,7 +70,7 @@ impl ColumnBuilder {
             }
             _ => Values::Bytes(offsets(), Vec::with_capacity(rows * 8)),
         };
-        Self { data_type: data_type.clone(), values, nulls: NullBufferBuilder::new(rows) }
+        Self { data_type: data_type.clone(), values, rows: 0, nulls: NullBufferBuilder::new(rows) }
     }
 
     pub fn data_type(&self) -> &DataType {
@@ -77,7 +79,11 @@ impl ColumnBuilder {
 
     #[inline]
     pub fn rows(&self) -> usize {
-        self.nulls.len()
+        self.rows
+    }
+
+    fn catch_up_nulls(&mut self) {
+        self.nulls.append_n_non_nulls(self.rows - self.nulls.len());
     }
 
     pub fn push_null(&mut self) {
@@ -90,11 +96,13 @@ impl ColumnBuilder {
             Values::Bytes(offsets, _) | Values::List(offsets, _) => offsets.push(offsets[offsets.len() - 1]),
             Values::Struct(members) => members.iter_mut().for_each(Self::push_null),
         }
+        self.catch_up_nulls();
         self.nulls.append_null();
+        self.rows += 1;
     }
 
     /// An integer, days for a date, or microseconds for a timestamp.
-    #[inline]
+    #[inline(always)]
     pub fn push_integer(&mut self, value: i64) -> Pushed {
         match &mut self.values {
             Values::Integers(values, least, greatest) if (*least..=*greatest).contains(&value) => {
@@ -103,7 +111,7 @@ impl ColumnBuilder {
             Values::Booleans(values) => values.push(value != 0),
             _ => return Err(Unfit),
         }
-        self.nulls.append_non_null();
+        self.rows += 1;
         Ok(())
     }
 
@@ -114,7 +122,7 @@ impl ColumnBuilder {
             Values::Reals(values) => values.push(value as f32),
             _ => return Err(Unfit),
         }
-        self.nulls.append_non_null();
+        self.rows += 1;
         Ok(())
     }
 
@@ -123,17 +131,17 @@ impl ColumnBuilder {
         let Values::Decimals(values, own_scale, limit) = &mut self.values else { return Err(Unfit) };
         let value = text::rescale(value, scale, i32::from(*own_scale));
         values.push(value.filter(|value| value.unsigned_abs() < *limit).ok_or(Unfit)?);
-        self.nulls.append_non_null();
+        self.rows += 1;
         Ok(())
     }
 
     /// For a text column, the caller has checked that the bytes are UTF-8.
-    #[inline]
+    #[inline(always)]
     pub fn push_bytes(&mut self, bytes: &[u8]) -> Pushed {
         let Values::Bytes(offsets, data) = &mut self.values else { return Err(Unfit) };
         offsets.push(i32::try_from(data.len() + bytes.len()).map_err(|_| Unfit)?);
         data.extend_from_slice(bytes);
-        self.nulls.append_non_null();
+        self.rows += 1;
         Ok(())
     }
 
@@ -174,7 +182,7 @@ impl ColumnBuilder {
         let before = items.rows();
         let end = fill(items).and_then(|()| i32::try_from(items.rows()).map_err(|_| Unfit));
         offsets.push(end.inspect_err(|_| items.truncate(before))?);
-        self.nulls.append_non_null();
+        self.rows += 1;
         Ok(())
     }
 
@@ -184,7 +192,7 @@ impl ColumnBuilder {
         let Values::Struct(members) = &mut self.values else { return Err(Unfit) };
         fill(members).inspect_err(|_| members.iter_mut().for_each(|member| member.truncate(before)))?;
         members.iter_mut().filter(|member| member.rows() == before).for_each(Self::push_null);
-        self.nulls.append_non_null();
+        self.rows += 1;
         Ok(())
     }
 
@@ -193,7 +201,8 @@ impl ColumnBuilder {
         if rows >= self.rows() {
             return;
         }
-        self.nulls.truncate(rows);
+        self.rows = rows;
+        self.nulls.truncate(rows.min(self.nulls.len()));
         match &mut self.values {
             Values::Booleans(values) => values.truncate(rows),
             Values::Integers(values, ..) => values.truncate(rows),
@@ -227,6 +236,7 @@ impl ColumnBuilder {
     }
 
     pub fn finish(mut self) -> Result<ArrayRef> {
+        self.catch_up_nulls();
         let (rows, nulls) = (self.rows(), self.nulls.finish());
         Ok(match (self.values, &self.data_type) {
             (Values::Booleans(values), _) => Arc::new(BooleanArray::new(values.into(), nulls)),
@@ -269,6 +279,17 @@ impl RowsBuilder {
         let columns =
             schema.fields().iter().map(|field| ColumnBuilder::new(field.data_type(), rows)).collect();
         Self { schema: schema.clone(), columns, rows: 0 }
+    }
+
+    /// An empty one with room for as much as this holds.
+    pub fn successor(&self) -> Self {
+        let mut next = Self::new(&self.schema, self.rows);
+        for (new, old) in next.columns.iter_mut().zip(&self.columns) {
+            if let (Values::Bytes(_, room), Values::Bytes(_, held)) = (&mut new.values, &old.values) {
+                *room = Vec::with_capacity(held.len() + held.len() / 16);
+            }
+        }
+        next
     }
 
     /// The number of ended rows, which is the index of the one being built.

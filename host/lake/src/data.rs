@@ -80,16 +80,19 @@ pub fn new_file(partition_values: Properties, partitions: &[String]) -> Add {
 }
 
 /// Writes the file that `add` names, and fills in its size and statistics. No rows, no file.
+/// Up to `likely_bytes`, it is not copied as it grows.
 pub fn write(
     store: &Store,
     add: Add,
+    likely_bytes: usize,
     schema: &SchemaRef,
     batches: impl Iterator<Item = Result<RecordBatch>>,
 ) -> Result<Option<Add>> {
     let stored = schema.fields().iter().filter(|field| !add.partition_values.contains_key(field.name()));
     let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
     let mut writer =
-        ArrowWriter::try_new_with_options(Vec::new(), stored.clone(), writer_options()).or_bug()?;
+        ArrowWriter::try_new_with_options(Vec::with_capacity(likely_bytes), stored.clone(), writer_options())
+            .or_bug()?;
     for rows in batches {
         writer.write(&types::conform(&rows?, &stored)?).or_bug()?;
         if writer.memory_size() > CHUNK_BYTES {

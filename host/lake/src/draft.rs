@@ -1,5 +1,6 @@
 //! What a sync has written to a table so far: rows in memory, new files, and rows to mask.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
@@ -47,7 +48,7 @@ pub struct Chunk {
     /// The number of the first row of each batch.
     starts: Vec<u32>,
     pub bytes: usize,
-    /// Each change's key and rows.
+    /// Each change's key and rows. One without rows has the place where they would be, so the ranges ascend.
     changes: Vec<(Key, Range<u32>)>,
     unkeyed: RoaringBitmap,
     rows: u32,
@@ -57,28 +58,55 @@ pub struct Chunk {
     mapped: usize,
 }
 
-/// A chunk with only the last change of each key, laid out as files.
+/// The last change of each key of a chunk, and where its rows have gone.
 pub struct Sealed {
-    /// Every key that changed, ascending.
-    pub keys: Vec<Key>,
     /// In key order.
-    pub entries: Vec<(Key, Location)>,
-    pub files: Vec<(Add, Vec<RecordBatch>)>,
+    last: Vec<(Key, Range<u32>)>,
+    /// For each of the chunk's rows, its place among those of all the files.
+    places: Vec<u32>,
+    /// Each file, and the place of its first row.
+    starts: Vec<(FileId, u32)>,
+}
+
+impl Sealed {
+    /// Every key that changed, ascending.
+    pub fn keys(&self) -> Vec<Key> {
+        self.last.iter().map(|(key, _)| *key).collect()
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = FileId> {
+        self.starts.iter().map(|(file, _)| *file)
+    }
+
+    /// In key order.
+    pub fn entries(&self) -> impl Iterator<Item = (Key, Location)> {
+        let locate = |row: u32| {
+            let place = self.places[row as usize];
+            let (file, start) = self.starts[self.starts.partition_point(|it| it.1 <= place) - 1];
+            Location { file, row: place - start }
+        };
+        self.last.iter().flat_map(move |(key, rows)| rows.clone().map(move |row| (*key, locate(row))))
+    }
 }
 
 impl Chunk {
     pub fn push(&mut self, write: Write) {
-        let first = self.changes.len();
-        self.changes.extend(write.keys.iter().map(|&key| (key, 0..0)));
-        let mut row = self.rows;
+        let (first, mut row) = (self.changes.len(), self.rows);
+        let without_rows = |changes: &mut Vec<_>, end: usize, row: u32| {
+            changes.extend(write.keys[changes.len() - first..end].iter().map(|&key| (key, row..row)));
+        };
         for same in write.owners.chunk_by(|a, b| a == b) {
             let rows = row..row + same.len() as u32;
             row = rows.end;
             match same[0] {
                 Write::NO_KEY => drop(self.unkeyed.insert_range(rows)),
-                owner => self.changes[first + owner as usize].1 = rows,
+                owner => {
+                    without_rows(&mut self.changes, owner as usize, rows.start);
+                    self.changes.push((write.keys[owner as usize], rows));
+                }
             }
         }
+        without_rows(&mut self.changes, write.keys.len(), row);
         self.has_old_keys |= !write.new_keys;
         self.bytes += write.keys.len() * size_of::<(Key, Range<u32>)>();
         if write.rows.num_rows() > 0 {
@@ -130,43 +158,33 @@ impl Chunk {
         Ok((batches, found.into_iter().map(|(_, key)| key).collect()))
     }
 
-    pub fn seal(mut self, schema: &SchemaRef, layout: &Layout) -> Result<Sealed> {
-        let mut order: Vec<(Key, u32)> =
-            self.changes.iter().zip(0..).map(|((key, _), change)| (*key, change)).collect();
-        order.sort_unstable();
-        let last =
-            order.chunk_by(|a, b| a.0 == b.0).map(|same| &self.changes[same[same.len() - 1].1 as usize]);
-        let last: Vec<(Key, Range<u32>)> = last.cloned().collect();
+    pub fn seal(self, schema: &SchemaRef, layout: &Layout) -> Result<(Sealed, Files)> {
+        let mut last = self.changes;
+        last.sort_unstable_by_key(|(key, rows)| (*key, Reverse((rows.start, rows.end))));
+        last.dedup_by_key(|change| change.0);
         let mut kept = vec![false; self.rows as usize];
         last.iter()
             .flat_map(|(_, rows)| rows.clone())
             .chain(&self.unkeyed)
             .for_each(|row| kept[row as usize] = true);
         let mut batches = Vec::new();
-        for (rows, start) in std::mem::take(&mut self.batches).iter().zip(&self.starts) {
+        for (rows, start) in self.batches.into_iter().zip(&self.starts) {
             let keep = BooleanArray::from(kept[*start as usize..][..rows.num_rows()].to_vec());
-            batches.push(filter_record_batch(&types::conform(rows, schema)?, &keep)?);
+            batches.push(filter_record_batch(&types::conform(&rows, schema)?, &keep)?);
         }
         let survivors: Vec<u32> = (0..self.rows).filter(|&row| kept[row as usize]).collect();
         let (files, origins) = lay_out(batches, survivors, schema, layout)?;
-        let mut locations =
-            vec![Location { file: FileId(0), row: 0 }; if last.is_empty() { 0 } else { kept.len() }];
-        let in_files = files.iter().flat_map(|(add, batches)| {
-            let (file, rows) =
-                (FileId::of(&add.path), batches.iter().map(RecordBatch::num_rows).sum::<usize>());
-            (0..rows as u32).map(move |row| Location { file, row })
-        });
-        if !last.is_empty() {
-            origins
-                .iter()
-                .zip(in_files)
-                .for_each(|(&origin, location)| locations[origin as usize] = location);
+        let mut starts = Vec::new();
+        let mut places = vec![0; if last.is_empty() { 0 } else { kept.len() }];
+        let mut start = 0;
+        for (add, batches) in &files {
+            starts.push((FileId::of(&add.path), start));
+            start += batches.iter().map(RecordBatch::num_rows).sum::<usize>() as u32;
         }
-        let entries = last
-            .iter()
-            .flat_map(|(key, rows)| rows.clone().map(|row| (*key, locations[row as usize])))
-            .collect();
-        Ok(Sealed { keys: last.into_iter().map(|(key, _)| key).collect(), entries, files })
+        if !last.is_empty() {
+            origins.iter().zip(0..).for_each(|(&origin, place)| places[origin as usize] = place);
+        }
+        Ok((Sealed { last, places, starts }, files))
     }
 }
 
@@ -228,7 +246,8 @@ impl Draft {
         rayon::spawn(move || {
             let write = |(add, batches): (Add, Vec<RecordBatch>)| {
                 fault::point("data-file")?;
-                data::write(&store, add, &schema, batches.into_iter().map(Ok))
+                let bytes = batches.iter().map(data::size_of_rows).sum::<usize>();
+                data::write(&store, add, bytes / 2, &schema, batches.into_iter().map(Ok))
             };
             let _ = sender.send(files.into_iter().filter_map(|file| write(file).transpose()).collect());
         });

@@ -226,7 +226,15 @@ impl Table {
         let add = data::new_file(first.add.partition_values.clone(), &self.layout.partitions);
         // The copy takes its original's place in the order of files.
         let add = Add { modification_time: first.add.modification_time, ..add };
+        let bytes =
+            scans.iter().map(|scan| scan.add.size).sum::<u64>().min(data::CHUNK_BYTES as u64) as usize;
         let batches = scans.into_iter().flat_map(|scan| scan.read(self.schema.clone()));
-        data::write(&self.snapshot.store, add, &self.schema, data::sorted(batches, &self.layout.sorting))
+        data::write(
+            &self.snapshot.store,
+            add,
+            bytes,
+            &self.schema,
+            data::sorted(batches, &self.layout.sorting),
+        )
     }
 }

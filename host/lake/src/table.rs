@@ -137,19 +137,18 @@ impl Table {
             return Ok(());
         }
         let has_old_keys = chunk.has_old_keys;
-        let sealed = chunk.seal(&self.schema, &self.layout)?;
-        let new_files: Vec<FileId> = sealed.files.iter().map(|(add, _)| FileId::of(&add.path)).collect();
-        self.draft.encode(&self.snapshot.store, &self.schema, sealed.files)?;
+        let (sealed, files) = chunk.seal(&self.schema, &self.layout)?;
+        self.draft.encode(&self.snapshot.store, &self.schema, files)?;
         if self.layout.key.is_empty() {
             return Ok(());
         }
         if has_old_keys {
-            for (Location { file, row }, _) in self.locate(&sealed.keys)? {
+            for (Location { file, row }, _) in self.locate(&sealed.keys())? {
                 self.draft.masked.entry(file).or_default().insert(row);
             }
         }
-        self.index.add(sealed.entries.into_iter())?;
-        self.index.mark_covered(new_files.into_iter().map(|file| (file, 0)));
+        self.index.add(sealed.entries())?;
+        self.index.mark_covered(sealed.files().map(|file| (file, 0)));
         self.merge_index()
     }
 

@@ -35,11 +35,17 @@ fn neighbours<'a>(files: &[&'a DataFile]) -> impl Iterator<Item = Vec<&'a DataFi
 
 impl Table {
     /// Call between syncs, with everything published. `still_owner` is asked before anything is deleted.
-    pub fn upkeep(&mut self, retention: Duration, still_owner: &dyn Fn() -> Result<()>) -> Result<()> {
+    /// `behind`: a backlog of changes is still to come.
+    pub fn upkeep(
+        &mut self,
+        retention: Duration,
+        behind: bool,
+        still_owner: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
         if !self.snapshot.exists() || self.schema != self.snapshot.schema {
             return Ok(());
         }
-        self.compact()?;
+        self.compact(behind)?;
         self.snapshot.checkpoint_if_due()?;
         let due =
             self.vacuumed.is_none_or(|last| last.elapsed() >= (retention / 4).min(LONGEST_BETWEEN_VACUUMS));
@@ -53,14 +59,18 @@ impl Table {
         Ok(())
     }
 
-    fn compact(&mut self) -> Result<()> {
+    fn compact(&mut self, behind: bool) -> Result<()> {
+        // A backlog would replace many of the rows that a rewrite has just copied.
+        let eighths_deleted = if behind { 7 } else { 4 };
         let mut tiers: BTreeMap<_, Vec<&DataFile>> = BTreeMap::new();
         let (mut groups, files) = (Vec::new(), self.snapshot.ordered_files());
         let keeps_order = self.layout.key.is_empty() && self.layout.partitions.is_empty();
         groups.extend(neighbours(&files).filter(|_| keeps_order));
         for file in files.into_iter().filter(|_| !keeps_order) {
             let deleted = file.add.deleted_rows();
-            if deleted >= LEAST_DELETED && file.add.rows().is_some_and(|rows| deleted * 2 > rows) {
+            if deleted >= LEAST_DELETED
+                && file.add.rows().is_some_and(|rows| deleted * 8 > rows * eighths_deleted)
+            {
                 groups.push(vec![file]);
             } else if let Some(tier) = TIERS.iter().position(|&size| file.add.size < size) {
                 tiers.entry((&file.add.partition_values, tier)).or_default().push(file);

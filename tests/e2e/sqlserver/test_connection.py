@@ -337,6 +337,26 @@ def test_a_service_principal_trades_its_secret_for_a_token(database_with, entra)
     )
 
 
+def test_a_service_principal_keeps_its_secret_from_an_authority_that_is_not_trusted(items, certificate):
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append(self.path)
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*certificate[1][1::2])
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        address = f"https://127.0.0.1:{server.server_port}"
+        items.project.environment |= {"AZURE_AUTHORITY_HOST": address, "NO_PROXY": "*", "no_proxy": "*"}
+        url = items.url(user="client-1", Authentication="ActiveDirectoryServicePrincipal")
+
+        assert "certificate" in refusal(items, url, tenantId="tenant-1")
+    assert requests == []
+
+
 @pytest.mark.parametrize(
     "form",
     [r"Server={host}\ERP", r"jdbc:sqlserver://{host}\erp", "jdbc:sqlserver://{host};instanceName=ERP"],

@@ -60,6 +60,8 @@ struct Driver<'a> {
     destinations: HashMap<Arc<str>, TableName>,
     /// Whether there is anything to commit, and whether that includes changes.
     dirty: bool,
+    /// The source had a backlog at the last boundary.
+    behind: bool,
     advanced: bool,
     has_caught_up: bool,
     last_sync: Instant,
@@ -125,6 +127,7 @@ impl<'a> Driver<'a> {
             advanced: false,
             has_caught_up: false,
             last_sync: Instant::now(),
+            behind: false,
             acknowledge,
         })
     }
@@ -164,10 +167,11 @@ impl<'a> Driver<'a> {
                     let settings = &self.flow.settings;
                     let usual = if behind { settings.backlog_interval } else { settings.interval };
                     (at_boundary, interval) = (true, if boundary.urgent { Duration::ZERO } else { usual });
+                    self.behind = behind;
                     self.reach(boundary)?;
                 }
                 Ok(Item::CaughtUp) => {
-                    at_boundary = true;
+                    (at_boundary, self.behind) = (true, false);
                     self.dirty |= unscheduled && self.merge_all()?;
                     if self.dirty {
                         self.sync(unscheduled)?
@@ -332,7 +336,7 @@ impl<'a> Driver<'a> {
 
     fn upkeep(&mut self, of_destinations: bool) -> Result<()> {
         self.journals.upkeep()?;
-        if of_destinations { self.outputs.upkeep() } else { Ok(()) }
+        if of_destinations { self.outputs.upkeep(self.behind) } else { Ok(()) }
     }
 
     /// Records the tables' states as of the last sync, if they have changed or `anyway`.

@@ -220,8 +220,8 @@ impl<'a> Outputs<'a> {
         }
     }
 
-    pub fn upkeep(&mut self) -> Result<()> {
+    pub fn upkeep(&mut self, behind: bool) -> Result<()> {
         let (retention, owner) = (self.flow.settings.retention, &self.context.owner);
-        self.tables().try_for_each(|table| table.upkeep(retention, &|| owner.check()))
+        self.tables().try_for_each(|table| table.upkeep(retention, behind, &|| owner.check()))
     }
 }

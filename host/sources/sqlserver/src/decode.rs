@@ -89,10 +89,23 @@ fn variant_text(value: Value) -> Option<String> {
 fn from_utf16(bytes: &[u8], text: &mut Vec<u8>) -> bool {
     let units = bytes.as_chunks::<2>().0;
     text.clear();
-    if units.iter().fold(0, |bits, unit| bits | u16::from_le_bytes(*unit)) < 0x80 {
-        text.extend(units.iter().map(|unit| unit[0]));
+    // ASCII, four characters at a time.
+    let (fours, rest) = bytes.as_chunks::<8>();
+    let mut seen = 0;
+    text.reserve(units.len());
+    for four in fours.iter().map(|four| u64::from_le_bytes(*four)) {
+        seen |= four;
+        let pairs = (four | four >> 8) & 0x0000_FFFF_0000_FFFF;
+        text.extend_from_slice(&((pairs | pairs >> 16) as u32).to_le_bytes());
+    }
+    for unit in rest.as_chunks::<2>().0 {
+        seen |= u64::from(u16::from_le_bytes(*unit));
+        text.push(unit[0]);
+    }
+    if seen & 0xFF80_FF80_FF80_FF80 == 0 {
         return true;
     }
+    text.clear();
     let mut sound = true;
     for decoded in char::decode_utf16(units.iter().map(|unit| u16::from_le_bytes(*unit))) {
         sound &= decoded.is_ok();
@@ -110,9 +123,13 @@ fn push_vector(builder: &mut ColumnBuilder, text: &[u8]) -> Pushed {
 
 impl<'a> Rows<'a> {
     pub fn new(shape: &'a Shape, rows: usize) -> Self {
+        Self::with(shape, RowsBuilder::new(&shape.schema, rows), rows)
+    }
+
+    fn with(shape: &'a Shape, builder: RowsBuilder, rows: usize) -> Self {
         Self {
             shape,
-            rows: RowsBuilder::new(&shape.schema, rows),
+            rows: builder,
             ops: Vec::with_capacity(rows),
             positions: Vec::with_capacity(rows),
             times: Vec::with_capacity(rows),
@@ -256,7 +273,8 @@ impl<'a> Rows<'a> {
 
     /// The rows so far. It goes on empty.
     pub fn take(&mut self) -> Result<Changes> {
-        let next = Self { nulled: self.nulled.take(), ..Self::new(self.shape, self.len()) };
+        let next =
+            Self { nulled: self.nulled.take(), ..Self::with(self.shape, self.rows.successor(), self.len()) };
         let Self { shape, rows, ops, positions, times, flaws, unchanged, .. } = std::mem::replace(self, next);
         let rows: RecordBatch = rows.finish()?;
         Ok(Changes {
@@ -269,4 +287,22 @@ impl<'a> Rows<'a> {
 
 pub fn job(changes: Changes) -> Job {
     Job { rows: changes.len(), decode: Box::new(move || Ok(vec![changes])) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn utf16_is_read_wherever_its_first_wide_character_stands() {
+        let mut text = Vec::new();
+        for wide in ["", "\u{7F}", "\u{80}", "\u{100}", "水", "🌊"] {
+            for (before, after) in (0..10).flat_map(|before| (0..5).map(move |after| (before, after))) {
+                let expected = format!("{}{wide}{}", &"abcdefghi"[..before], &"wxyz"[..after]);
+                let bytes: Vec<u8> = expected.encode_utf16().flat_map(u16::to_le_bytes).collect();
+                assert!(from_utf16(&bytes, &mut text));
+                assert_eq!(text, expected.as_bytes());
+            }
+        }
+    }
 }

@@ -48,7 +48,7 @@ pub fn fold(context: &Context, flow: &Flow, record: &mut Record, cutoff: i64) ->
     let closed = tables.len().saturating_sub(1);
     tables[..closed]
         .iter_mut()
-        .try_for_each(|table| table.upkeep(flow.settings.retention, &|| context.owner.check()))
+        .try_for_each(|table| table.upkeep(flow.settings.retention, false, &|| context.owner.check()))
 }
 
 /// The journal's own columns, and then `more` of the source's.

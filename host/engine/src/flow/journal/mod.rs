@@ -270,7 +270,7 @@ impl<'a> Journals<'a> {
                 fold::fold(context, &self.flow, record, cutoff)?;
             }
         }
-        self.tables().try_for_each(|table| table.upkeep(retention, &|| context.owner.check()))
+        self.tables().try_for_each(|table| table.upkeep(retention, false, &|| context.owner.check()))
     }
 }
 

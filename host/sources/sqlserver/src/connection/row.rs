@@ -92,7 +92,7 @@ impl KeptRow {
 }
 
 impl<'a> Row<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn get(self, column: usize) -> Value<'a> {
         match self.fields.get(column) {
             Some(Field { place: None, .. }) => Value::Null,
@@ -122,11 +122,15 @@ pub(super) fn unsigned(bytes: &[u8]) -> u64 {
 #[inline]
 fn time_of_day(bytes: &[u8], scale: u8) -> Option<i64> {
     let unit = [10_000_000, 1_000_000, 100_000, 10_000, 1000, 100, 10, 1].get(usize::from(scale))?;
-    let ticks = (3..=5).contains(&bytes.len()).then(|| unsigned(bytes) * unit)?;
+    let ticks = match *bytes {
+        [a, b, c, d, e] => u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]),
+        [_, _, _] | [_, _, _, _] => unsigned(bytes),
+        _ => return None,
+    } * unit;
     (ticks < 10 * DAY_MICROS as u64).then_some(ticks as i64)
 }
 
-#[inline]
+#[inline(always)]
 fn datetime2(bytes: &[u8], scale: u8, offset: Option<i16>) -> Option<Value<'static>> {
     let (time, date) = bytes.split_last_chunk::<3>()?;
     let ticks = time_of_day(time, scale)?;
@@ -135,13 +139,14 @@ fn datetime2(bytes: &[u8], scale: u8, offset: Option<i16>) -> Option<Value<'stat
 }
 
 /// A `sql_variant` starts with its value's type and the properties of that, of which a scale is the last.
+#[inline(never)]
 fn variant(bytes: &[u8]) -> Option<Value<'_>> {
     let (&[id, count], rest) = bytes.split_first_chunk().filter(|(head, _)| head[0] != id::VARIANT)?;
     let (properties, value) = rest.split_at_checked(count.into())?;
     decode(id, properties.last().copied().unwrap_or(0), value)
 }
 
-#[inline]
+#[inline(always)]
 fn decode(id: u8, scale: u8, bytes: &[u8]) -> Option<Value<'_>> {
     use id::*;
     let plain = |micros, scale| Value::Timestamp(Timestamp { micros, seventh: 0, scale, offset: None });
