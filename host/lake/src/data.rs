@@ -36,7 +36,7 @@ pub fn writer_options() -> ArrowWriterOptions {
         .set_coerce_types(true)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_dictionary_page_size_limit(128 << 10)
-        .set_data_page_size_limit(256 << 10)
+        .set_data_page_size_limit(96 << 10)
         .set_max_row_group_row_count(Some(1 << 18));
     ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true)
 }

@@ -160,7 +160,11 @@ impl Chunk {
 
     pub fn seal(self, schema: &SchemaRef, layout: &Layout) -> Result<(Sealed, Files)> {
         let mut last = self.changes;
-        last.sort_unstable_by_key(|(key, rows)| (*key, Reverse((rows.start, rows.end))));
+        // Half a key orders nearly all of them, and compares much faster.
+        last.sort_unstable_by_key(|(key, _)| key.0);
+        for same in last.chunk_by_mut(|a, b| a.0.0 == b.0.0) {
+            same.sort_unstable_by_key(|(key, rows)| (*key, Reverse((rows.start, rows.end))));
+        }
         last.dedup_by_key(|change| change.0);
         let mut kept = vec![false; self.rows as usize];
         last.iter()

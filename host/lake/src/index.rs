@@ -95,20 +95,20 @@ impl Index {
 
     /// Every place where one of `keys`, which ascend strictly, has been; in the order of the places.
     pub fn find(&self, keys: &[Key]) -> Result<Vec<(Location, Key)>> {
-        let mut found = Vec::new();
+        let mut found = Vec::with_capacity(keys.len());
         for run in &self.runs {
             run.find(keys, |index, value| {
                 found.extend(Location::from_bytes(value).map(|at| (at, keys[index])))
             })?;
         }
-        found.sort_unstable();
+        found.sort_unstable_by_key(|(at, _)| u128::from(at.file.0) << 32 | u128::from(at.row));
         found.dedup();
         Ok(found)
     }
 
     /// `may_count` must hold for every row that is live, or would be after a rollback.
-    pub fn merge_if_due(&mut self, may_count: impl Fn(Location) -> Result<bool>) -> Result<()> {
-        let keep = |_, value: &[u8], _| Location::from_bytes(value).map_or(Ok(false), &may_count);
+    pub fn merge_if_due(&mut self, mut may_count: impl FnMut(Location) -> Result<bool>) -> Result<()> {
+        let keep = |_, value: &[u8], _| Location::from_bytes(value).map_or(Ok(false), &mut may_count);
         run::merge_if_due(&mut self.runs, &self.folder, keep).map(drop)
     }
 

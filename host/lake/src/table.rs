@@ -1,5 +1,6 @@
 //! The one writer of a table. It takes changes, and answers for rows that are not yet committed.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -154,9 +155,16 @@ impl Table {
 
     fn merge_index(&mut self) -> Result<()> {
         let (snapshot, draft) = (&self.snapshot, &self.draft);
-        self.index.merge_if_due(|at| match snapshot.files.get(&at.file) {
-            Some(file) => Ok(!file.deleted(&snapshot.store)?.contains(at.row)),
-            None => Ok(draft.files.contains_key(&at.file)),
+        let mut met = BTreeMap::new();
+        self.index.merge_if_due(|at| {
+            let (counts, deleted) = match met.entry(at.file) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => *new.insert(match snapshot.files.get(&at.file) {
+                    Some(file) => (true, Some(file.deleted(&snapshot.store)?)),
+                    None => (draft.files.contains_key(&at.file), None),
+                }),
+            };
+            Ok(counts && deleted.is_none_or(|rows| !rows.contains(at.row)))
         })
     }
 

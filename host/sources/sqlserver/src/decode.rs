@@ -88,21 +88,24 @@ fn variant_text(value: Value) -> Option<String> {
 /// Leaves the UTF-8 of little-endian UTF-16 in `text`. Returns false if a lone surrogate had to be replaced.
 fn from_utf16(bytes: &[u8], text: &mut Vec<u8>) -> bool {
     let units = bytes.as_chunks::<2>().0;
-    text.clear();
-    // ASCII, four characters at a time.
-    let (fours, rest) = bytes.as_chunks::<8>();
+    // ASCII goes eight characters at a time, and the last eight may overlap those before them.
     let mut seen = 0;
-    text.reserve(units.len());
-    for four in fours.iter().map(|four| u64::from_le_bytes(*four)) {
-        seen |= four;
-        let pairs = (four | four >> 8) & 0x0000_FFFF_0000_FFFF;
-        text.extend_from_slice(&((pairs | pairs >> 16) as u32).to_le_bytes());
+    let mut narrow = |narrow: &mut [u8], wide: &[[u8; 2]]| {
+        for (byte, unit) in narrow.iter_mut().zip(wide) {
+            (seen, *byte) = (seen | u16::from_le_bytes(*unit), unit[0]);
+        }
+    };
+    text.resize(units.len(), 0);
+    text.as_chunks_mut::<8>()
+        .0
+        .iter_mut()
+        .zip(units.as_chunks::<8>().0)
+        .for_each(|(to, from)| narrow(to, from));
+    match text.last_chunk_mut::<8>().zip(units.last_chunk::<8>()) {
+        Some((to, from)) => narrow(to, from),
+        None => narrow(text, units),
     }
-    for unit in rest.as_chunks::<2>().0 {
-        seen |= u64::from(u16::from_le_bytes(*unit));
-        text.push(unit[0]);
-    }
-    if seen & 0xFF80_FF80_FF80_FF80 == 0 {
+    if seen < 0x80 {
         return true;
     }
     text.clear();
@@ -297,8 +300,8 @@ mod tests {
     fn utf16_is_read_wherever_its_first_wide_character_stands() {
         let mut text = Vec::new();
         for wide in ["", "\u{7F}", "\u{80}", "\u{100}", "水", "🌊"] {
-            for (before, after) in (0..10).flat_map(|before| (0..5).map(move |after| (before, after))) {
-                let expected = format!("{}{wide}{}", &"abcdefghi"[..before], &"wxyz"[..after]);
+            for (before, after) in (0..10).flat_map(|before| (0..10).map(move |after| (before, after))) {
+                let expected = format!("{}{wide}{}", &"abcdefghi"[..before], &"rstuvwxyz"[..after]);
                 let bytes: Vec<u8> = expected.encode_utf16().flat_map(u16::to_le_bytes).collect();
                 assert!(from_utf16(&bytes, &mut text));
                 assert_eq!(text, expected.as_bytes());
