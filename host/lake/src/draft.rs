@@ -126,7 +126,9 @@ impl Chunk {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes >= CHUNK_BYTES || self.changes.len().max(self.rows as usize) >= CHUNK_CHANGES
+        // Keys take working memory of their own, and their files are rewritten as rows change.
+        let most = if self.has_keys() { CHUNK_BYTES / 2 } else { CHUNK_BYTES };
+        self.bytes >= most || self.changes.len().max(self.rows as usize) >= CHUNK_CHANGES
     }
 
     /// Takes from `keys` those that changed here, and gives their rows with the key of each.
