@@ -4,6 +4,7 @@ mod column_filter;
 mod entries;
 mod excluded;
 mod logical_keys;
+mod paced;
 mod selection;
 mod stay;
 pub mod tls;
@@ -18,6 +19,7 @@ pub use crate::column_filter::Kept;
 pub use crate::excluded::{Excluded, RENAMED};
 pub use crate::logical_keys::Candidate;
 use crate::logical_keys::LogicalKeys;
+pub use crate::paced::Paced;
 pub use crate::selection::{Selection, parse_name};
 pub use crate::stay::Stay;
 

@@ -4,9 +4,10 @@ use std::io::{ErrorKind, Read, Write};
 use std::str::FromStr;
 use std::time::Duration;
 
+use socket2::Socket;
 use weir_core::{Error, Result};
+use weir_database::Paced;
 
-use super::paced::Paced;
 use super::{Fields, garbled};
 
 const BUFFER_BYTES: usize = 512 << 10;
@@ -14,8 +15,8 @@ const BUFFER_BYTES: usize = 512 << 10;
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
 pub enum Transport {
-    Plain(Paced),
-    Tls(Box<rustls::StreamOwned<rustls::ClientConnection, Paced>>),
+    Plain(Paced<Socket>),
+    Tls(Box<rustls::StreamOwned<rustls::ClientConnection, Paced<Socket>>>),
 }
 
 pub struct Connection {
@@ -57,7 +58,7 @@ impl Connection {
         Self { transport, server, buffer: vec![0; BUFFER_BYTES], unread: 0..0, timeout: None }
     }
 
-    pub fn paced(&mut self) -> &mut Paced {
+    pub fn paced(&mut self) -> &mut Paced<Socket> {
         match &mut self.transport {
             Transport::Plain(socket) => socket,
             Transport::Tls(stream) => &mut stream.sock,

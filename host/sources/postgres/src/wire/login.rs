@@ -9,13 +9,14 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use socket2::{Socket, TcpKeepalive};
 use weir_core::{Error, Result, ResultExt};
+use weir_database::Paced;
 
 use super::address::{Address, SslMode};
 use super::connection::{Connection, Transport};
-use super::paced::Paced;
 use super::{Fields, tls};
 
 const PROTOCOL: u32 = 3 << 16;
+const SMALL_READ_BYTES: usize = 64 << 10;
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
 /// Values print one way whatever the server's defaults, and long reads are not cut off.
@@ -59,7 +60,7 @@ fn transport(address: &Address) -> Result<Transport> {
     };
     let mut socket = connect(address).map_err(unreachable)?;
     if address.ssl_mode == SslMode::Disable || address.host.starts_with('/') {
-        return Ok(Transport::Plain(Paced::new(socket)));
+        return Ok(Transport::Plain(Paced::new(socket, SMALL_READ_BYTES)));
     }
     let mut answer = [0];
     socket.set_read_timeout(Some(address.connect_timeout)).map_err(unreachable)?;
@@ -81,9 +82,14 @@ fn transport(address: &Address) -> Result<Transport> {
                 ),
                 _ => unreachable(error),
             })?;
-            Ok(Transport::Tls(Box::new(rustls::StreamOwned::new(session, Paced::new(socket)))))
+            Ok(Transport::Tls(Box::new(rustls::StreamOwned::new(
+                session,
+                Paced::new(socket, SMALL_READ_BYTES),
+            ))))
         }
-        [b'N'] if address.ssl_mode == SslMode::Prefer => Ok(Transport::Plain(Paced::new(socket))),
+        [b'N'] if address.ssl_mode == SslMode::Prefer => {
+            Ok(Transport::Plain(Paced::new(socket, SMALL_READ_BYTES)))
+        }
         [b'N'] => Err(Error::new("tls", format!("{address} does not offer TLS"))
             .fix("turn on its `ssl` setting, or lower sslmode")),
         _ => Err(Error::retry("connect", format!("{address} does not answer as Postgres does"))),

@@ -3,7 +3,6 @@
 mod address;
 mod connection;
 mod login;
-mod paced;
 mod tls;
 
 use weir_core::{Error, Result};

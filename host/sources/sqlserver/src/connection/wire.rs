@@ -1,38 +1,25 @@
 //! Packets over TCP, with or without TLS.
 
-use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
 use rustls::{ClientConnection, Stream};
+use weir_database::Paced;
 
 pub const HEADER: usize = 8;
 pub const REPLY: u8 = 4;
 const PRELOGIN: u8 = 0x12;
 /// The size of a packet that any peer takes.
 const PACKET_BYTES: usize = 4096;
-const BUFFER_BYTES: usize = 128 << 10;
-
-struct Socket(BufReader<TcpStream>);
-
-impl Read for Socket {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        self.0.read(out)
-    }
-}
-
-impl Write for Socket {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.get_mut().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
+/// Once a reply is this long, it is left to gather for a moment after any read that brings less.
+const GATHERED_BYTES: usize = 384 << 10;
+const PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Wire {
-    socket: Socket,
+    socket: Paced<TcpStream>,
+    /// Since the last request.
+    received: usize,
     tls: Option<ClientConnection>,
 }
 
@@ -57,17 +44,18 @@ pub fn packets(kind: u8, message: &[u8]) -> Vec<u8> {
 
 impl Wire {
     pub fn new(socket: TcpStream) -> Self {
-        Self { socket: Socket(BufReader::with_capacity(BUFFER_BYTES, socket)), tls: None }
+        Self { socket: Paced::new(socket, GATHERED_BYTES), received: 0, tls: None }
     }
 
     /// How long the server may be silent, or take nothing.
     pub fn wait_at_most(&self, limit: Option<Duration>) -> io::Result<()> {
-        let socket = self.socket.0.get_ref();
+        let socket = self.socket.socket();
         socket.set_read_timeout(limit).and(socket.set_write_timeout(limit))
     }
 
     /// SQL Server wants each packet in a TLS record of its own.
     pub fn send(&mut self, mut packets: &[u8]) -> io::Result<()> {
+        (self.received, self.socket.pause) = (0, Duration::ZERO);
         while let [_, _, high, low, ..] = *packets {
             let length = usize::from(u16::from_be_bytes([high, low]));
             let (packet, rest) = packets.split_at(length.max(HEADER).min(packets.len()));
@@ -100,6 +88,10 @@ impl Wire {
         let start = message.len();
         message.resize(start + length.ok_or_else(|| malformed("it does not answer as SQL Server does"))?, 0);
         self.read_exact(&mut message[start..])?;
+        self.received += message.len() - start;
+        if self.received >= GATHERED_BYTES {
+            self.socket.pause = PAUSE;
+        }
         Ok(status & 1 == 1)
     }
 
