@@ -54,7 +54,8 @@ mod tests {
     fn a_key_is_remembered_after_it_was_spilled() {
         let folder = tempfile::tempdir().unwrap();
         let mut seen = SeenKeys::new(folder.path().join("seen"));
-        let key = |number: usize| Key::from_bytes((number as u128 * 0x9E37_79B9_7F4A_7C15).to_le_bytes());
+        // Keys are taken to be hashes: unevenly spread ones would make the map crawl.
+        let key = |number: usize| Key(0, (number as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15));
         assert!(!seen.add(&(0..KEYS_IN_MEMORY).map(key).collect::<Vec<_>>()).unwrap().contains(&true));
         assert!(seen.recent.is_empty());
         let again = [7, KEYS_IN_MEMORY, KEYS_IN_MEMORY].map(key);
