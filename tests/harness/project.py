@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import psycopg
 
 from harness import judge
 
@@ -42,11 +44,19 @@ class Server:
         return self.process.wait(60)
 
 
+class _Run(NamedTuple):
+    server: Server
+    environment: dict[str, str]
+    leftover: int | None
+    """The time of the .weir/server.json that an earlier server left."""
+
+
 class Project:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.lake = folder / "lake"
         self.environment = {"XDG_CONFIG_HOME": str(folder.parent / "config")}
+        self._runs: list[_Run] = []
         folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, name: str, content: str | bytes) -> Path:
@@ -102,19 +112,62 @@ class Project:
 
     @contextmanager
     def running(self, *arguments: str, **environment: str) -> Iterator[Server]:
-        """`weir run` in the background. It is killed on leaving, if it still runs."""
+        """`weir run` in the background, on free ports. It is killed on leaving, if it still runs."""
+        given = {argument.partition("=")[0] for argument in arguments}
+        for option in ("--sql-listen", "--http-listen"):
+            if not given & {"--once", option}:
+                arguments += (option, "127.0.0.1:0")
+        leftover = self._announced_at()
         log = self.folder.parent / f"weir-{time.monotonic_ns()}.log"
         with log.open("wb") as output:
             command = self._command(("run", *arguments))
             process = subprocess.Popen(
                 command, env=self._environment(environment), stdout=output, stderr=output
             )
+        run = _Run(Server(process, log), self._environment(environment), leftover)
+        self._runs.append(run)
         try:
-            yield Server(process, log)
+            yield run.server
         finally:
+            self._runs.remove(run)
             process.kill()
             process.wait()
             print(log.read_text())
+
+    def _announced_at(self) -> int | None:
+        try:
+            return (self.folder / ".weir" / "server.json").stat().st_mtime_ns
+        except FileNotFoundError:
+            return None
+
+    def address(self, service: str = "sql") -> tuple[str, int]:
+        """The host and port of `sql` or `http`, once the `running` server listens."""
+        server, _, leftover = self._runs[-1]
+        wait_until(
+            lambda: server.process.poll() is not None or self._announced_at() not in (None, leftover),
+            "the server listens",
+        )
+        assert server.process.poll() is None, f"the server has ended:\n{server.log}"
+        addresses = json.loads((self.folder / ".weir" / "server.json").read_text())
+        host, _, port = addresses[service].rpartition(":")
+        return host.strip("[]"), int(port)
+
+    def password(self, user: str = "weir") -> str:
+        """What the `running` server takes from `user`."""
+        self.address()
+        environment = self._runs[-1].environment
+        if user == "reader":
+            return environment["WEIR_READER_PASSWORD"]
+        return environment.get("WEIR_PASSWORD") or (self.folder / ".weir" / "password").read_text().strip()
+
+    def connect(
+        self, user: str = "weir", password: str | None = None, **options: Any
+    ) -> psycopg.Connection[tuple[Any, ...]]:
+        """A connection to the `running` server, in autocommit. `options` are those of psycopg."""
+        host, port = self.address()
+        password = self.password(user) if password is None else password
+        defaults: dict[str, Any] = {"host": host, "port": port, "dbname": "weir", "autocommit": True}
+        return psycopg.connect(user=user, password=password, **defaults | options)
 
     def table(self, name: str) -> Path:
         """The folder of `table`, `database.table`, `quarantine.flow` or `journal.name`."""
