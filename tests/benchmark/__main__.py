@@ -11,19 +11,22 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmark import append, mssql, pg_cdc, pg_snapshot, report, upsert
-from benchmark.bench import Bench, say
+from benchmark import append, idle, latency, mssql, pg_cdc, pg_snapshot, profiles, report, upsert
+from benchmark.bench import WEIR, Bench, say
 from benchmark.measure import Failure, Sample
-from benchmark.report import CpuGoal, Goal, Result
+from benchmark.report import CpuGoal, Goal, IdleGoal, Judge, LatencyGoal, ProfileGoal, Result
 
 SQL_SERVER_GOAL = CpuGoal(mssql.PEER, cpu_s_per_million=3, peak_mb=512, journal_factor=1.5)
-WORKLOADS: dict[str, tuple[Callable[[Bench], Iterator[Sample]], Goal | CpuGoal]] = {
+WORKLOADS: dict[str, tuple[Callable[[Bench], Iterator[Sample]], Judge]] = {
     "append": (append.run, Goal(append.PEER, speedup=0.6)),
     "upsert": (upsert.run, Goal(upsert.PEER, speedup=10, written_mb=5)),
     "pg-cdc": (pg_cdc.run, Goal(pg_cdc.PEER, speedup=2)),
     "pg-snapshot": (pg_snapshot.run, Goal(pg_snapshot.PEER, speedup=1)),
     "mssql-cdc": (mssql.cdc, SQL_SERVER_GOAL),
     "mssql-snapshot": (mssql.snapshot, SQL_SERVER_GOAL),
+    "latency": (latency.run, LatencyGoal(latency.RATE, p99_ms={WEIR: 1500, latency.EAGER: 300})),
+    "idle": (idle.run, IdleGoal(core_percent=2, resident_mb=200)),
+    "profiles": (profiles.run, ProfileGoal(writer="FASTEST_WRITE", reader="FASTEST_READ")),
 }
 
 
@@ -31,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/benchmark/run", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)")
-    add("--scale", type=float, default=1.0, help="multiplies the numbers of rows; the targets are for 1")
+    add("--scale", type=float, default=1.0, help="multiplies rows, flows and times; the targets are for 1")
     add("--repeat", type=int, default=1, help="rounds to run; times are their median, sizes their largest")
     add("--only", choices=["weir"], help="leave out the peers")
     add("--binary", type=Path, metavar="PATH", help="the weir to measure, instead of a new release build")

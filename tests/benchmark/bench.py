@@ -4,13 +4,15 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 
 from benchmark.measure import Sample, measure
+from benchmark.service import Service, started
 
 HERE = Path(__file__).resolve().parent
 WEIR = "Weir"
@@ -26,7 +28,7 @@ def say(message: str) -> None:
 
 @dataclass(frozen=True)
 class Project:
-    """A Weir project whose one flow fills the table `orders`."""
+    """A Weir project whose flow, if it has only one, fills the table `orders`."""
 
     binary: Path
     folder: Path
@@ -45,6 +47,13 @@ class Project:
     def run_once(self, contender: str = WEIR) -> Sample:
         command = [str(self.binary), "-C", str(self.folder), "run", "--once"]
         return measure(contender, command, self.folder / "weir.log", self.environment)
+
+    @contextmanager
+    def running(self, contender: str) -> Iterator[Service]:
+        listen = ["--sql-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]
+        command = [str(self.binary), "-C", str(self.folder), "run", *listen]
+        with started(contender, command, self.folder / "weir.log", self.environment) as service:
+            yield service
 
 
 @dataclass(frozen=True)
@@ -79,13 +88,13 @@ class Bench:
             partial.rename(folder)
         return folder
 
-    def project(self, number: int, definitions: str, *plugins: str, **variables: str) -> Project:
-        folder = self.scratch / f"weir-{number}"
+    def project(self, name: int | str, definitions: str, *plugins: str, **variables: str) -> Project:
+        folder = self.scratch / f"weir-{name}"
         (folder / "plugins").mkdir(parents=True)
         (folder / "project.sql").write_text(definitions)
         for plugin in plugins:
             shutil.copy(HERE.parents[1] / "plugins" / "dist" / f"{plugin}.wasm", folder / "plugins")
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("WEIR_")}
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith("WEIR_")}
         private = {"XDG_CONFIG_HOME": str(self.scratch / "config")}
         return Project(self.binary, folder, inherited | private | variables)
 

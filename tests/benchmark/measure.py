@@ -31,6 +31,16 @@ class Sample:
     written_mb: float | None = None
     # The part of `written_mb` that went to `.weir/` rather than to the lake.
     cache_mb: float | None = None
+    # The files of the table's latest version, and the time that DuckDB takes to query them.
+    table_mb: float | None = None
+    lookups_s: float | None = None
+    ranges_s: float | None = None
+    # Under a steady load: what the source committed, and how long a transaction took to show in the table.
+    changes_per_s: float | None = None
+    p50_s: float | None = None
+    p99_s: float | None = None
+    # The most while it was measured, whereas `peak_mb` is since the process started.
+    resident_mb: float | None = None
 
 
 def measure(contender: str, command: Command, log: Path, environment: Mapping[str, str]) -> Sample:

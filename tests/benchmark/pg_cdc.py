@@ -21,20 +21,25 @@ JARS = """
 """
 
 
-def backlog(transactions: int, old_rows: int) -> str:
-    def scattered(first: int, last: int) -> str:
+def backlog(transactions: int, size: int = 1000, period_s: float = 0) -> str:
+    """Transactions of `size` changes that use up `orders` and `arrivals`, one due every `period_s`."""
+    inserts, updates, old = size * 6 // 10, size * 3 // 10, size * 4 // 10
+    old_rows = transactions * old
+
+    def scattered(start: int, stop: int) -> str:
         # With a prime stride, no old row is changed twice.
-        ids = f"SELECT (t * 400 + n)::BIGINT * 1000003 % {old_rows} FROM generate_series({first}, {last}) n"
-        return f"id = ANY (ARRAY({ids}))"
+        ids = f"(t * {old} + n)::BIGINT * 1000003 % {old_rows}"
+        return f"id = ANY (ARRAY(SELECT {ids} FROM generate_series({start}, {stop - 1}) n))"
 
     return f"""
-        DO $$ BEGIN FOR t IN 0..{transactions - 1} LOOP
+        DO $$ DECLARE began timestamptz := clock_timestamp(); BEGIN FOR t IN 0..{transactions - 1} LOOP
+            PERFORM pg_sleep_until(began + make_interval(secs => t * {period_s}));
             INSERT INTO orders SELECT * FROM arrivals
-                WHERE id >= {old_rows} + t * 600 AND id < {old_rows} + (t + 1) * 600;
+                WHERE id >= {old_rows} + t * {inserts} AND id < {old_rows} + (t + 1) * {inserts};
             UPDATE orders
                 SET status = 'shipped', amount = amount + 1, updated_at = updated_at + INTERVAL '1 day'
-                WHERE {scattered(0, 299)};
-            DELETE FROM orders WHERE {scattered(300, 399)};
+                WHERE {scattered(0, updates)};
+            DELETE FROM orders WHERE {scattered(updates, old)};
             COMMIT;
         END LOOP; END $$"""
 
@@ -84,7 +89,7 @@ def run(bench: Bench) -> Iterator[Sample]:
                 f"SELECT pg_create_logical_replication_slot('debezium_{n}', 'pgoutput')" for n in projects
             )
             source.execute("CREATE PUBLICATION debezium FOR TABLE orders", *slots)
-        source.execute("SET enable_seqscan = off", backlog(transactions, old_rows), "CHECKPOINT")
+        source.execute("SET enable_seqscan = off", backlog(transactions), "CHECKPOINT")
         expected = source.checksums()
 
         for number, project in projects.items():

@@ -2,10 +2,10 @@
 
 import json
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from statistics import median
-from typing import Literal
+from typing import Literal, Protocol
 
 from benchmark.bench import WEIR, WEIR_WITH_JOURNAL
 from benchmark.measure import Sample
@@ -19,6 +19,9 @@ HEADINGS = {
     "peak_mb": "Peak MB",
     "written_mb": "Written MB",
     "cache_mb": "of which in .weir/",
+    "table_mb": "Table MB",
+    "lookups_s": "Lookups s",
+    "ranges_s": "Ranges s",
 }
 
 
@@ -29,13 +32,19 @@ class Verdict:
     bound: Literal["at least", "at most", "under"] | None = None
     # A figure without a target is only reported.
     target: float | None = None
+    # A figure that was taken under an easier load than the target's misses it.
+    counts: bool = True
 
     @property
     def met(self) -> bool | None:
         if self.bound is None or self.target is None:
             return None
         compare = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}[self.bound]
-        return bool(compare(self.value, self.target))
+        return self.counts and bool(compare(self.value, self.target))
+
+
+class Judge(Protocol):
+    def verdicts(self, summary: dict[str, Sample]) -> Iterator[Verdict]: ...
 
 
 @dataclass(frozen=True)
@@ -77,18 +86,73 @@ class CpuGoal:
 
 
 @dataclass(frozen=True)
+class LatencyGoal:
+    changes_per_s: float
+    # For each contender.
+    p99_ms: Mapping[str, float]
+
+    def verdicts(self, summary: dict[str, Sample]) -> Iterator[Verdict]:
+        for contender, it in summary.items():
+            assert it.changes_per_s is not None and it.p50_s is not None and it.p99_s is not None
+            rate = Verdict(
+                f"changes a second for {contender}", it.changes_per_s, "at least", self.changes_per_s
+            )
+            yield rate
+            yield Verdict(f"p50 ms of {contender}", it.p50_s * 1000)
+            target = self.p99_ms[contender]
+            yield Verdict(f"p99 ms of {contender}", it.p99_s * 1000, "under", target, counts=bool(rate.met))
+
+
+@dataclass(frozen=True)
+class IdleGoal:
+    core_percent: float
+    resident_mb: float
+
+    def verdicts(self, summary: dict[str, Sample]) -> Iterator[Verdict]:
+        for contender, it in summary.items():
+            assert it.resident_mb is not None
+            yield Verdict(
+                f"% of a core for {contender}", it.cpu_s / it.wall_s * 100, "under", self.core_percent
+            )
+            yield Verdict(f"resident MB of {contender}", it.resident_mb, "under", self.resident_mb)
+
+
+@dataclass(frozen=True)
+class ProfileGoal:
+    """Names the contenders that must beat all others."""
+
+    writer: str
+    reader: str
+
+    def verdicts(self, summary: dict[str, Sample]) -> Iterator[Verdict]:
+        writing = {name: it.wall_s for name, it in summary.items()}
+        reading = {name: (it.lookups_s or 0) + (it.ranges_s or 0) for name, it in summary.items()}
+        for verb, best, seconds in (("writes", self.writer, writing), ("reads", self.reader, reading)):
+            for other in (name for name in summary if name != best):
+                ratio = seconds[other] / seconds[best]
+                yield Verdict(f"times the speed of {other} at which {best} {verb}", ratio, "at least", 1)
+
+
+def over_rounds(name: str, values: list[float]) -> float:
+    """The median of a time, the largest of a size, and the lowest of a rate."""
+    if name.endswith("_mb"):
+        return max(values)
+    return min(values) if name.endswith("_per_s") else median(values)
+
+
+@dataclass(frozen=True)
 class Result:
     workload: str
-    goal: Goal | CpuGoal
+    goal: Judge
     samples: list[Sample]
 
     def summary(self) -> dict[str, Sample]:
-        """For each contender, the median of its times and the largest of its sizes."""
+        """For each contender, one sample that stands for its rounds."""
         summary = {}
         for contender in dict.fromkeys(sample.contender for sample in self.samples):
             rounds = [asdict(sample) for sample in self.samples if sample.contender == contender]
-            columns = {name: [it[name] for it in rounds] for name in HEADINGS if rounds[0][name] is not None}
-            figures = {name: max(it) if name.endswith("_mb") else median(it) for name, it in columns.items()}
+            names = (name for name, it in rounds[0].items() if name != "contender" and it is not None)
+            figures = {name: over_rounds(name, [it[name] for it in rounds]) for name in names}
             summary[contender] = Sample(contender, **figures)
         return summary
 
@@ -110,8 +174,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def markdown(results: Sequence[Result]) -> str:
+    samples = [sample for result in results for sample in result.samples]
+    used = [name for name in HEADINGS if any(getattr(sample, name) is not None for sample in samples)]
     costs = (
-        [result.workload, contender, *(figure(getattr(sample, name)) for name in HEADINGS)]
+        [result.workload, contender, *(figure(getattr(sample, name)) for name in used)]
         for result in results
         for contender, sample in result.summary().items()
     )
@@ -128,7 +194,7 @@ def markdown(results: Sequence[Result]) -> str:
     )
     return "\n\n".join(
         [
-            table(["Workload", "Contender", *HEADINGS.values()], costs),
+            table(["Workload", "Contender", *(HEADINGS[name] for name in used)], costs),
             table(["Workload", "Measure", "Result", "Target", "Verdict"], verdicts),
         ]
     )

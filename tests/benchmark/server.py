@@ -1,4 +1,4 @@
-"""The Postgres server that the two Postgres workloads read."""
+"""The Postgres server that the Postgres workloads read."""
 
 import os
 import time
@@ -48,15 +48,19 @@ class Server:
                 copy.write(file.read_bytes())
         self.execute(f"ALTER TABLE {table} ADD PRIMARY KEY (id)", f"VACUUM ANALYZE {table}", "CHECKPOINT")
 
+    def export(self, query: str, file: Path) -> None:
+        """Writes a result as CSV, without a header."""
+        with (
+            self.postgres.connect(self.database) as connection,
+            connection.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT csv)".encode()) as copy,
+            file.open("wb") as output,
+        ):
+            output.writelines(copy)
+
     def checksums(self) -> orders.Checksums:
         """Of the table `orders`, as the server has it now."""
         dump = self.bench.scratch / "orders.csv"
-        with (
-            self.postgres.connect(self.database) as connection,
-            connection.cursor().copy("COPY orders TO STDOUT (FORMAT csv)") as copy,
-            dump.open("wb") as file,
-        ):
-            file.writelines(copy)
+        self.export("TABLE orders", dump)
         found = orders.checksums(f"read_csv({literal(dump)}, header = false, columns = {orders.COLUMNS})")
         dump.unlink()
         return found
@@ -90,7 +94,7 @@ class Server:
 
 
 @contextmanager
-def start(bench: Bench) -> Iterator[Server]:
+def start(bench: Bench, **more_settings: str) -> Iterator[Server]:
     settings = {
         "shared_buffers": "1GB",
         "max_wal_size": "8GB",
@@ -98,5 +102,5 @@ def start(bench: Bench) -> Iterator[Server]:
         "autovacuum": "off",
         "max_replication_slots": str(10 + 2 * bench.repeat),
     }
-    with Postgres(settings) as postgres:
+    with Postgres(settings | more_settings) as postgres:
         yield Server(bench, postgres, postgres.create_database())
