@@ -94,10 +94,10 @@ pub fn run(folder: &Path) -> Result<ExitCode> {
         FILES_A_RUN * EVENTS_A_FILE
     ))?;
     let project = Project::open(folder, None, false)?;
-    let code = crate::run(&project, true)?;
+    let code = crate::run::run(&project, None)?;
     for query in QUERIES {
         say(format_args!("\n{query}"))?;
-        project.execute("demo", query, &mut Printer(Format::Table))?;
+        weir_engine::Session::new(project.clone()).execute_all("demo", query, &mut Printer(Format::Table))?;
     }
     say(format_args!(
         "\nThe Delta tables are in {shown}/lake. Ask your own questions with:\n  weir -C {shown} sql \

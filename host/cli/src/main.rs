@@ -2,28 +2,26 @@
 
 mod demo;
 mod output;
+mod run;
 mod scaffold;
+mod shell;
 mod terminal;
 
-use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
-use clap::{CommandFactory, Parser, Subcommand};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use clap::{Parser, Subcommand};
 use weir_engine::sqlserver_setup::{self, Platform};
-use weir_engine::{Change, Difference, Project, RunOptions};
+use weir_engine::{Change, Difference, Project};
 
-use crate::output::{Format, Printer, say};
+use crate::output::{Format, say};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Keeps Delta Lake tables in step with databases and files, exactly once.
+/// Keeps Delta Lake tables in step with databases, topics and files, exactly once.
 #[derive(Parser)]
 #[command(name = "weir", version)]
 struct Arguments {
@@ -46,15 +44,17 @@ enum Command {
     },
     /// Make a small project to edit
     Init { dir: PathBuf },
-    /// Apply the definitions and run the flows until stopped
+    /// Apply the definitions, run the flows and serve SQL until stopped
     Run {
-        /// Stop when every flow has caught up; exit 1 if one failed
+        /// Serve nothing, and stop when every flow has caught up; exit 1 if one failed
         #[arg(long)]
         once: bool,
+        #[command(flatten)]
+        serving: run::Serving,
     },
-    /// Run statements
+    /// Run statements, through the running server if there is one
     Sql {
-        /// Separated by `;`. Without them, they are read from standard input
+        /// Separated by `;`. Without them, a shell, or they are read from standard input
         #[arg(allow_hyphen_values = true)]
         statements: Option<String>,
         #[arg(long, value_enum, default_value_t)]
@@ -111,11 +111,8 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
     match command {
         Command::Demo { dir } => return demo::run(&folder.join(dir)),
         Command::Init { dir } => scaffold::init(&folder.join(dir))?,
-        Command::Run { once } => return run(&open(false)?, once),
-        Command::Sql { statements, format } => {
-            let text = statements.map_or_else(read_standard_input, Ok)?;
-            open(true)?.execute("statement", &text, &mut Printer(format))?;
-        }
+        Command::Run { once, serving } => return run::run(&open(false)?, (!once).then_some(serving)),
+        Command::Sql { statements, format } => shell::run(&open(true)?, statements, format)?,
         Command::Check => {
             let (flows, findings) = open(true)?.check()?;
             findings.into_result()?;
@@ -145,18 +142,6 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
     Ok(ExitCode::SUCCESS)
 }
 
-fn read_standard_input() -> Result<String> {
-    const MAX_BYTES: u64 = 16 << 20;
-    if std::io::stdin().is_terminal() {
-        let message = "give the statements, as in: weir sql \"SHOW FLOWS\"";
-        Arguments::command().error(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
-    }
-    let mut text = String::new();
-    std::io::stdin().take(MAX_BYTES + 1).read_to_string(&mut text).context("cannot read standard input")?;
-    anyhow::ensure!(text.len() as u64 <= MAX_BYTES, "the statements are longer than {} MiB", MAX_BYTES >> 20);
-    Ok(text)
-}
-
 fn show(differences: &[Difference], pruned: bool) -> Result<()> {
     for Difference { change, kind, name } in differences {
         match change {
@@ -172,52 +157,4 @@ fn show(differences: &[Difference], pruned: bool) -> Result<()> {
         }?;
     }
     if differences.is_empty() { say("no changes") } else { Ok(()) }
-}
-
-fn run(project: &Project, once: bool) -> Result<ExitCode> {
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        // A second signal ends the process at once, which loses nothing that was committed.
-        signal_hook::flag::register_conditional_shutdown(signal, 1, stop.clone())?;
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
-    raise_open_file_limit();
-    if !once {
-        tracing::info!("running with the lake {}; Ctrl-C stops", project.lake_location());
-    }
-    let mut progress = terminal::Progress::default();
-    let reports =
-        project.run(RunOptions { once, stop: &stop, progress: &mut |reports| progress.show(reports) });
-    drop(progress);
-    let reports = reports?;
-    for report in &reports {
-        say(format_args!(
-            "{}: {}{}",
-            report.flow,
-            report.committed,
-            match (report.has_failed(), report.is_waiting()) {
-                (true, _) => " (FAILED)",
-                (_, true) => " (no table can start)",
-                _ => "",
-            }
-        ))?;
-    }
-    Ok(if once && reports.iter().any(|report| report.has_failed() || report.is_waiting()) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
-}
-
-/// Each table keeps a few index files open, and a flow may have hundreds of tables.
-#[allow(unsafe_code, reason = "the standard library has no call for resource limits")]
-fn raise_open_file_limit() {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: both calls are given a pointer to a live `rlimit`.
-    unsafe {
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(65_536));
-            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
-        }
-    }
 }

@@ -21,17 +21,24 @@ struct Log(Level);
 impl<S: Subscriber> Layer<S> for Log {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let level = *event.metadata().level();
-        if level > self.0 || !event.metadata().target().starts_with("weir") {
+        if level > self.0.max(Level::INFO) || !event.metadata().target().starts_with("weir") {
             return;
         }
-        let mut line = String::from(match level {
-            Level::ERROR => "error: ",
-            Level::WARN => "warning: ",
-            _ => "",
-        });
+        let mut line = String::new();
         event.record(&mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| {
             _ = write!(line, "{value:?}")
         });
+        if weir_server::notices::divert(level, &line) || level > self.0 {
+            return;
+        }
+        line.insert_str(
+            0,
+            match level {
+                Level::ERROR => "error: ",
+                Level::WARN => "warning: ",
+                _ => "",
+            },
+        );
         // Names and values from outside must not be able to steer the terminal.
         let line = line.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}") + "\n";
         let _ = BARS.suspend(|| std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()));

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int64Array, ListArray,
-    NullBufferBuilder, RecordBatch, StringArray, StructArray,
+    ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int64Array,
+    ListArray, MapArray, NullBufferBuilder, RecordBatch, StringArray, StructArray,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
@@ -64,7 +64,9 @@ impl ColumnBuilder {
             DataType::Decimal128(precision, scale) => {
                 Values::Decimals(Vec::with_capacity(rows), *scale, 10u128.pow(u32::from(*precision)))
             }
-            DataType::List(item) => Values::List(offsets(), Box::new(Self::new(item.data_type(), rows))),
+            DataType::List(item) | DataType::Map(item, _) => {
+                Values::List(offsets(), Box::new(Self::new(item.data_type(), rows)))
+            }
             DataType::Struct(fields) => {
                 Values::Struct(fields.iter().map(|field| Self::new(field.data_type(), rows)).collect())
             }
@@ -176,7 +178,7 @@ impl ColumnBuilder {
         }
     }
 
-    /// Adds a list, whose items `fill` pushes.
+    /// Adds a list, whose items `fill` pushes. Those of a map are structs of a key and a value.
     pub fn push_list(&mut self, fill: impl FnOnce(&mut Self) -> Pushed) -> Pushed {
         let Values::List(offsets, items) = &mut self.values else { return Err(Unfit) };
         let before = items.rows();
@@ -257,6 +259,13 @@ impl ColumnBuilder {
                 OffsetBuffer::new(offsets.into()),
                 items.finish()?,
                 nulls,
+            )?),
+            (Values::List(offsets, entries), DataType::Map(entry, _)) => Arc::new(MapArray::try_new(
+                entry.clone(),
+                OffsetBuffer::new(offsets.into()),
+                entries.finish()?.as_struct().clone(),
+                nulls,
+                false,
             )?),
             (Values::Struct(members), DataType::Struct(fields)) => {
                 let members = members.into_iter().map(Self::finish).collect::<Result<_>>()?;

@@ -66,6 +66,8 @@ pub enum Positions {
     Log(Vec<(u64, u64)>),
     /// The same, with a log sequence number of ten bytes.
     Sequenced(Vec<([u8; 10], u64)>),
+    /// Partitions and offsets in a topic.
+    Offsets { topic: Arc<str>, places: Vec<(i32, i64)> },
     /// As they were rendered before.
     Text(StringArray),
 }
@@ -99,6 +101,7 @@ impl Positions {
                 write_digits::<10>(&mut text[23..], ordinal);
                 out.write_str(std::str::from_utf8(&text).unwrap_or_default())
             }
+            Self::Offsets { topic, places } => write!(out, "{topic}:{}:{}", places[row].0, places[row].1),
             Self::Text(texts) => out.write_str(texts.value(row)),
         };
     }
@@ -120,8 +123,13 @@ pub struct Flaw {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Unusable {
-    /// The record as a whole, or a value in it; these are its bytes.
-    Record { raw: Vec<u8>, column: Option<usize> },
+    /// The record as a whole, or a value in it with its text; these are the record's bytes.
+    Record {
+        raw: Vec<u8>,
+        column: Option<usize>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        text: Option<String>,
+    },
     /// One value of a record that has no bytes to show; this is its text.
     Value { column: usize, text: String },
 }
@@ -132,6 +140,14 @@ impl Flaw {
         match self.unusable {
             Unusable::Record { column, .. } => column,
             Unusable::Value { column, .. } => Some(column),
+        }
+    }
+
+    /// What stood where that column's value should be.
+    pub fn text(&self) -> Option<&str> {
+        match &self.unusable {
+            Unusable::Record { text, .. } => text.as_deref(),
+            Unusable::Value { text, .. } => Some(text),
         }
     }
 }

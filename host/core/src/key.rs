@@ -30,6 +30,16 @@ impl Key {
         Self(self.0 ^ namespace.0, self.1 ^ namespace.1)
     }
 
+    /// The inverse of [`Self::column`].
+    pub fn from_column(hashes: &ArrayRef) -> Vec<Option<Self>> {
+        match hashes.as_binary_opt::<i32>() {
+            Some(hashes) => {
+                hashes.iter().map(|bytes| Some(Self::from_bytes(bytes?.try_into().ok()?))).collect()
+            }
+            None => vec![None; hashes.len()],
+        }
+    }
+
     pub fn column(keys: impl Iterator<Item = Option<Self>>) -> ArrayRef {
         std::sync::Arc::new(keys.map(|key| key.map(Self::to_bytes)).collect::<BinaryArray>())
     }

@@ -42,6 +42,11 @@ pub fn quoted(name: &str) -> String {
     if bare { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
+/// Text as an SQL string.
+pub fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
 /// A name as one folder of a path. Bytes that mean something in a path or URL become `~XX`.
 pub fn to_folder(name: &str) -> String {
     let mut folder = String::with_capacity(name.len());

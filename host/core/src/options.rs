@@ -99,6 +99,16 @@ impl Located {
     }
 }
 
+/// A size such as `256MB` or `1.5 GiB`. Both spellings count in powers of two.
+pub fn parse_bytes(text: &str) -> Option<u64> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit)?;
+    let bytes = number.trim().parse::<f64>().ok()? * (1u64 << (10 * power)) as f64;
+    (0.0..1e18).contains(&bytes).then_some(bytes as u64)
+}
+
 /// Replaces each `${NAME}` with that environment variable.
 pub fn expand_environment(text: &str) -> Result<String> {
     let (mut expanded, mut rest) = (String::new(), text);

@@ -72,6 +72,17 @@ pub trait Source: Send + Sync {
         Vec::new()
     }
 
+    /// The columns at the end of each table that are about a message, not part of its row. Stages
+    /// may name them, and `*` leaves them out.
+    fn hidden(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Whether `position`, which came from a source of another name, is a place in this one.
+    fn resumes(&self, _position: &serde_json::Value) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Gives back what the flow held in the source, once the flow is dropped.
     fn release(&self) -> Result<()>;
 }
@@ -174,6 +185,10 @@ pub struct ReadRequest {
     pub paused: Vec<Arc<str>>,
     /// A batch should not be much larger.
     pub batch_rows: usize,
+    /// How long a trickle of changes may be gathered into one job.
+    pub gather: Duration,
+    /// Without a position, read from the oldest change there is, whatever the options say.
+    pub from_start: bool,
     pub peers: Peers,
     /// The flow ends when it has caught up, so nothing may be put off until later.
     pub once: bool,

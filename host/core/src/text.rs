@@ -78,6 +78,23 @@ pub fn decimal(text: &[u8], scale: i8) -> Option<i128> {
     rescale(value, own_scale, i32::from(scale))
 }
 
+/// The text of a decimal whose digits are a big-endian integer of up to 32 bytes.
+pub fn from_twos_complement(bytes: &[u8], scale: i32) -> Option<String> {
+    if !(1..=32).contains(&bytes.len()) || scale.unsigned_abs() >= 1000 {
+        return None;
+    }
+    let mut wide = [if bytes[0] >= 0x80 { 0xff } else { 0 }; 32];
+    wide[32 - bytes.len()..].copy_from_slice(bytes);
+    let digits = arrow::datatypes::i256::from_be_bytes(wide).to_string();
+    let (sign, digits) = digits.strip_prefix('-').map_or(("", &digits[..]), |digits| ("-", digits));
+    let places = scale.unsigned_abs() as usize;
+    if scale <= 0 {
+        return Some(format!("{sign}{digits}{}", "0".repeat(places)));
+    }
+    let padded = format!("{digits:0>width$}", width = places + 1);
+    Some(format!("{sign}{}.{}", &padded[..padded.len() - places], &padded[padded.len() - places..]))
+}
+
 pub fn boolean(text: &[u8]) -> Option<bool> {
     let among = |words: [&str; 5]| words.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(text));
     if among(["true", "t", "1", "yes", "y"]) {

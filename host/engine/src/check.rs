@@ -1,13 +1,14 @@
 //! Finding mistakes before any data moves.
 
 use weir_core::source::Inspection;
-use weir_core::{Class, Error, Result, names};
+use weir_core::{Class, Error, Located, Result, names};
 use weir_sql::{Body, Kind, Logic};
+use weir_stages::sql::Query;
 
 use crate::catalog::{Catalog, Entry, secrets};
 use crate::flow::{self, Flow};
 use crate::tables::TableName;
-use crate::{Project, connectors};
+use crate::{Project, cluster, connectors};
 
 #[derive(Default)]
 pub struct Findings {
@@ -103,14 +104,24 @@ impl Project {
                 declaration.options = secrets::unseal(&declaration.options).unwrap_or(declaration.options);
                 return (connectors::find(&source.connector)?.validate)(&declaration);
             }
+            Body::Cluster(options) => {
+                return cluster::refuse_default(Kind::Cluster, &entry.definition.name)
+                    .and_then(|()| cluster::Size::parse(options).map(drop));
+            }
             Body::Flow(_) => return Ok(()),
             Body::Transformation(stage) => (stage, true),
             Body::Validation(stage, _) => (stage, false),
         };
         stage.for_tables.as_ref().map(flow::table_pattern).transpose()?;
+        let parse = |sql: &Located| {
+            if is_query { Query::parse(sql).map(drop) } else { Query::of_expression(sql).map(drop) }
+        };
         match &stage.logic {
-            Logic::Sql(sql) if is_query => weir_stages::sql::Query::parse(sql).map(drop),
-            Logic::Sql(sql) => weir_stages::sql::Query::of_expression(sql).map(drop),
+            Logic::Sql(sql) => parse(sql),
+            Logic::Builtin(builtin) => match flow::shown_sql(*builtin, stage, &entry.definition.name.place) {
+                Err(error) if error.code == "environment" => Ok(()),
+                expanded => expanded?.iter().try_for_each(parse),
+            },
             Logic::Plugin => self
                 .sandbox
                 .load(&stage.options.required("plugin", "mask_email", &entry.definition.name.place)?)
@@ -138,15 +149,16 @@ impl Project {
         findings.warnings.extend(flow.settings.warnings.iter().cloned());
         let single = flow.settings.single_table();
         single.map(|table| claim(table, format!("the flow `{}`", flow.name.value))).transpose()?;
-        let checkpoint = flow::Checkpoints::new(self, &entry.id)?.load()?;
+        let mut checkpoint = flow::Checkpoints::new(self, &entry.id)?.load()?;
+        checkpoint.anticipate(entry);
         let known = checkpoint.tables;
         let Inspection { tables, problems, warnings } = flow.source.inspect(checkpoint.position.as_ref())?;
         findings.errors.extend(problems);
         findings.warnings.extend(warnings);
         for table in tables {
             let mut examine = || {
-                let record = known.iter().find(|record| *record.shape.source_table == *table.name);
                 let plan = flow.plan(&table, known.iter().map(|record| &record.shape), None)?;
+                let record = known.iter().find(|record| record.shape.is_for(&plan.shape));
                 if single.is_none() {
                     claim(
                         &plan.shape.destination,
@@ -161,7 +173,8 @@ impl Project {
                         .push(format!("the record key ({key}) is not the key of {name}; {risk}"));
                 }
                 let passes = |column: usize| plan.pipeline.lineage.contains(&Some(column));
-                let masked = table.schema.fields().iter().enumerate().filter(|(column, _)| !passes(*column));
+                let masked =
+                    plan.pipeline.input.fields().iter().enumerate().filter(|(column, _)| !passes(*column));
                 let masked: Vec<&String> = masked.map(|(_, field)| field.name()).collect();
                 if flow.settings.journal && !masked.is_empty() && strictness == Strictness::Strict {
                     findings.warnings.push(format!(

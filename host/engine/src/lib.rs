@@ -2,20 +2,24 @@
 
 mod catalog;
 mod check;
+mod cluster;
 mod connectors;
 mod flow;
+mod listings;
 mod numbered;
 mod owner;
 mod project;
 mod query;
 mod runner;
-mod statements;
+mod session;
 mod tables;
 
 pub use catalog::apply::{Change, Difference};
 pub use check::Findings;
 pub use flow::status::{Counts, Report};
 pub use project::Project;
-pub use runner::RunOptions;
-pub use statements::Output;
+pub use query::{QueryMemory, Rows};
+pub use runner::{RunOptions, Runner};
+pub use session::{Answer, Output, Session};
+pub use tables::{DEFAULT_DATABASE, TableName};
 pub use weir_sqlserver::script as sqlserver_setup;

@@ -9,10 +9,13 @@ use crate::Project;
 use crate::numbered::Numbered;
 
 pub const FENCED: &str = "fenced";
+const EPOCHS: &str = "_weir/owners/default";
 
 pub struct Owner {
     epochs: Numbered,
     epoch: u64,
+    /// A lock on the folder of epochs, which shows that an owner is alive.
+    _presence: File,
 }
 
 /// Held while a process uses the folder's cache.
@@ -36,14 +39,35 @@ impl FolderLock {
     }
 }
 
+fn presence(project: &Project) -> Result<File> {
+    project.lake.child(EPOCHS)?.open_folder()
+}
+
 impl Owner {
+    /// Takes over from any other `weir run`, but lets a statement that is at work on the lake finish.
     pub fn claim(project: &Project) -> Result<Self> {
-        let epochs = Numbered(project.lake.child("_weir/owners/default")?);
+        let presence = presence(project)?;
+        // Where there are no locks, fencing alone keeps writers apart.
+        let _ = presence.lock_shared();
+        Self::next(project, presence)
+    }
+
+    /// For one statement, unless some process owns the lake.
+    pub fn claim_if_free(project: &Project) -> Result<Option<Self>> {
+        let presence = presence(project)?;
+        match presence.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            _ => Self::next(project, presence).map(Some),
+        }
+    }
+
+    fn next(project: &Project, presence: File) -> Result<Self> {
+        let epochs = Numbered(project.lake.child(EPOCHS)?);
         let claim = json!({"process": std::process::id(), "at": chrono::Utc::now().to_rfc3339()});
         loop {
             let epoch = epochs.numbers()?.last().map_or(1, |last| last + 1);
             if epochs.put(epoch, &claim)? {
-                return Ok(Self { epochs, epoch });
+                return Ok(Self { epochs, epoch, _presence: presence });
             }
         }
     }

@@ -8,6 +8,8 @@ use weir_lake::Store;
 use weir_sandbox::Sandbox;
 use weir_sql::{Definition, Statement};
 
+use crate::runner::Link;
+
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]
@@ -15,6 +17,8 @@ pub struct Project {
     pub(crate) folder: PathBuf,
     pub(crate) lake: Store,
     pub(crate) sandbox: Arc<Sandbox>,
+    /// To the runner, if it is in this process.
+    pub(crate) link: Option<Link>,
 }
 
 impl Project {
@@ -27,7 +31,12 @@ impl Project {
         })?;
         let lake = Store::open(lake.unwrap_or("lake"), &folder)?;
         let cache = (!read_only).then(|| folder.join(".weir/plugins"));
-        Ok(Self { sandbox: Arc::new(Sandbox::new(folder.join("plugins"), cache)), lake, folder })
+        Ok(Self { sandbox: Arc::new(Sandbox::new(folder.join("plugins"), cache)), lake, folder, link: None })
+    }
+
+    /// For what is not in the lake: caches, and how to reach a running server.
+    pub fn private_folder(&self) -> PathBuf {
+        self.folder.join(".weir")
     }
 
     pub fn lake_location(&self) -> String {

@@ -1,70 +1,154 @@
 //! Runs every flow of the catalog, each on threads of its own, and follows changes to the catalog.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
 use parking_lot::Mutex;
-use weir_core::{Error, Result};
+use weir_core::{Error, Result, ResultExt};
 use weir_sql::Kind;
 
 use crate::catalog::{Catalog, Entry};
-use crate::flow::status::Report;
+use crate::cluster::{self, Cluster};
+use crate::flow::status::{self, Report};
 use crate::flow::{self, Context};
 use crate::owner::{FENCED, FolderLock, Owner};
+use crate::tables::TableName;
 use crate::{Change, Project};
 
-const TICK: Duration = Duration::from_millis(10);
+const TICK: Duration = Duration::from_millis(100);
+const ONCE_TICK: Duration = Duration::from_millis(10);
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 const POLL_EVERY: Duration = Duration::from_millis(500);
+/// How long an ending run waits for its changes of state to be posted.
+const LAST_POSTS: Duration = Duration::from_secs(3);
+
+/// Nothing is sent on it: it closes when something has happened.
+type Latch = Receiver<()>;
+
+fn has_closed(latch: &Latch) -> bool {
+    latch.try_recv() == Err(TryRecvError::Disconnected)
+}
+
+/// Asks the runner to follow the catalog now. It answers with what to wait for, for these flows.
+struct Nudge(Vec<String>, Sender<Vec<Latch>>);
+
+/// How statements reach the runner of their own process.
+#[derive(Clone)]
+pub(crate) struct Link {
+    nudges: Sender<Nudge>,
+    /// By the flows' ids.
+    reports: Arc<Mutex<HashMap<String, Arc<Mutex<Report>>>>>,
+}
+
+impl Project {
+    /// If the flows run in this process, waits until these do so as the catalog now says.
+    pub(crate) fn await_flows<'a>(&self, flows: impl IntoIterator<Item = &'a Entry>) {
+        let (Some(link), (answer, latches)) = (&self.link, bounded(1)) else { return };
+        let _ = link.nudges.send(Nudge(flows.into_iter().map(|flow| flow.id.clone()).collect(), answer));
+        latches.into_iter().flatten().flatten().for_each(drop);
+    }
+
+    /// The source's time of the oldest change that a flow of this process has read and not committed.
+    pub(crate) fn uncommitted_since(&self, flow_id: &str) -> Option<i64> {
+        let report = self.link.as_ref()?.reports.lock().get(flow_id)?.clone();
+        report.lock().waiting_since
+    }
+}
 
 pub struct RunOptions<'a> {
     /// End when every flow has caught up or failed.
     pub once: bool,
     /// Once set, every flow finishes its sync and the run ends.
     pub stop: &'a AtomicBool,
+    /// Called when the files are applied, with a project whose statements wait for the flows.
+    pub ready: &'a mut dyn FnMut(Project) -> Result<()>,
+    /// Called now and then, with the flows that have a backlog.
     pub progress: &'a mut dyn FnMut(&[Report]),
 }
 
 struct Running {
     catalog: Arc<Catalog>,
     entry: Entry,
+    fingerprint: String,
     context: Arc<Context>,
-    thread: JoinHandle<()>,
+    started: Latch,
+    ended: Latch,
 }
 
-impl Running {
-    fn start(catalog: &Arc<Catalog>, entry: &Entry, context: Context) -> Self {
-        let (catalog, entry, context) = (catalog.clone(), entry.clone(), Arc::new(context));
-        let shared = (catalog.clone(), entry.clone(), context.clone());
-        Self {
-            catalog,
-            entry,
-            context,
-            thread: std::thread::spawn(move || flow::supervise(&shared.2, &shared.0, &shared.1)),
-        }
-    }
-
-    fn signal_stop(&self) {
-        self.context.stop.store(true, Ordering::Relaxed);
-    }
-
-    fn finish(self) -> Arc<Mutex<Report>> {
-        self.signal_stop();
-        let _ = self.thread.join();
-        self.context.claims.lock().retain(|(_, flow)| *flow != self.entry.definition.name.value);
-        self.context.report.clone()
-    }
+struct Flows {
+    project: Project,
+    link: Link,
+    once: bool,
+    owner: Arc<Owner>,
+    claims: Arc<Mutex<Vec<(TableName, String)>>>,
+    /// By the id and version of their definition, which the default one lacks.
+    clusters: HashMap<Option<(String, u64)>, Arc<Cluster>>,
+    running: Vec<Running>,
+    /// The ids of those that were dropped and are still stopping.
+    leaving: Vec<(String, Latch)>,
 }
 
-impl Project {
+/// The right to run a project's flows.
+pub struct Runner {
+    project: Project,
+    _lock: FolderLock,
+}
+
+impl Runner {
+    pub fn new(project: Project) -> Result<Self> {
+        Ok(Self { _lock: FolderLock::take(&project)?, project })
+    }
+
     /// Applies the files and runs the flows. A flow's failure is in its report.
     pub fn run(&self, options: RunOptions) -> Result<Vec<Report>> {
-        // A panic in the pool fails the flow that waits for the job, and no other.
-        let _ = rayon::ThreadPoolBuilder::new().panic_handler(drop).stack_size(8 << 20).build_global();
-        let _lock = FolderLock::take(self)?;
-        let (catalog, differences, findings) = self.apply_to_catalog(false)?;
+        let (project, once) = (&self.project, options.once);
+        let mut catalog = Arc::new(self.apply(once)?);
+        let ((nudges, nudged), owner) = (unbounded(), Arc::new(Owner::claim(project)?));
+        let link = Link { nudges, reports: Arc::default() };
+        (options.ready)(Project { link: Some(link.clone()), ..project.clone() })?;
+        let (claims, clusters, running, leaving) = Default::default();
+        let mut flows =
+            Flows { project: project.clone(), link, once, owner, claims, clusters, running, leaving };
+        flows.follow(&catalog, false)?;
+        let (mut reported, mut polled) = (Instant::now(), Instant::now());
+        while !(options.stop.load(Ordering::Relaxed)
+            || once && flows.running.iter().all(|it| has_closed(&it.ended)))
+        {
+            let nudge = nudged.recv_timeout(if once { ONCE_TICK } else { TICK }).ok();
+            if reported.elapsed() >= REPORT_EVERY {
+                reported = Instant::now();
+                (options.progress)(&flows.look_over());
+            }
+            if nudge.is_none() && polled.elapsed() < POLL_EVERY {
+                continue;
+            }
+            polled = Instant::now();
+            if flows.owner.check().is_err_and(|error| error.code == FENCED) {
+                break;
+            }
+            if !once && catalog.is_outdated().unwrap_or(false) {
+                let followed = Catalog::load(&project.lake)
+                    .map(Arc::new)
+                    .and_then(|newer| flows.follow(&newer, true).map(|()| catalog = newer));
+                followed.unwrap_or_else(|error| tracing::warn!("{error}"));
+            }
+            if let Some(Nudge(ids, answer)) = nudge {
+                let starting = flows.running.iter().map(|flow| (&flow.entry.id, &flow.started));
+                let latches = starting.chain(flows.leaving.iter().map(|(id, gone)| (id, gone)));
+                let _ = answer.send(
+                    latches.filter(|(id, _)| ids.contains(id)).map(|(_, latch)| latch.clone()).collect(),
+                );
+            }
+        }
+        drop(nudged);
+        flows.finish()
+    }
+
+    fn apply(&self, once: bool) -> Result<Catalog> {
+        let (catalog, differences, findings) = self.project.apply_to_catalog(false)?;
         findings.into_result()?;
         for extra in differences.iter().filter(|it| it.change == Change::Extra && it.kind == Kind::Flow) {
             tracing::info!(
@@ -73,96 +157,153 @@ impl Project {
             );
         }
         if catalog.all(Kind::Flow).next().is_none() {
-            let message = format!("{} defines no flows", self.folder.display());
-            if options.once {
+            let message = format!("{} defines no flows", self.project.folder.display());
+            if once {
                 return Err(Error::new("project", message)
                     .fix("write one in a .sql file there, or start from `weir init DIR`"));
             }
             tracing::warn!("{message}; waiting for `weir apply` or CREATE FLOW");
         }
-        let (owner, claims) = (Arc::new(Owner::claim(self)?), Arc::default());
-        let start = |catalog: &Arc<Catalog>, entry: &Entry, report: Option<Arc<Mutex<Report>>>| {
-            let fresh = || {
-                Arc::new(Mutex::new(Report {
-                    flow: entry.definition.name.value.clone(),
-                    ..Report::default()
-                }))
+        Ok(catalog)
+    }
+}
+
+/// Runs `work` on a new thread once `after` have closed, and gives a latch for its end.
+fn spawn(after: Vec<Latch>, work: impl FnOnce() + Send + 'static) -> Result<Latch> {
+    let (end, ended) = bounded::<()>(0);
+    let thread = std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
+        after.into_iter().flatten().for_each(drop);
+        work();
+        drop(end);
+    });
+    thread.map(|_| ended).or_retry("cluster", || "cannot start a flow's thread".into())
+}
+
+impl Flows {
+    /// Stops the flows that were dropped, restarts those that changed and starts the new ones. It
+    /// waits for none of them.
+    fn follow(&mut self, catalog: &Arc<Catalog>, tells: bool) -> Result<()> {
+        self.leaving.retain(|(_, gone)| !has_closed(gone));
+        for flow in self.running.extract_if(.., |flow| catalog.by_id(&flow.entry.id).is_none()) {
+            flow.context.stop.store(true, Ordering::Relaxed);
+            self.link.reports.lock().remove(&flow.entry.id);
+            let (project, id) = (self.project.clone(), flow.entry.id.clone());
+            let release = move || {
+                // It may have made more since whoever dropped it cleaned up.
+                flow::release(&project, &flow.catalog, &flow.entry);
+                tracing::info!("flow `{}` was dropped", flow.entry.definition.name.value);
             };
-            let (project, owner, claims, report) =
-                (self.clone(), owner.clone(), Arc::clone(&claims), report.unwrap_or_else(fresh));
-            Running::start(
-                catalog,
-                entry,
-                Context { project, owner, claims, report, stop: Arc::default(), once: options.once },
-            )
-        };
-        let mut catalog = Arc::new(catalog);
-        let mut flows: Vec<Running> =
-            catalog.all(Kind::Flow).map(|entry| start(&catalog, entry, None)).collect();
-        let (mut reported, mut polled) = (Instant::now(), Instant::now());
-        while !(options.stop.load(Ordering::Relaxed)
-            || options.once && flows.iter().all(|flow| flow.thread.is_finished()))
-        {
-            std::thread::sleep(TICK);
-            if reported.elapsed() >= REPORT_EVERY {
-                reported = Instant::now();
-                (options.progress)(
-                    &flows.iter().map(|flow| flow.context.report.lock().clone()).collect::<Vec<_>>(),
-                );
-            }
-            if polled.elapsed() < POLL_EVERY {
+            self.leaving.push((id, spawn(vec![flow.ended], release)?));
+        }
+        let mut members: HashMap<_, usize> = HashMap::new();
+        for entry in catalog.all(Kind::Flow) {
+            let defined = cluster::of_flow(catalog, entry);
+            let key = defined.map(|it| (it.id.clone(), it.version));
+            *members.entry(key.clone()).or_default() += 1;
+            let cluster = self.clusters.get(&key).cloned().map_or_else(|| Cluster::start(defined), Ok)?;
+            self.clusters.insert(key, cluster.clone());
+            let known = self.running.iter().position(|flow| flow.entry.id == entry.id);
+            if known.is_some_and(|at| self.running[at].fingerprint == catalog.fingerprint(entry)) {
                 continue;
             }
-            polled = Instant::now();
-            if owner.check().is_err_and(|error| error.code == FENCED) {
-                break;
-            }
-            if !options.once && catalog.is_outdated().unwrap_or(false) {
-                match Catalog::load(&self.lake) {
-                    Ok(newer) => catalog = Arc::new(newer),
-                    Err(error) => tracing::warn!("{error}"),
-                }
-                flows = self.follow(&catalog, flows, start);
-            }
-        }
-        flows.iter().for_each(Running::signal_stop);
-        let reports = flows.into_iter().map(|flow| flow.finish().lock().clone()).collect();
-        owner.check().map(|()| reports)
-    }
-
-    /// Stops the flows that were dropped, restarts those that changed and starts the new ones.
-    fn follow(
-        &self,
-        catalog: &Arc<Catalog>,
-        flows: Vec<Running>,
-        start: impl Fn(&Arc<Catalog>, &Entry, Option<Arc<Mutex<Report>>>) -> Running,
-    ) -> Vec<Running> {
-        let mut next = Vec::new();
-        for flow in flows {
-            let name = flow.entry.definition.name.value.clone();
-            match catalog.all(Kind::Flow).find(|entry| entry.id == flow.entry.id) {
-                Some(entry) if catalog.fingerprint(entry) == flow.catalog.fingerprint(&flow.entry) => {
-                    next.push(flow)
-                }
-                Some(entry) => {
-                    next.push(start(catalog, entry, Some(flow.finish())));
-                    tracing::info!("flow `{name}` goes on with its new definition");
+            let (flow, name) = (self.start(catalog, entry, cluster, known)?, &entry.definition.name.value);
+            match known {
+                Some(at) => {
+                    let old = std::mem::replace(&mut self.running[at], flow);
+                    if (old.entry.paused, old.entry.last_order()) == (entry.paused, entry.last_order()) {
+                        tracing::info!("flow `{name}` goes on with its new definition");
+                    }
                 }
                 None => {
-                    let (old, gone) = (flow.catalog.clone(), flow.entry.clone());
-                    flow.finish();
-                    // It may have made more since whoever dropped it cleaned up.
-                    flow::release(self, &old, &gone);
-                    tracing::info!("flow `{name}` was dropped");
+                    self.running.push(flow);
+                    if tells {
+                        tracing::info!("flow `{name}` has started");
+                    }
                 }
             }
         }
-        for entry in catalog.all(Kind::Flow) {
-            if next.iter().all(|flow| flow.entry.id != entry.id) {
-                next.push(start(catalog, entry, None));
-                tracing::info!("flow `{}` has started", entry.definition.name.value);
+        self.clusters
+            .retain(|key, cluster| members.get(key).map(|&flows| cluster.share_among(flows)).is_some());
+        Ok(())
+    }
+
+    /// It begins when the run that it takes the place of has ended, and those whose tables it may take.
+    fn start(
+        &self,
+        catalog: &Arc<Catalog>,
+        entry: &Entry,
+        cluster: Arc<Cluster>,
+        known: Option<usize>,
+    ) -> Result<Running> {
+        let (name, before) = (entry.definition.name.value.clone(), known.map(|at| &self.running[at]));
+        let fresh = || Arc::new(Mutex::new(Report { flow: name.clone(), ..Report::default() }));
+        let report = self.link.reports.lock().entry(entry.id.clone()).or_insert_with(fresh).clone();
+        let (starting, started) = bounded(0);
+        let context = Arc::new(Context {
+            project: self.project.clone(),
+            owner: self.owner.clone(),
+            cluster,
+            claims: self.claims.clone(),
+            report,
+            stop: false.into(),
+            once: self.once,
+            starting: Mutex::new(Some(starting)),
+        });
+        let after = match before {
+            Some(before) => vec![before.ended.clone()],
+            None => self.leaving.iter().map(|(_, gone)| gone.clone()).collect(),
+        };
+        let shared = (context.clone(), catalog.clone(), entry.clone());
+        let ended = spawn(after, move || {
+            let (context, catalog, entry) = shared;
+            flow::supervise(&context, &catalog, &entry);
+            context.claims.lock().retain(|(_, flow)| *flow != name);
+            context.has_started();
+        })?;
+        before.inspect(|before| before.context.stop.store(true, Ordering::Relaxed));
+        Ok(Running {
+            catalog: catalog.clone(),
+            entry: entry.clone(),
+            fingerprint: catalog.fingerprint(entry),
+            context,
+            started,
+            ended,
+        })
+    }
+
+    /// Tells of syncs that are late, and gives the reports of the flows that have a backlog.
+    fn look_over(&self) -> Vec<Report> {
+        let (now, mut behind) = (Instant::now(), Vec::new());
+        for flow in &self.running {
+            let mut report = flow.context.report.lock();
+            if report.delay.update(now) {
+                self.announce(flow, &mut report);
             }
+            behind.extend(report.backlog.is_some().then(|| report.clone()));
         }
-        next
+        behind
+    }
+
+    fn announce(&self, flow: &Running, report: &mut Report) {
+        let (project, id) = (&self.project, &flow.entry.id);
+        let _ = status::failure(project, id).and_then(|failure| report.announce(project, id, failure));
+    }
+
+    fn finish(self) -> Result<Vec<Report>> {
+        self.running.iter().for_each(|flow| flow.context.stop.store(true, Ordering::Relaxed));
+        let latches =
+            self.running.iter().map(|flow| &flow.ended).chain(self.leaving.iter().map(|(_, gone)| gone));
+        latches.flatten().for_each(drop);
+        self.owner.check()?;
+        let deadline = Instant::now() + LAST_POSTS;
+        let last_report = |flow: &Running| {
+            let mut report = flow.context.report.lock();
+            if std::mem::take(&mut report.delay).is_late {
+                self.announce(flow, &mut report);
+            }
+            report.hook.wait_until(deadline);
+            report.clone()
+        };
+        Ok(self.running.iter().map(last_report).collect())
     }
 }

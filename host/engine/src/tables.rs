@@ -107,10 +107,19 @@ impl TableName {
         Self::in_folder(lake, &format!("_{JOURNAL}"))
     }
 
+    /// Whether its rows are as they came, before any masking.
+    pub fn is_raw(&self) -> bool {
+        self.is_journal() || self.is_quarantine()
+    }
+
     /// The table that a statement means. Without a database, that is `public` or the only one with such a table.
-    pub fn resolve(lake: &Store, database: Option<&str>, table: &str) -> Result<Self> {
+    pub(crate) fn resolve(lake: &Store, database: Option<&str>, table: &str, sees_raw: bool) -> Result<Self> {
         let wanted = Self { database: database.unwrap_or(DEFAULT_DATABASE).into(), table: table.into() };
-        let all = if wanted.is_journal() { Self::journals(lake) } else { Self::all(lake) }?;
+        if wanted.is_raw() && !sees_raw {
+            return Err(Error::new("permission", "this user cannot see journals and quarantines"));
+        }
+        let mut all = if wanted.is_journal() { Self::journals(lake) } else { Self::all(lake) }?;
+        all.retain(|table| sees_raw || !table.is_raw());
         let elsewhere =
             |other: &&Self| database.is_none() && !other.is_quarantine() && names::same(&other.table, table);
         match (

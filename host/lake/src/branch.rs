@@ -36,6 +36,18 @@ impl Table {
         Ok(())
     }
 
+    /// Gives up the branch for a new one, which starts as the table is but keeps the present columns.
+    pub fn restart_branch(&mut self) -> Result<()> {
+        self.draft.wait(0)?;
+        let mut table = Snapshot::load(self.snapshot.store.clone())?;
+        table.transactions = std::mem::take(&mut self.snapshot.transactions);
+        let (schema, layout) =
+            (std::mem::replace(&mut self.schema, table.schema.clone()), self.layout.clone());
+        (self.snapshot, self.draft) = (table, Default::default());
+        self.start_branch(true)?;
+        self.evolve(&schema, layout)
+    }
+
     /// Goes on in a branch that was started before. Returns false if it is gone.
     pub fn resume_branch(&mut self, name: &str) -> Result<bool> {
         let mut branch = Snapshot::empty(self.snapshot.store.clone(), format!("{BRANCHES}/{name}"));
@@ -73,7 +85,7 @@ impl Table {
     }
 }
 
-fn transaction(writer: &str, version: i64) -> Action {
+pub(crate) fn transaction(writer: &str, version: i64) -> Action {
     Action { txn: Some(Txn { app_id: writer.into(), version }), ..Action::default() }
 }
 

@@ -13,31 +13,50 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
-use parquet::basic::Compression;
+use parquet::basic::{Compression, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::schema::types::ColumnPath;
 use roaring::RoaringBitmap;
 use weir_core::{Result, ResultExt, types};
 
 use crate::delta::actions::{Add, Properties, decode_path, now_ms};
 use crate::delta::{partition, stats};
-use crate::{Snapshot, Store};
+use crate::{Profile, Snapshot, Store};
 
 /// Rows are held in memory up to this size, to be collapsed, sorted and written as one file.
 pub const CHUNK_BYTES: usize = 64 << 20;
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 16 << 20;
 
-pub fn writer_options() -> ArrowWriterOptions {
-    let properties = WriterProperties::builder()
+/// `rows` is a generous guess at how many the file will have.
+pub fn writer_options(profile: &Profile, rows: u64) -> ArrowWriterOptions {
+    const SMALL_GROUP: u64 = 1 << 15;
+    let usual = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_coerce_types(true)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_dictionary_page_size_limit(128 << 10)
         .set_data_page_size_limit(96 << 10)
         .set_max_row_group_row_count(Some(1 << 18));
+    let properties = match profile {
+        Profile::FastestWrite => usual.set_dictionary_enabled(false),
+        Profile::Balanced => usual,
+        Profile::FastestRead(lookups) => lookups.iter().fold(
+            usual
+                .set_compression(Compression::ZSTD(ZstdLevel::try_new(3).unwrap_or_default()))
+                .set_statistics_enabled(EnabledStatistics::Page)
+                .set_max_row_group_row_count(Some(SMALL_GROUP as usize)),
+            |properties, column| {
+                let path = ColumnPath::new(vec![column.clone()]);
+                properties
+                    .set_column_bloom_filter_fpp(path.clone(), 0.01)
+                    .set_column_bloom_filter_max_ndv(path, rows.clamp(1, SMALL_GROUP))
+            },
+        ),
+    };
     ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true)
 }
 
@@ -86,13 +105,17 @@ pub fn write(
     add: Add,
     likely_bytes: usize,
     schema: &SchemaRef,
+    profile: &Profile,
     batches: impl Iterator<Item = Result<RecordBatch>>,
 ) -> Result<Option<Add>> {
     let stored = schema.fields().iter().filter(|field| !add.partition_values.contains_key(field.name()));
     let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
-    let mut writer =
-        ArrowWriter::try_new_with_options(Vec::with_capacity(likely_bytes), stored.clone(), writer_options())
-            .or_bug()?;
+    let mut writer = ArrowWriter::try_new_with_options(
+        Vec::with_capacity(likely_bytes),
+        stored.clone(),
+        writer_options(profile, likely_bytes as u64 / 4),
+    )
+    .or_bug()?;
     for rows in batches {
         writer.write(&types::conform(&rows?, &stored)?).or_bug()?;
         if writer.memory_size() > CHUNK_BYTES {
@@ -160,6 +183,20 @@ impl Scan {
     /// At least the range of an integer or timestamp column in the file, if its statistics say.
     pub fn bounds(&self, column: &str) -> Option<(i64, i64)> {
         stats::bounds(self.add.stats.as_ref()?, column)
+    }
+
+    /// When its oldest rows were written, in microseconds.
+    pub fn written_at(&self) -> i64 {
+        self.add.modification_time.saturating_mul(1000)
+    }
+
+    /// The number in the file of each row that is read.
+    pub fn numbers(&self) -> impl Iterator<Item = u32> + use<> {
+        let rows = self.rows.clone();
+        (0..).filter(move |&row| match &rows {
+            Rows::Only(only) => only.contains(row),
+            Rows::Except(deleted) => !deleted.contains(row),
+        })
     }
 
     /// The rows in the shape of `schema`, which is any part of the table's.

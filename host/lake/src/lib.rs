@@ -1,5 +1,6 @@
 //! Delta tables and flow state on an object store: writing, key index, compaction and vacuum.
 
+mod archive;
 mod branch;
 mod data;
 mod delta;
@@ -17,10 +18,10 @@ mod upkeep;
 pub use data::Scan;
 pub use delta::log::Snapshot;
 pub use delta::partition::can_partition_by;
-pub use delta::schema::merge as merge_schemas;
+pub use delta::schema::{from_json as schema_from_json, merge as merge_schemas, to_json as schema_to_json};
 pub use draft::Write;
 pub use publish::{Prepared, SyncNumber};
 pub use seen::SeenKeys;
 pub use state::StateStore;
 pub use store::Store;
-pub use table::{Found, Layout, Table};
+pub use table::{Found, Layout, Profile, Table};

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use weir_core::{Error, Result, ResultExt};
+use weir_core::{Error, Result, ResultExt, pool};
 
 use crate::data::{self, Rows, Scan};
 use crate::delta::actions::{Action, Add, DeletionVector, Metadata, Protocol, Txn, now_ms};
@@ -203,13 +203,16 @@ impl Table {
         touched.retain(|(add, deleted)| add.rows() != Some(deleted.len()));
         touched.sort_by_key(|(add, _)| add.modification_time);
         // A vector needs the row count of its file, which another tool may have left out.
-        let rewrite_all = prepared.widened || self.layout.copy_on_write;
+        let rewrite_all = prepared.widened || self.layout.copy_on_write || self.layout.key.is_empty();
         let (rewritten, masked): (Vec<_>, Vec<_>) =
             touched.into_iter().partition(|(add, _)| rewrite_all || add.rows().is_none());
         let rewrite = |(add, deleted)| {
             self.rewrite(vec![Scan { store: store.clone(), add, rows: Rows::Except(Arc::new(deleted)) }])
         };
-        let rewritten: Vec<Option<Add>> = rewritten.into_par_iter().map(rewrite).collect::<Result<_>>()?;
+        let rewritten: Vec<Option<Add>> = match rewritten.len() {
+            0 => Vec::new(),
+            _ => pool::install(|| rewritten.into_par_iter().map(rewrite).collect::<Result<_>>())?,
+        };
         actions.extend(rewritten.into_iter().flatten().map(|add| add.into_action(true)));
         for ((add, _), vector) in
             masked.iter().zip(deletion::write(store, masked.iter().map(|(_, rows)| rows))?)
@@ -234,6 +237,7 @@ impl Table {
             add,
             bytes,
             &self.schema,
+            &self.layout.profile,
             data::sorted(batches, &self.layout.sorting),
         )
     }

@@ -166,6 +166,23 @@ impl Store {
         Ok(())
     }
 
+    /// Gives `to` the same file, which must never change. That takes no space on one disk.
+    pub fn copy_to(&self, name: &str, to: &Self) -> Result<()> {
+        match block_on(self.disk.objects.copy(&self.path(name)?, &to.path(name)?)) {
+            Ok(()) => to.sync_folders(name),
+            Err(_) => to.upload(name, &self.on_disk(name)?),
+        }
+    }
+
+    /// The folder, to be locked by the processes that use it.
+    pub fn open_folder(&self) -> Result<File> {
+        let folder =
+            self.disk.objects.path_to_filesystem(&self.prefix).map_err(|e| self.failed("open", "", e))?;
+        std::fs::create_dir_all(&folder)
+            .and_then(|()| File::open(folder))
+            .map_err(|e| self.failed("open", "", e))
+    }
+
     pub fn delete(&self, name: &str) -> Result<()> {
         match block_on(self.disk.objects.delete(&self.path(name)?)) {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
@@ -184,6 +201,16 @@ impl Store {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Their names may be the values of partitions that are gone.
+    pub fn remove_empty_folders(&self) -> Result<()> {
+        for folder in self.folders()? {
+            self.child(&folder)?.remove_empty_folders()?;
+            let _ = std::fs::remove_dir(self.on_disk(&folder)?);
+        }
+        self.disk.synced.lock().clear();
+        Ok(())
     }
 
     /// Every file at any depth, in name order.

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use weir_core::{Key, KeyHasher, Result, types};
@@ -29,6 +29,18 @@ pub struct Layout {
     pub partitions: Vec<String>,
     pub sorting: Vec<String>,
     pub copy_on_write: bool,
+    #[serde(default)]
+    pub profile: Profile,
+}
+
+/// What a table's files are made for.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Profile {
+    FastestWrite,
+    #[default]
+    Balanced,
+    /// With the columns by which rows are looked up.
+    FastestRead(Vec<String>),
 }
 
 /// Rows, and the key of each.
@@ -122,6 +134,14 @@ impl Table {
         Ok(())
     }
 
+    /// Removes rows of one of [`Self::scans`] with this sync, by their [numbers](Scan::numbers).
+    pub fn mask(&mut self, scan: &Scan, rows: impl Iterator<Item = u32>) {
+        let rows: RoaringBitmap = rows.collect();
+        if !rows.is_empty() {
+            *self.draft.masked.entry(FileId::of(&scan.add.path)).or_default() |= rows;
+        }
+    }
+
     pub fn bytes_in_memory(&self) -> usize {
         self.draft.chunk.bytes
     }
@@ -139,7 +159,7 @@ impl Table {
         }
         let has_old_keys = chunk.has_old_keys;
         let (sealed, files) = chunk.seal(&self.schema, &self.layout)?;
-        self.draft.encode(&self.snapshot.store, &self.schema, files)?;
+        self.draft.encode(&self.snapshot.store, &self.schema, &self.layout.profile, files)?;
         if self.layout.key.is_empty() {
             return Ok(());
         }
@@ -214,7 +234,7 @@ impl Table {
         Ok(())
     }
 
-    pub(crate) fn key_schema(&self) -> Result<SchemaRef> {
+    pub fn key_schema(&self) -> Result<SchemaRef> {
         let columns = self.layout.key.iter().map(|name| types::require(&self.schema, name));
         Ok(Arc::new(self.schema.project(&columns.collect::<Result<Vec<_>>>()?)?))
     }
@@ -222,12 +242,10 @@ impl Table {
     /// The key of each of `rows`, which have the key columns.
     pub fn keys_of(&self, rows: &RecordBatch) -> Result<Vec<Option<Key>>> {
         let rows = types::conform(rows, &self.key_schema()?)?;
-        match rows.columns().first().and_then(|column| column.as_binary_opt::<i32>()) {
-            Some(hashes) if self.layout.key == [Key::COLUMN] => {
-                Ok(hashes.iter().map(|bytes| Some(Key::from_bytes(bytes?.try_into().ok()?))).collect())
-            }
-            _ => self.hasher.rows(rows.columns()),
+        if self.layout.key == [Key::COLUMN] && *rows.column(0).data_type() == DataType::Binary {
+            return Ok(Key::from_column(rows.column(0)));
         }
+        self.hasher.rows(rows.columns())
     }
 
     /// False if no row has a key, which spares the caller a lookup.

@@ -1,18 +1,17 @@
 //! What keeps a table quick and small: compaction, log checkpoints, log clean-up and vacuum.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use weir_core::{Result, fault};
 
-use crate::Table;
 use crate::data::{Rows, Scan};
-use crate::delta::actions::{decode_path, now_ms};
+use crate::delta::actions::now_ms;
 use crate::delta::log::{DataFile, FOLDER, Version};
+use crate::{Profile, Table};
 
 /// Files below one of these sizes are merged with their like, so a row is copied a few times at most.
 const TIERS: [u64; 3] = [64 << 10, 1 << 20, 8 << 20];
-const FILES_MERGED: usize = 16;
 /// A file with fewer deleted rows is not worth a commit of its own.
 const LEAST_DELETED: u64 = 1000;
 /// A file that no version names may belong to a sync that another process is still writing.
@@ -20,14 +19,15 @@ const ORPHAN_AGE: Duration = Duration::from_secs(3600);
 const LONGEST_BETWEEN_VACUUMS: Duration = Duration::from_secs(600);
 
 /// Runs of small files with no larger one between them, whose merging keeps the rows in order.
-fn neighbours<'a>(files: &[&'a DataFile]) -> impl Iterator<Item = Vec<&'a DataFile>> + use<'a> {
+fn neighbours<'a>(
+    files: &[&'a DataFile],
+    merged: usize,
+) -> impl Iterator<Item = Vec<&'a DataFile>> + use<'a> {
     let of_tier = |tier: usize| {
         let least = tier.checked_sub(1).map_or(0, |lower| TIERS[lower]);
         let runs = files.split(|file| file.add.size >= TIERS[tier]);
-        let full =
-            runs.filter(|run| run.iter().filter(|file| file.add.size >= least).count() >= FILES_MERGED);
-        let groups: Vec<Vec<&DataFile>> =
-            full.flat_map(|run| run.chunks(4 * FILES_MERGED)).map(<[_]>::to_vec).collect();
+        let full = runs.filter(|run| run.iter().filter(|file| file.add.size >= least).count() >= merged);
+        let groups: Vec<Vec<&DataFile>> = full.flat_map(|run| run.chunks(64)).map(<[_]>::to_vec).collect();
         Some(groups).filter(|groups| !groups.is_empty())
     };
     (0..TIERS.len()).rev().find_map(of_tier).into_iter().flatten().filter(|group| group.len() > 1)
@@ -62,10 +62,11 @@ impl Table {
     fn compact(&mut self, behind: bool) -> Result<()> {
         // A backlog would replace many of the rows that a rewrite has just copied.
         let eighths_deleted = if behind { 7 } else { 4 };
+        let merged = if matches!(self.layout.profile, Profile::FastestRead(_)) { 4 } else { 16 };
         let mut tiers: BTreeMap<_, Vec<&DataFile>> = BTreeMap::new();
         let (mut groups, files) = (Vec::new(), self.snapshot.ordered_files());
         let keeps_order = self.layout.key.is_empty() && self.layout.partitions.is_empty();
-        groups.extend(neighbours(&files).filter(|_| keeps_order));
+        groups.extend(neighbours(&files, merged).filter(|_| keeps_order));
         for file in files.into_iter().filter(|_| !keeps_order) {
             let deleted = file.add.deleted_rows();
             if deleted >= LEAST_DELETED
@@ -76,7 +77,7 @@ impl Table {
                 tiers.entry((&file.add.partition_values, tier)).or_default().push(file);
             }
         }
-        groups.extend(tiers.values().flat_map(|files| files.chunks_exact(FILES_MERGED)).map(<[_]>::to_vec));
+        groups.extend(tiers.values().flat_map(|files| files.chunks_exact(merged)).map(<[_]>::to_vec));
         // Another writer may have removed some of the files.
         let groups: Vec<Vec<DataFile>> =
             groups.into_iter().map(|it| it.into_iter().cloned().collect()).collect();
@@ -108,11 +109,7 @@ impl Table {
         let snapshot = &mut self.snapshot;
         let horizon = now_ms() - retention.as_millis() as i64;
         let orphan_horizon = horizon.min(now_ms() - ORPHAN_AGE.as_millis() as i64);
-        let mut live = HashSet::new();
-        for add in snapshot.files.values().map(|file| &file.add) {
-            live.insert(decode_path(&add.path));
-            live.extend(add.deletion_vector.as_ref().and_then(|vector| vector.file()));
-        }
+        let live = snapshot.live_files();
         let entries = snapshot.store.list()?;
         let logged = |name: &str| {
             Version::of_file(name.strip_prefix(FOLDER)?.strip_prefix('/')?).map(|(version, _)| version)

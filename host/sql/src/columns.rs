@@ -44,6 +44,36 @@ pub(crate) fn column_list(cursor: &mut Cursor) -> Result<(SchemaRef, Vec<String>
     Ok((Arc::new(schema), key))
 }
 
+/// Reads all of `text`, placing any error at its start.
+fn whole<T>(text: &Located, read: impl Fn(&mut Cursor) -> Result<T>) -> Result<T> {
+    let parsed = Cursor::new("", text).and_then(|mut cursor| {
+        let value = read(&mut cursor)?;
+        if *cursor.peek() == Token::EOF { Ok(value) } else { Err(cursor.unexpected("the end")) }
+    });
+    parsed.map_err(|mut error| {
+        error.place = Some(text.place.clone());
+        error
+    })
+}
+
+pub fn parse_type(text: &Located) -> Result<DataType> {
+    whole(text, |cursor| data_type(cursor, 0))
+}
+
+/// Names and types with commas between them, each perhaps `NOT NULL`.
+pub(crate) fn parse_fields(text: &Located) -> Result<Vec<Field>> {
+    whole(text, |cursor| {
+        let mut fields: Vec<Field> = Vec::new();
+        while fields.is_empty() || cursor.eat(&Token::Comma) {
+            let name = cursor.name("a column name")?;
+            add_field(&mut fields, &name, data_type(cursor, 1)?)?;
+            let nullable = !cursor.eat_words("NOT NULL");
+            fields.last_mut().into_iter().for_each(|field| field.set_nullable(nullable));
+        }
+        Ok(fields)
+    })
+}
+
 fn add_field(fields: &mut Vec<Field>, name: &Located, data_type: DataType) -> Result<()> {
     if fields.iter().any(|field| names::same(field.name(), name)) {
         return Err(

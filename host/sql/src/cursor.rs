@@ -42,6 +42,21 @@ impl<'a> Cursor<'a> {
         matches!(self.peek(), Token::EOF | Token::SemiColon)
     }
 
+    pub fn ends_with(&self, token: &Token) -> bool {
+        self.tokens.last().is_some_and(|last| last.token == *token)
+    }
+
+    /// The words and values among the statement's next `most` tokens.
+    pub fn words(&self, most: usize) -> Vec<String> {
+        let tokens = (0..most).map(|ahead| self.peek_at(ahead));
+        let word = |token: &Token| match token {
+            Token::Word(word) => Some(word.value.clone()),
+            Token::SingleQuotedString(text) | Token::Number(text, _) => Some(text.clone()),
+            _ => None,
+        };
+        tokens.take_while(|token| **token != Token::SemiColon).filter_map(word).collect()
+    }
+
     pub fn place(&self) -> Place {
         let end = self.tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
         let Location { line, column } = self.tokens.get(self.next).map_or(end, |token| token.span.start);
@@ -125,7 +140,11 @@ impl<'a> Cursor<'a> {
     pub fn raw(&mut self, what: &str, stop: impl Fn(&Self) -> bool) -> Result<Located> {
         let (first, place, mut depth) = (self.next, self.place(), 0);
         while !(self.at_statement_end() || depth == 0 && (*self.peek() == Token::RParen || stop(self))) {
-            depth += i32::from(*self.peek() == Token::LParen) - i32::from(*self.peek() == Token::RParen);
+            depth += match self.peek() {
+                Token::LParen | Token::LBracket | Token::LBrace => 1,
+                Token::RParen | Token::RBracket | Token::RBrace => -1,
+                _ => 0,
+            };
             self.advance();
         }
         if self.next == first {

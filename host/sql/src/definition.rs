@@ -1,12 +1,18 @@
-//! What statements say.
+//! The objects of the catalog.
 
 use std::fmt;
 
 use weir_core::source::Declaration;
-use weir_core::{Action, Located, Options, Place};
+use weir_core::{Action, Located, Options, Place, names};
+
+use crate::builtin::Builtin;
+
+/// It always exists, and is not in the catalog.
+pub const DEFAULT_CLUSTER: &str = "default";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
+    Cluster,
     Source,
     Transformation,
     Validation,
@@ -14,10 +20,9 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Source, Self::Transformation, Self::Validation, Self::Flow];
-
     pub fn name(self) -> &'static str {
         match self {
+            Self::Cluster => "cluster",
             Self::Source => "source",
             Self::Transformation => "transformation",
             Self::Validation => "validation",
@@ -32,51 +37,6 @@ impl fmt::Display for Kind {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum WhenExists {
-    Fail,
-    Replace,
-    Keep,
-}
-
-pub enum Statement {
-    Create(Definition, WhenExists),
-    /// `with_tables`: a flow's tables are deleted too.
-    Drop {
-        kind: Kind,
-        name: Located,
-        if_exists: bool,
-        with_tables: bool,
-    },
-    DropTable {
-        database: Option<Located>,
-        name: Located,
-        if_exists: bool,
-    },
-    /// `TRUNCATE JOURNAL`, or with `drops` `DROP JOURNAL`.
-    ClearJournal {
-        name: Located,
-        drops: bool,
-        if_exists: bool,
-    },
-    /// The parts of the table's name are joined by dots.
-    RestartTable {
-        flow: Located,
-        table: Located,
-    },
-    ShowFlowTables(Located),
-    ShowJournals,
-    Show(Kind),
-    ShowTables,
-    ShowCreate(Kind, Located),
-    Describe(Kind, Located),
-    DescribeTable {
-        database: Option<Located>,
-        name: Located,
-    },
-    Query(Located),
-}
-
 #[derive(Clone)]
 pub struct Definition {
     pub name: Located,
@@ -85,6 +45,8 @@ pub struct Definition {
 
 #[derive(Clone)]
 pub enum Body {
+    /// Its type is `LOCAL`.
+    Cluster(Options),
     Source(SourceDefinition),
     Transformation(StageDefinition),
     Validation(StageDefinition, Action),
@@ -94,6 +56,7 @@ pub enum Body {
 impl Definition {
     pub fn kind(&self) -> Kind {
         match self.body {
+            Body::Cluster(_) => Kind::Cluster,
             Body::Source(_) => Kind::Source,
             Body::Transformation(_) => Kind::Transformation,
             Body::Validation(..) => Kind::Validation,
@@ -103,6 +66,7 @@ impl Definition {
 
     pub fn options_mut(&mut self) -> &mut Options {
         match &mut self.body {
+            Body::Cluster(options) => options,
             Body::Source(source) => &mut source.declaration.options,
             Body::Transformation(stage) | Body::Validation(stage, _) => &mut stage.options,
             Body::Flow(flow) => &mut flow.options,
@@ -113,6 +77,7 @@ impl Definition {
     pub fn references(&self) -> Vec<(Kind, &Located)> {
         let Body::Flow(flow) = &self.body else { return Vec::new() };
         let clauses = [
+            (Kind::Cluster, Clause::Cluster),
             (Kind::Source, Clause::Source),
             (Kind::Transformation, Clause::Transformations),
             (Kind::Validation, Clause::Validations),
@@ -120,6 +85,7 @@ impl Definition {
         clauses
             .into_iter()
             .flat_map(|(kind, clause)| flow.list(clause).iter().map(move |name| (kind, name)))
+            .filter(|(kind, name)| !(*kind == Kind::Cluster && names::same(name, DEFAULT_CLUSTER)))
             .collect()
     }
 }
@@ -142,6 +108,7 @@ pub enum Logic {
     /// A query for a transformation, an expression for a validation.
     Sql(Located),
     Plugin,
+    Builtin(Builtin),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -217,6 +184,16 @@ impl FlowDefinition {
 
     pub fn value(&self, clause: Clause) -> Option<&Located> {
         self.list(clause).first()
+    }
+
+    pub fn set(&mut self, clause: Clause, values: Located<Vec<Located>>) {
+        self.clauses.retain(|(own, _)| *own != clause);
+        self.clauses.push((clause, values));
+        self.clauses.sort_by_key(|(clause, _)| *clause);
+    }
+
+    pub fn set_value(&mut self, clause: Clause, value: Located) {
+        self.set(clause, Located { place: value.place.clone(), value: vec![value] });
     }
 
     pub fn place(&self, clause: Clause) -> Option<&Place> {

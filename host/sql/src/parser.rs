@@ -6,24 +6,40 @@ use weir_core::{Action, Error, Located, Options, Place, Result, Setting, names};
 
 use crate::columns::column_list;
 use crate::cursor::Cursor;
-use crate::definition::{
-    Body, Clause, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition, Statement,
-    WhenExists,
+use crate::{
+    Body, Builtin, Clause, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition,
+    Statement, WhenExists, operations,
 };
 
 type Parse = fn(&mut Cursor) -> Result<Statement>;
 
 const MAX_NAME_BYTES: usize = 80;
 
-const KINDS: [(&str, Kind); 4] = [
+const KINDS: [(&str, Kind); 6] = [
     ("SOURCE", Kind::Source),
     ("TRANSFORMATION", Kind::Transformation),
     ("VALIDATION", Kind::Validation),
     ("FLOW", Kind::Flow),
+    ("STREAM CAPTURE", Kind::Flow),
+    ("CLUSTER", Kind::Cluster),
 ];
 
 /// The statements of a text. `file` names the text in errors.
 pub fn parse(file: &str, text: &str) -> Result<Vec<Located<Statement>>> {
+    parse_beside(file, text, |_| false)
+}
+
+/// Whether `text` ends with a `;` that is not within quotes or a comment.
+pub fn is_complete(text: &str) -> bool {
+    Cursor::new("", text).is_ok_and(|cursor| cursor.ends_with(&Token::SemiColon))
+}
+
+/// The same as [`parse`], but a statement whose first words are `foreign` is left to the caller.
+pub fn parse_beside(
+    file: &str,
+    text: &str,
+    foreign: impl Fn(&[String]) -> bool,
+) -> Result<Vec<Located<Statement>>> {
     let mut cursor = Cursor::new(file, text.trim_start_matches('\u{feff}'))?;
     let mut statements = Vec::new();
     loop {
@@ -32,7 +48,13 @@ pub fn parse(file: &str, text: &str) -> Result<Vec<Located<Statement>>> {
             return Ok(statements);
         }
         let place = cursor.place();
-        statements.push(Located { value: statement(&mut cursor)?, place });
+        let words = cursor.words(16);
+        let value = if foreign(&words) {
+            cursor.raw("a statement", |_| false).map(|_| Statement::Foreign(words))?
+        } else {
+            statement(&mut cursor)?
+        };
+        statements.push(Located { value, place });
         if !cursor.at_statement_end() {
             return Err(cursor.unexpected("`;`"));
         }
@@ -44,9 +66,12 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
     if *cursor.peek() == Token::LParen || query_words.iter().any(|word| cursor.is_word(0, word)) {
         return query(cursor);
     }
-    let verbs: [(&str, Parse); 9] = [
+    let verbs: [(&str, Parse); 12] = [
         ("CREATE", create),
-        ("ALTER", alter),
+        ("ALTER", operations::alter),
+        ("REPLAY", operations::replay),
+        ("DISCARD", operations::discard),
+        ("PURGE", operations::purge),
         ("TRUNCATE", truncate),
         ("DROP", drop),
         ("DELETE", drop),
@@ -81,17 +106,6 @@ fn truncate(cursor: &mut Cursor) -> Result<Statement> {
     Ok(Statement::ClearJournal { name: journal_name(cursor)?, drops: false, if_exists: false })
 }
 
-fn alter(cursor: &mut Cursor) -> Result<Statement> {
-    cursor.choose("kind of object", &[("FLOW", ())])?;
-    let flow = cursor.name("a name")?;
-    cursor.choose("alteration", &[("RESTART TABLE", ())])?;
-    let mut table = cursor.name("a table's name")?;
-    while cursor.eat(&Token::Period) {
-        table.value = format!("{}.{}", table.value, cursor.name("a table's name")?.value);
-    }
-    Ok(Statement::RestartTable { flow, table })
-}
-
 fn drop(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat_words("JOURNAL") {
         let if_exists = cursor.eat_words("IF EXISTS");
@@ -116,12 +130,16 @@ fn show(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat_words("CREATE") {
         return Ok(Statement::ShowCreate(kind(cursor)?, cursor.name("a name")?));
     }
-    let lists: [(&str, Parse); 7] = [
+    let lists: [(&str, Parse); 11] = [
         ("SOURCES", |_| Ok(Statement::Show(Kind::Source))),
         ("TRANSFORMATIONS", |_| Ok(Statement::Show(Kind::Transformation))),
         ("VALIDATIONS", |_| Ok(Statement::Show(Kind::Validation))),
         ("FLOWS", |_| Ok(Statement::Show(Kind::Flow))),
         ("FLOW TABLES", |cursor| cursor.name("a flow's name").map(Statement::ShowFlowTables)),
+        ("STREAM CAPTURES", |_| Ok(Statement::Show(Kind::Flow))),
+        ("STREAM CAPTURE TABLES", |cursor| cursor.name("a flow's name").map(Statement::ShowFlowTables)),
+        ("SYNCS FOR", |cursor| cursor.name("a flow's name").map(Statement::ShowSyncs)),
+        ("CLUSTERS", |_| Ok(Statement::Show(Kind::Cluster))),
         ("TABLES", |_| Ok(Statement::ShowTables)),
         ("JOURNALS", |_| Ok(Statement::ShowJournals)),
     ];
@@ -154,6 +172,7 @@ fn create(cursor: &mut Cursor) -> Result<Statement> {
         return Err(Error::new("name", message).at(&name.place));
     }
     let body = match kind {
+        Kind::Cluster => Body::Cluster(cluster(cursor)?),
         Kind::Source => Body::Source(source(cursor, &name)?),
         Kind::Flow => Body::Flow(flow(cursor, &name)?),
         Kind::Transformation | Kind::Validation => stage(cursor, kind, &name)?,
@@ -175,9 +194,22 @@ fn missing(name: &Located, what: &str, example: &str) -> Error {
         .fix(format!("add {example}"))
 }
 
-fn assigned(cursor: &mut Cursor) -> Result<Located> {
+pub(crate) fn assigned(cursor: &mut Cursor) -> Result<Located> {
     cursor.expect(&Token::Eq)?;
     cursor.value("a value")
+}
+
+fn cluster(cursor: &mut Cursor) -> Result<Options> {
+    let (mut kind, mut options) = (None, Options::default());
+    while !cursor.at_statement_end() {
+        let place = cursor.place();
+        if cursor.choose("clause", &[("TYPE", true), ("WITH", false)])? {
+            once(&mut kind, assigned(cursor)?.choose("type of cluster", &[("LOCAL", ())])?, "TYPE", &place)?;
+        } else {
+            with(cursor, &mut options)?;
+        }
+    }
+    Ok(options)
 }
 
 fn source(cursor: &mut Cursor, name: &Located) -> Result<SourceDefinition> {
@@ -195,7 +227,7 @@ fn source(cursor: &mut Cursor, name: &Located) -> Result<SourceDefinition> {
     let (columns, key) = list.map_or((None, Vec::new()), |(columns, key)| (Some(columns), key));
     Ok(SourceDefinition {
         connector: connector
-            .ok_or_else(|| missing(name, "a type", "TYPE = 'sqlserver', 'postgres' or 'files'"))?,
+            .ok_or_else(|| missing(name, "a type", "TYPE = 'sqlserver', 'postgres', 'kafka' or 'files'"))?,
         declaration: Declaration { name: name.clone(), columns, key, options },
     })
 }
@@ -228,8 +260,10 @@ fn stage(cursor: &mut Cursor, kind: Kind, name: &Located) -> Result<Body> {
                 once(&mut action, cursor.choose("action", &Action::ALL)?, "ON VIOLATION", &place)?
             }
             Part::Type => {
-                assigned(cursor)?.choose(&format!("type of {kind}"), &[("PLUGIN", ())])?;
-                once(&mut logic, Logic::Plugin, "the logic", &place)?;
+                let builtins = Builtin::of(kind).map(|builtin| (builtin.name(), Some(builtin)));
+                let choices: Vec<_> = [("PLUGIN", None)].into_iter().chain(builtins).collect();
+                let chosen = assigned(cursor)?.choose(&format!("type of {kind}"), &choices)?;
+                once(&mut logic, chosen.map_or(Logic::Plugin, Logic::Builtin), "the logic", &place)?;
             }
             Part::As => {
                 let next_statement =
@@ -246,6 +280,7 @@ fn stage(cursor: &mut Cursor, kind: Kind, name: &Located) -> Result<Body> {
     let logic = logic.ok_or_else(|| missing(name, "its logic", example))?;
     match logic {
         Logic::Sql(_) => options.allow_only(&[])?,
+        Logic::Builtin(builtin) => options.allow_only(builtin.options())?,
         Logic::Plugin => options.expect("plugin", "mask_email", &name.place)?,
     }
     let stage = StageDefinition { for_tables, logic, options };
@@ -266,15 +301,17 @@ fn flow(cursor: &mut Cursor, name: &Located) -> Result<FlowDefinition> {
             continue;
         };
         once(&mut flow.place(clause), &place, clause.name(), &place)?;
-        cursor.expect(&Token::Eq)?;
-        let listed = clause.is_list() && *cursor.peek() == Token::LParen;
-        let value = if listed { name_list(cursor)? } else { vec![cursor.value("a value")?] };
-        flow.clauses.push((clause, Located { value, place }));
+        flow.set(clause, Located { value: clause_values(cursor, clause)?, place });
         cursor.eat(&Token::Comma);
     }
-    flow.clauses.sort_by_key(|(clause, _)| *clause);
     flow.value(Clause::Source).ok_or_else(|| missing(name, "a source", "SOURCE = 'name'"))?;
     Ok(flow)
+}
+
+pub(crate) fn clause_values(cursor: &mut Cursor, clause: Clause) -> Result<Vec<Located>> {
+    cursor.expect(&Token::Eq)?;
+    let listed = clause.is_list() && *cursor.peek() == Token::LParen;
+    if listed { name_list(cursor) } else { Ok(vec![cursor.value("a value")?]) }
 }
 
 pub(crate) fn name_list(cursor: &mut Cursor) -> Result<Vec<Located>> {
@@ -289,8 +326,11 @@ pub(crate) fn name_list(cursor: &mut Cursor) -> Result<Vec<Located>> {
     Ok(list)
 }
 
-fn with(cursor: &mut Cursor, options: &mut Options) -> Result<()> {
+pub(crate) fn with(cursor: &mut Cursor, options: &mut Options) -> Result<()> {
     let enclosed = cursor.eat(&Token::LParen);
+    if enclosed && cursor.eat(&Token::RParen) {
+        return Ok(());
+    }
     loop {
         let mut key = cursor.name("an option, such as 'name' = 'value'")?;
         while cursor.eat(&Token::Period) {
@@ -303,7 +343,7 @@ fn with(cursor: &mut Cursor, options: &mut Options) -> Result<()> {
             );
         }
         options.0.push(Setting { key, value });
-        if !cursor.eat(&Token::Comma) {
+        if cursor.is_word(1, "SET") || !cursor.eat(&Token::Comma) {
             break;
         }
     }

@@ -2,18 +2,16 @@
 
 use std::fmt::{self, Formatter};
 
+use weir_core::names::literal;
 use weir_core::{Options, names, types};
 
 use crate::definition::{Body, Definition, FlowDefinition, Logic, SourceDefinition, StageDefinition};
-
-fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
 
 impl fmt::Display for Definition {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "CREATE {} {}", self.kind().name().to_uppercase(), names::quoted(&self.name))?;
         match &self.body {
+            Body::Cluster(options) => f.write_str(" TYPE = 'LOCAL'").and_then(|()| with(f, " ", options)),
             Body::Source(definition) => source(f, definition),
             Body::Flow(definition) => flow(f, definition),
             Body::Transformation(definition) => stage(f, definition, ("AS ", "")),
@@ -48,6 +46,7 @@ fn stage(f: &mut Formatter<'_>, stage: &StageDefinition, (before, after): (&str,
     }
     match &stage.logic {
         Logic::Sql(text) => write!(f, " {before}{}{after}", text.value)?,
+        Logic::Builtin(builtin) => write!(f, " TYPE = '{}'", builtin.name())?,
         Logic::Plugin => f.write_str(" TYPE = 'PLUGIN'")?,
     }
     with(f, " ", &stage.options)

@@ -14,7 +14,7 @@ use weir_core::{Key, Result, State};
 use weir_sandbox::Role;
 
 use crate::plugin::{PluginSpec, PluginStage};
-use crate::work::{Step, Work};
+use crate::work::{Hidden, Step, Work};
 
 pub struct Dedup {
     /// Without one, the first row of a key stays.
@@ -56,10 +56,10 @@ impl Dedup {
         plugin: Option<&PluginSpec>,
         window: Option<Duration>,
         input: &Schema,
-        keyed: bool,
+        hidden: &Hidden,
     ) -> Result<Self> {
         let plugin =
-            plugin.map(|spec| PluginStage::new(spec, Role::Dedup, input, keyed, None)).transpose()?;
+            plugin.map(|spec| PluginStage::new(spec, Role::Dedup, input, hidden, None)).transpose()?;
         Ok(Self { plugin, window: window.map(|window| window.as_micros() as i64) })
     }
 

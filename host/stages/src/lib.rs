@@ -9,6 +9,7 @@ mod validation;
 mod work;
 
 pub use dedup::Dedup;
+pub use isolate::isolate;
 pub use pipeline::{Logic, Pipeline, StageSpec};
 pub use plugin::PluginSpec;
-pub use work::{Rejection, Step, Work};
+pub use work::{Hidden, Rejection, Step, Work};

@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use weir_core::{Action, Located, Result, State};
+use weir_core::{Action, Error, Located, Result, State};
 use weir_sandbox::Role;
 
 use crate::isolate::isolate;
 use crate::plugin::{PluginSpec, PluginStage, PluginTransform};
 use crate::sql::Program;
 use crate::validation::{Rule, Validation, validate};
-use crate::work::{Step, Work};
+use crate::work::{Hidden, Step, Work};
 
 #[derive(Clone)]
 pub enum Logic {
-    /// A query for a transformation, an expression for a validation.
-    Sql(Located),
+    Query(Located),
+    /// Expressions that must all hold.
+    Checks(Vec<Located>),
     Plugin(PluginSpec),
 }
 
@@ -36,35 +37,45 @@ enum Transform {
 pub struct Pipeline {
     transforms: Vec<(String, Transform)>,
     validations: Vec<Validation>,
+    pub input: SchemaRef,
     pub output: SchemaRef,
     /// For each output column, the source column that it carries unchanged.
     pub lineage: Vec<Option<usize>>,
 }
 
 impl Pipeline {
-    /// `keyed` says that changes will come with their record keys.
     pub fn plan(
         input: &SchemaRef,
-        keyed: bool,
+        hidden: &Hidden,
         transformations: &[StageSpec],
         validations: &[(StageSpec, Action)],
     ) -> Result<Self> {
         let lineage = (0..input.fields().len()).map(Some).collect();
-        let mut pipeline =
-            Self { transforms: Vec::new(), validations: Vec::new(), output: input.clone(), lineage };
+        let mut pipeline = Self {
+            transforms: Vec::new(),
+            validations: Vec::new(),
+            input: input.clone(),
+            output: input.clone(),
+            lineage,
+        };
         for spec in transformations {
             pipeline
-                .add_transform(spec, keyed)
+                .add_transform(spec, hidden)
                 .map_err(|error| error.within(format!("transformation `{}`", spec.name)))?;
         }
         for (StageSpec { name, logic, state }, action) in validations {
             let rule = match logic {
-                Logic::Sql(check) => {
-                    let text = check.split_whitespace().collect::<Vec<_>>().join(" ");
-                    Program::check(check, &pipeline.output).map(|program| Rule::Check { program, text })
+                Logic::Checks(checks) => {
+                    let hidden = hidden.beside(&pipeline.output, false);
+                    let compile = |check: &Located| {
+                        let text = check.split_whitespace().collect::<Vec<_>>().join(" ");
+                        Ok((Program::check(check, &pipeline.output, &hidden)?, text))
+                    };
+                    checks.iter().map(compile).collect::<Result<_>>().map(Rule::Checks)
                 }
+                Logic::Query(_) => Err(Error::bug("a query as a validation")),
                 Logic::Plugin(spec) => {
-                    PluginStage::new(spec, Role::Rule, &pipeline.output, keyed, state.clone())
+                    PluginStage::new(spec, Role::Rule, &pipeline.output, hidden, state.clone())
                         .map(|plugin| Rule::Plugin(Box::new(plugin)))
                 }
             };
@@ -74,15 +85,16 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    fn add_transform(&mut self, spec: &StageSpec, keyed: bool) -> Result<()> {
+    fn add_transform(&mut self, spec: &StageSpec, hidden: &Hidden) -> Result<()> {
         let (output, lineage, transform) = match &spec.logic {
-            Logic::Sql(query) => {
-                let program = Program::query(query, &self.output)?;
+            Logic::Checks(_) => return Err(Error::bug("checks as a transformation")),
+            Logic::Query(query) => {
+                let program = Program::query(query, &self.output, &hidden.beside(&self.output, false))?;
                 (program.output.clone(), program.lineage.clone(), Transform::Sql(program))
             }
             Logic::Plugin(plugin) => {
                 let plugin =
-                    PluginStage::new(plugin, Role::Transform, &self.output, keyed, spec.state.clone())?;
+                    PluginStage::new(plugin, Role::Transform, &self.output, hidden, spec.state.clone())?;
                 let transform = PluginTransform::new(plugin, &self.output);
                 (transform.output.clone(), transform.lineage(), Transform::Plugin(Box::new(transform)))
             }

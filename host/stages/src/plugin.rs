@@ -11,7 +11,7 @@ use weir_core::{Error, Place, Result, State, types};
 use weir_sandbox::{Outcome, Plugin, Role, Stage, Trap};
 
 use crate::isolate::isolate;
-use crate::work::{Step, Work, extra_fields};
+use crate::work::{Hidden, Step, Work};
 
 /// So many rows that trap, with none between them that does not, mean a broken plugin.
 const TRAPS_IN_A_ROW: u32 = 20;
@@ -37,11 +37,11 @@ impl PluginStage {
         spec: &PluginSpec,
         role: Role,
         input: &Schema,
-        keyed: bool,
+        hidden: &Hidden,
         state: Option<Arc<dyn State>>,
     ) -> Result<Self> {
         let own = input.fields().iter().map(|field| field.as_ref().clone());
-        let visible = Schema::new(own.chain(extra_fields(input, keyed)).collect::<Vec<_>>());
+        let visible = Schema::new(own.chain(hidden.beside(input, true)).collect::<Vec<_>>());
         let stage = Stage::new(spec.plugin.clone(), role, spec.options.clone(), visible.clone());
         let stage = stage.map_err(|error| error.at(&spec.place))?;
         let reads = Arc::new(visible.project(stage.reads())?);

@@ -12,7 +12,8 @@ use crate::sql::Program;
 use crate::work::{Step, Warning, Work};
 
 pub enum Rule {
-    Check { program: Program, text: String },
+    /// Each with its text.
+    Checks(Vec<(Program, String)>),
     Plugin(Box<PluginStage>),
 }
 
@@ -49,7 +50,7 @@ impl Validation {
         let on_error = self.action.max(Action::Quarantine);
         let part = |input: &RecordBatch, rows: Range<usize>| input.slice(rows.start, rows.len());
         match &self.rule {
-            Rule::Check { program, text } => {
+            Rule::Checks(checks) => checks.iter().try_for_each(|(program, text)| {
                 let input = filter_record_batch(&work.view(&program.input)?, mask)?;
                 isolate(
                     0..checked.len(),
@@ -69,7 +70,7 @@ impl Validation {
                         Ok(())
                     },
                 )
-            }
+            }),
             Rule::Plugin(plugin) => {
                 let input = filter_record_batch(&plugin.input(work)?, mask)?;
                 let attempt = |rows| plugin.stage.check(&part(&input, rows), plugin.state.as_ref());
@@ -98,7 +99,11 @@ pub fn validate(validations: &[Validation], work: &mut Work) -> Result<()> {
     for validation in validations {
         let before = breaches.len();
         validation.breaches(work, &checked, &mask, &mut breaches)?;
-        let mut warned = breaches[before..].iter().filter(|breach| breach.action == Action::Warn);
+        breaches[before..].sort_by_key(|breach| breach.row);
+        let changes = breaches[before..].chunk_by(|a, b| work.origins[a.row] == work.origins[b.row]).count();
+        work.breaches.extend((changes > 0).then(|| (validation.name.clone(), changes)));
+        let of_each_row = breaches[before..].chunk_by(|a, b| a.row == b.row).map(|same| &same[0]);
+        let mut warned = of_each_row.filter(|breach| breach.action == Action::Warn);
         if let Some(first) = warned.next() {
             let (rule, first_change) = (validation.name.clone(), work.origins[first.row]);
             work.warnings.push(Warning { rule, rows: 1 + warned.count(), first_change });

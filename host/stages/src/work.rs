@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
-use arrow::compute::filter_record_batch;
+use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Schema};
 use weir_core::{Changes, Key, Metadata, Result, types};
 
@@ -57,13 +57,24 @@ pub struct Work {
     /// By change.
     pub rejected: BTreeMap<u32, Rejection>,
     pub warnings: Vec<Warning>,
+    /// For each validation, the changes that broke it.
+    pub breaches: Vec<(String, usize)>,
     pub(crate) stages_done: usize,
 }
 
 impl Work {
     pub fn new(changes: Changes, keys: Vec<Option<Key>>) -> Self {
         let (rows, origins) = (changes.rows.clone(), (0..changes.len() as u32).collect());
-        Self { changes, keys, rows, origins, rejected: BTreeMap::new(), warnings: Vec::new(), stages_done: 0 }
+        Self {
+            changes,
+            keys,
+            rows,
+            origins,
+            rejected: BTreeMap::new(),
+            warnings: Vec::new(),
+            breaches: Vec::new(),
+            stages_done: 0,
+        }
     }
 
     /// Marks a change. Its rows stay until the next [`Self::retain`].
@@ -97,13 +108,20 @@ impl Work {
         self.changes.metadata(which, &UInt32Array::from(self.origins.clone()))
     }
 
-    /// The columns of `wanted`, each one of the rows' own or else a metadata column.
+    /// The columns of `wanted`, each one of the rows' own or else a hidden one.
     pub(crate) fn view(&self, wanted: &Arc<Schema>) -> Result<RecordBatch> {
         let column = |field: &Arc<Field>| match self.rows.column_by_name(field.name()) {
             Some(own) => Ok(own.clone()),
             None => match Metadata::ALL.into_iter().find(|which| which.name() == field.name()) {
                 Some(which) => self.metadata(which),
-                None => Ok(Key::column(self.origins.iter().map(|&change| *self.keys.get(change as usize)?))),
+                None if field.name() == Key::COLUMN => {
+                    Ok(Key::column(self.origins.iter().map(|&change| *self.keys.get(change as usize)?)))
+                }
+                None => {
+                    let own =
+                        self.changes.rows.column(self.changes.rows.schema_ref().index_of(field.name())?);
+                    Ok(take(own, &UInt32Array::from(self.origins.clone()), None)?)
+                }
             },
         };
         types::batch(
@@ -114,12 +132,21 @@ impl Work {
     }
 }
 
-/// The columns about a change that a stage may name beside those of `own`, which hide them.
-pub(crate) fn extra_fields(own: &Schema, with_key: bool) -> impl Iterator<Item = Field> {
-    let key = with_key.then(|| Field::new(Key::COLUMN, DataType::Binary, true));
-    Metadata::ALL
-        .map(Metadata::field)
-        .into_iter()
-        .chain(key)
-        .filter(|field| types::find(own, field.name()).is_none())
+/// What a stage may name beside the columns of its rows.
+#[derive(Clone)]
+pub struct Hidden {
+    /// Changes come with their record keys.
+    pub keyed: bool,
+    /// The source's columns that are about a message.
+    pub of_source: Vec<Field>,
+}
+
+impl Hidden {
+    /// Those that no column of `own` hides. Only a plugin sees the key.
+    pub(crate) fn beside(&self, own: &Schema, for_plugin: bool) -> Vec<Field> {
+        let key = (self.keyed && for_plugin).then(|| Field::new(Key::COLUMN, DataType::Binary, true));
+        let all =
+            Metadata::ALL.map(Metadata::field).into_iter().chain(key).chain(self.of_source.iter().cloned());
+        all.filter(|field| types::find(own, field.name()).is_none()).collect()
+    }
 }

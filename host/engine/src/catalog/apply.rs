@@ -5,7 +5,7 @@ use weir_sql::{Definition, Kind, WhenExists};
 
 use super::{Catalog, Entry, secrets};
 use crate::check::{Findings, Strictness};
-use crate::{Project, flow};
+use crate::{Project, cluster, flow};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
@@ -105,6 +105,9 @@ impl Project {
     pub(crate) fn create(&self, mut definition: Definition, when_exists: WhenExists) -> Result<bool> {
         secrets::seal(definition.options_mut(), true)?;
         let (kind, name) = (definition.kind(), &definition.name);
+        if when_exists == WhenExists::Keep && cluster::refuse_default(kind, name).is_err() {
+            return Ok(false);
+        }
         loop {
             let mut catalog = Catalog::load(&self.lake)?;
             match (catalog.find(kind, name), when_exists) {
@@ -116,8 +119,9 @@ impl Project {
                 _ => {}
             }
             let id = catalog.put(definition.clone()).id.clone();
-            self.examine(&catalog, &[id], Strictness::Lenient).into_result()?;
+            self.examine(&catalog, std::slice::from_ref(&id), Strictness::Lenient).into_result()?;
             if catalog.commit()? {
+                self.await_flows(catalog.by_id(&id).into_iter().flat_map(|entry| catalog.flows_of(entry)));
                 return Ok(true);
             }
         }
@@ -125,6 +129,7 @@ impl Project {
 
     /// Returns false if there was no such object.
     pub(crate) fn drop_object(&self, kind: Kind, name: &Located, if_exists: bool) -> Result<bool> {
+        cluster::refuse_default(kind, name)?;
         loop {
             let before = Catalog::load(&self.lake)?;
             if if_exists && before.find(kind, name).is_none() {
@@ -134,6 +139,7 @@ impl Project {
             catalog.entries.retain(|entry| entry.id != gone.id);
             refuse_if_used(&catalog, gone).map_err(|error| error.at(&name.place))?;
             if catalog.commit()? {
+                self.await_flows(before.flows_of(gone));
                 flow::release(self, &before, gone);
                 if gone.applied.is_some() {
                     tracing::warn!(

@@ -1,6 +1,8 @@
 //! The catalog: every definition, as numbered snapshots in the lake.
 
+mod alter;
 pub mod apply;
+pub mod order;
 pub mod secrets;
 
 use std::collections::BTreeMap;
@@ -8,8 +10,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, KeyHasher, Located, Result, ResultExt, names};
 use weir_lake::Store;
-use weir_sql::{Body, Definition, Kind, Statement};
+use weir_sql::{Body, DEFAULT_CLUSTER, Definition, Kind, Statement};
 
+use self::order::Order;
 use crate::numbered::Numbered;
 
 #[derive(Clone)]
@@ -22,6 +25,15 @@ pub struct Entry {
     pub applied: Option<String>,
     /// How often each source table of a flow has been told to restart.
     pub restarts: BTreeMap<String, u64>,
+    pub paused: bool,
+    /// Oldest first: the last that a flow was given, and any that it may not have carried out.
+    pub orders: Vec<Order>,
+}
+
+impl Entry {
+    pub fn last_order(&self) -> u64 {
+        self.orders.last().map_or(0, |order| order.number)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +44,10 @@ struct StoredEntry {
     applied: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     restarts: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    paused: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    orders: Vec<Order>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,21 +65,22 @@ pub struct Catalog {
     pub entries: Vec<Entry>,
 }
 
+/// From the text that the catalog keeps of it.
+pub fn read_definition(text: &str) -> Result<Definition> {
+    match weir_sql::parse("catalog", text)?.pop().map(|it| it.value) {
+        Some(Statement::Create(definition, _)) => Ok(definition),
+        _ => Err(Error::new("damaged", "an entry of the catalog is not a definition")),
+    }
+}
+
 impl Catalog {
     pub fn load(lake: &Store) -> Result<Self> {
         let log = Numbered(lake.child("_weir/catalog")?);
         let fresh = || (0, Stored { key_secret: uuid::Uuid::new_v4().into_bytes(), objects: Vec::new() });
         let (number, Stored { key_secret, objects }) = log.latest()?.unwrap_or_else(fresh);
-        let entry =
-            |StoredEntry { id, version, text, applied, restarts }| match weir_sql::parse("catalog", &text)?
-                .pop()
-                .map(|it| it.value)
-            {
-                Some(Statement::Create(definition, _)) => {
-                    Ok(Entry { id, version, definition, applied, restarts })
-                }
-                _ => Err(log.0.damaged("", "an entry is not a definition")),
-            };
+        let entry = |StoredEntry { id, version, text, applied, restarts, paused, orders }| {
+            Ok(Entry { id, version, definition: read_definition(&text)?, applied, restarts, paused, orders })
+        };
         let entries = objects.into_iter().map(entry).collect::<Result<_>>()?;
         Ok(Self { log, number, key_secret, entries })
     }
@@ -83,6 +100,8 @@ impl Catalog {
                 text,
                 applied,
                 restarts: entry.restarts.clone(),
+                paused: entry.paused,
+                orders: entry.orders.clone(),
             })
         };
         let objects = self.entries.iter().map(stored).collect::<Result<_>>()?;
@@ -103,8 +122,17 @@ impl Catalog {
     }
 
     pub fn require(&self, kind: Kind, name: &Located) -> Result<&Entry> {
-        let known = self.all(kind).map(|entry| &entry.definition.name.value);
+        let known = self.all(kind).map(|entry| entry.definition.name.as_str());
+        let known = known.chain((kind == Kind::Cluster).then_some(DEFAULT_CLUSTER));
         self.find(kind, name).ok_or_else(|| Error::unknown(kind.name(), name, known).at(&name.place))
+    }
+
+    pub fn by_id(&self, id: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.id == id)
+    }
+
+    pub fn by_id_mut(&mut self, id: &str) -> Result<&mut Entry> {
+        self.entries.iter_mut().find(|entry| entry.id == id).ok_or_else(|| Error::bug("an entry vanished"))
     }
 
     /// Adds or replaces a definition.
@@ -125,6 +153,8 @@ impl Catalog {
                 definition,
                 applied: None,
                 restarts: BTreeMap::new(),
+                paused: false,
+                orders: Vec::new(),
             }),
         }
         &mut self.entries[index]
@@ -146,10 +176,8 @@ impl Catalog {
     /// Changes whenever the flow or anything that it names does.
     pub fn fingerprint(&self, flow: &Entry) -> String {
         let used = flow.definition.references().into_iter().filter_map(|(kind, name)| self.find(kind, name));
-        [flow]
-            .into_iter()
-            .chain(used)
-            .map(|entry| format!("{}@{}+{} ", entry.id, entry.version, entry.restarts.values().sum::<u64>()))
-            .collect()
+        let versions: String =
+            [flow].into_iter().chain(used).map(|it| format!("{}@{} ", it.id, it.version)).collect();
+        format!("{versions}{} {} {}", flow.restarts.values().sum::<u64>(), flow.paused, flow.last_order())
     }
 }

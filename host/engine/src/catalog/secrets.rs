@@ -13,6 +13,8 @@ use weir_core::{Error, Options, Result, ResultExt};
 
 const VARIABLE: &str = "WEIR_SECRET_KEY";
 const OPENING: &str = "${sealed:";
+/// An option whose key has one of these is a secret as a whole.
+const SECRET_KEYS: [&str; 7] = ["password", "secret", "token", "user.info", "key.pem", "jaas", "passphrase"];
 
 /// In a URL's authority, or as a parameter of a URL or connection string.
 static PASSWORD: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
@@ -89,7 +91,7 @@ pub fn seal(options: &mut Options, create_key: bool) -> Result<()> {
             .captures_iter(value)
             .filter_map(|found| Some(found.get(1).or(found.get(2))?.range()))
             .collect();
-        if ["password", "secret", "token"].iter().any(|word| key.contains(word)) {
+        if SECRET_KEYS.iter().any(|word| key.contains(word)) {
             ranges = std::iter::once(0..value.len()).collect();
         }
         for range in ranges.into_iter().rev() {

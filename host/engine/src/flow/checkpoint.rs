@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use weir_core::Result;
+use weir_core::source::SourceTable;
+use weir_core::{Result, types};
 use weir_lake::{Prepared, SyncNumber, Table};
 
+use super::history::History;
 use super::journal::record::Record;
 use super::shape::Shape;
 use super::status::Counts;
 use crate::Project;
+use crate::catalog::Entry;
+use crate::catalog::order::Task;
 use crate::numbered::Numbered;
 
 /// Where a table stands in a flow's syncs.
@@ -55,6 +59,68 @@ impl Standing {
 pub struct TableRecord {
     pub shape: Shape,
     pub standing: Standing,
+    /// As it was last read, for statements that must work while the source is away.
+    #[serde(default)]
+    pub source: Option<LastSeen>,
+    /// The policy of deduplication that has seen all its rows.
+    #[serde(default)]
+    pub deduplicated_by: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LastSeen {
+    path: Option<[String; 3]>,
+    schema: String,
+    key: Vec<String>,
+    revision: String,
+}
+
+impl LastSeen {
+    pub fn of(table: &SourceTable) -> Result<Self> {
+        let SourceTable { path, key, revision, .. } = table.clone();
+        Ok(Self { path, schema: weir_lake::schema_to_json(&table.schema)?, key, revision })
+    }
+}
+
+impl TableRecord {
+    pub fn source_table(&self) -> Result<Option<SourceTable>> {
+        let Some(LastSeen { path, schema, key, revision }) = self.source.clone() else { return Ok(None) };
+        let (name, schema) = (self.shape.source_table.clone(), weir_lake::schema_from_json(&schema)?);
+        Ok(Some(SourceTable {
+            name,
+            path,
+            schema,
+            key,
+            delete_carries: None,
+            stay: self.shape.stay,
+            revision,
+        }))
+    }
+
+    /// Whether the record key is of the source's columns, and the append-only table lacks their values.
+    pub fn has_lost_key(&self) -> Result<bool> {
+        let (shape, source) = (&self.shape, self.source_table()?);
+        let is_in_source =
+            |name: &String| source.as_ref().is_some_and(|it| types::find(&it.schema, name).is_some());
+        Ok(!shape.mutable
+            && !shape.key.is_empty()
+            && shape.key.iter().all(is_in_source)
+            && shape.carried_key().is_none())
+    }
+
+    pub fn vacate(&mut self) {
+        self.shape.vacate();
+        self.source = None;
+    }
+}
+
+/// How an order ended: with an answer, or an error's message and fix.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Outcome {
+    pub order: u64,
+    /// In seconds.
+    pub at: i64,
+    pub result: Result<String, (String, Option<String>)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -70,11 +136,43 @@ pub struct Checkpoint {
     pub journals: Vec<Record>,
     pub quarantine: Standing,
     pub last_quarantine_id: i64,
-    /// Since the flow was created.
+    /// Since the flow was created or cleaned.
     pub counts: Counts,
     pub definition_version: u64,
     /// The SHA-256 of each plugin that made this sync.
     pub plugins: BTreeMap<String, String>,
+    #[serde(default)]
+    pub history: History,
+    /// The last order that was carried out, and the recent outcomes, for the statements that wait.
+    #[serde(default)]
+    pub obeyed: u64,
+    #[serde(default)]
+    pub outcomes: Vec<Outcome>,
+    /// The number of times that the flow has begun on another source.
+    #[serde(default)]
+    pub switches: u64,
+    /// It was cleaned, and is to read all that its source has.
+    #[serde(default)]
+    pub from_start: bool,
+}
+
+impl Checkpoint {
+    /// Makes it what the flow's open orders will, as far as checking a definition needs.
+    pub fn anticipate(&mut self, entry: &Entry) {
+        for order in entry.orders.iter().filter(|order| order.number > self.obeyed) {
+            if let Task::Clean(_) | Task::Switch { keeps_position: false, .. } = order.task {
+                self.position = None;
+            }
+            if let Task::Switch { .. } = order.task {
+                self.tables.iter_mut().for_each(TableRecord::vacate);
+            }
+        }
+    }
+
+    /// The part of the state that belongs to the present source.
+    pub fn source_namespace(&self) -> String {
+        if self.switches == 0 { "source".into() } else { format!("source/{}", self.switches) }
+    }
 }
 
 pub struct Checkpoints(Numbered);

@@ -26,6 +26,14 @@ pub fn apply(
         let count = u64::from(marker == Op::Truncate);
         return Ok(Counts { read: count, written: count, ..Counts::default() });
     }
+    finish_stages(plan, work, clock)?;
+    quarantine.record(plan, work)?;
+    let (read, written, quarantined) =
+        (work.changes.len() as u64, write(plan, work, table)? as u64, work.rejected.len() as u64);
+    Ok(Counts { read, written, quarantined, dropped: read - written - quarantined })
+}
+
+pub fn finish_stages(plan: &Plan, work: &mut Work, clock: &mut i64) -> Result<()> {
     plan.pipeline.run(work, true)?;
     reject_unwritable(plan, work)?;
     if let Some((dedup, state)) = plan.dedup.as_ref().zip(plan.dedup_state.as_ref()) {
@@ -39,16 +47,16 @@ pub fn apply(
         let times: Vec<i64> = work.changes.times.iter().map(tick).collect();
         dedup.apply(work, &row_keys(plan, work)?, &times, state)?;
     }
-    quarantine.record(plan, work)?;
-    let written = if plan.shape.mutable {
-        upsert(plan, work, table)?
-    } else {
-        table.write(Write::append(stored_rows(plan, work, &[])?))?;
-        work.origins.chunk_by(|a, b| a == b).count()
-    };
-    let (read, written, quarantined) =
-        (work.changes.len() as u64, written as u64, work.rejected.len() as u64);
-    Ok(Counts { read, written, quarantined, dropped: read - written - quarantined })
+    Ok(())
+}
+
+/// Returns the number of changes that took effect and were not filtered out.
+pub fn write(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
+    if plan.shape.mutable {
+        return upsert(plan, work, table);
+    }
+    table.write(Write::append(stored_rows(plan, work, &[])?))?;
+    Ok(work.origins.chunk_by(|a, b| a == b).count())
 }
 
 fn mark(
@@ -60,6 +68,14 @@ fn mark(
 ) -> Result<()> {
     if marker == Op::Reload && table.branch().is_none() {
         table.start_branch(true)?;
+    }
+    if marker == Op::StartOver && !plan.shape.former.is_empty() {
+        // The rows of an earlier source stay, and so do those that deduplication remembers.
+        return if plan.dedup.is_none() && table.branch().is_some() {
+            table.restart_branch()
+        } else {
+            Ok(())
+        };
     }
     if !plan.shape.mutable && marker != Op::Truncate {
         // A reload adds to the history. Deduplication remembers the rows so far, and will drop their second coming.
@@ -92,7 +108,7 @@ fn mark(
     }
 }
 
-fn row_keys(plan: &Plan, work: &Work) -> Result<Vec<Option<Key>>> {
+pub fn row_keys(plan: &Plan, work: &Work) -> Result<Vec<Option<Key>>> {
     match &plan.key {
         RecordKey::None => Ok(Vec::new()),
         RecordKey::Source(_) => Ok(work.origins.iter().map(|&change| work.keys[change as usize]).collect()),
@@ -136,7 +152,6 @@ fn stored_rows(plan: &Plan, work: &Work, keys: &[Option<Key>]) -> Result<RecordB
     types::batch(plan.stored.clone(), columns, work.origins.len())
 }
 
-/// Returns the number of changes that took effect and were not filtered out.
 fn upsert(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
     let keys = row_keys(plan, work)?;
     let mut versions = Vec::with_capacity(work.changes.len());
@@ -170,7 +185,7 @@ fn upsert(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
         table.write(versions::to_write(
             &versions,
             &rows,
-            work.changes.new_keys && plan.distinct_like_source,
+            work.changes.new_keys && plan.distinct_like_source && plan.shape.former.is_empty(),
         )?)?;
     }
     Ok(written)

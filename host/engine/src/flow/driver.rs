@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
-use parking_lot::Mutex;
 use weir_core::source::{Boundary, TableState, TableStatus};
 use weir_core::{Error, Result, fault};
 use weir_lake::{StateStore, Table};
@@ -14,44 +12,33 @@ use weir_stages::Work;
 
 use super::checkpoint::{Checkpoint, Checkpoints};
 use super::feed::{Feed, Item};
+use super::history::PastSync;
 use super::journal::Journals;
 use super::outputs::Outputs;
 use super::planner::{Planner, Route};
 use super::schedule::Schedule;
 use super::shape::Shape;
-use super::status::{Report, TableReport};
+use super::status::TableReport;
 use super::supervisor::Setbacks;
-use super::{Flow, unchanged};
-use crate::Project;
-use crate::owner::Owner;
+use super::{Context, Flow, orders, unchanged};
+use crate::catalog::Entry;
 use crate::tables::TableName;
 
-/// Rows in memory, over all tables of a flow.
-const BUFFER_BYTES: usize = 128 << 20;
-/// How long the driver sleeps when it has nothing to do. A schedule's window may be one second.
-const IDLE: Duration = Duration::from_millis(500);
+/// How long the driver sleeps when it has nothing to do.
+const IDLE: Duration = Duration::from_secs(5);
+/// The same under a schedule, whose window may be one second.
+const SCHEDULED_IDLE: Duration = Duration::from_millis(500);
 
-/// What the runner gives a flow.
-pub struct Context {
-    pub project: Project,
-    pub owner: Arc<Owner>,
-    /// The tables that this process writes, each with its flow's name.
-    pub claims: Arc<Mutex<Vec<(TableName, String)>>>,
-    pub report: Arc<Mutex<Report>>,
-    pub stop: Arc<AtomicBool>,
-    pub once: bool,
-}
-
-struct Driver<'a> {
-    context: &'a Context,
-    flow: Arc<Flow>,
-    planner: Arc<Planner>,
+pub struct Driver<'a> {
+    pub context: &'a Context,
+    pub flow: Arc<Flow>,
+    pub planner: Arc<Planner>,
     checkpoints: Checkpoints,
     /// The last one, with the position that has been reached since.
-    checkpoint: Checkpoint,
-    state: StateStore,
-    outputs: Outputs<'a>,
-    journals: Journals<'a>,
+    pub checkpoint: Checkpoint,
+    pub state: StateStore,
+    pub outputs: Outputs<'a>,
+    pub journals: Journals<'a>,
     schedule: Option<Schedule>,
     /// The tables that are not merged in this run.
     failed: Vec<Arc<str>>,
@@ -65,34 +52,49 @@ struct Driver<'a> {
     advanced: bool,
     has_caught_up: bool,
     last_sync: Instant,
-    acknowledge: Sender<serde_json::Value>,
+    /// When the work of the next sync began.
+    pub begun: Option<Instant>,
+    /// The statement that the next sync carries out.
+    pub note: Option<String>,
+    acknowledge: Option<Sender<serde_json::Value>>,
 }
 
-/// Recovers the flow and runs it until it is stopped, fails or, if so asked, has caught up. It also
-/// ends when its failed tables are due to be tried again.
-pub fn run(context: &Context, flow: Flow, setbacks: &Setbacks) -> Result<()> {
-    let (acknowledge, acknowledged) = unbounded();
-    let mut driver = Driver::recover(context, Arc::new(flow), setbacks, acknowledge)?;
+/// Recovers the flow, carries out its orders, and runs it until it is stopped, fails or, if so asked,
+/// has caught up. It also ends when its failed tables are due to be tried again.
+pub fn run(context: &Context, flow: Flow, entry: &Entry, setbacks: &Setbacks) -> Result<()> {
+    let (flow, (acknowledge, acknowledged)) = (Arc::new(flow), unbounded());
+    orders::obey(context, &flow, entry)?;
+    let mut driver = Driver::recover(context, flow, setbacks)?;
+    if entry.paused {
+        return Ok(());
+    }
+    driver.acknowledge = Some(acknowledge);
+    context.report.lock().delay.threshold = driver.flow.settings.delay_threshold;
     // Sources keep each job to a few megabytes, so this bounds the queue in bytes.
-    let (sender, items) = bounded(4 * rayon::current_num_threads().min(16) + 4);
+    let jobs =
+        (4 * context.cluster.pool.threads().min(16) + 4).min(2 + (context.cluster.buffer_bytes() >> 21));
+    let (sender, items) = bounded(jobs);
     let (flow, planner) = (driver.flow.clone(), driver.planner.clone());
     let feed = Feed { context, flow, planner, items: sender, acknowledged, setbacks };
-    let (position, state) = (driver.checkpoint.position.clone(), driver.state.namespace("source"));
+    let (position, from_start) = (driver.checkpoint.position.clone(), driver.checkpoint.from_start);
+    let state = driver.state.namespace(&driver.checkpoint.source_namespace());
     std::thread::scope(|scope| {
-        let feeding = scope.spawn(move || feed.run(position, state));
+        let feeding = scope.spawn(move || feed.run(position, state, from_start));
         let outcome = driver.drive(items);
         drop(driver);
         feeding.join().map_err(|_| Error::bug("reading the source panicked")).and(outcome)
     })
 }
 
+pub fn open_state(context: &Context, flow: &Flow, runs: &[String]) -> Result<StateStore> {
+    let project = &context.project;
+    let (store, cache) =
+        (project.flow_store(&flow.id)?.child("state")?, project.flow_cache(&flow.id).join("state"));
+    StateStore::open(store, cache, flow.hasher, runs)
+}
+
 impl<'a> Driver<'a> {
-    fn recover(
-        context: &'a Context,
-        flow: Arc<Flow>,
-        setbacks: &Setbacks,
-        acknowledge: Sender<serde_json::Value>,
-    ) -> Result<Self> {
+    pub fn recover(context: &'a Context, flow: Arc<Flow>, setbacks: &Setbacks) -> Result<Self> {
         let project = &context.project;
         context.owner.check()?;
         let checkpoints = Checkpoints::new(project, &flow.id)?;
@@ -100,9 +102,13 @@ impl<'a> Driver<'a> {
         let journals =
             Journals::recover(context, flow.clone(), checkpoint.journals.clone(), checkpoint.sync)?;
         let outputs = Outputs::recover(context, flow.clone(), &checkpoint)?;
-        let (store, cache) =
-            (project.flow_store(&flow.id)?.child("state")?, project.flow_cache(&flow.id).join("state"));
-        let state = StateStore::open(store, cache, flow.hasher, &checkpoint.state)?;
+        context.owner.check()?;
+        checkpoints.remove_before(checkpoint.sync)?;
+        let state = open_state(context, &flow, &checkpoint.state)?;
+        let last = checkpoint.history.last_read().filter(|_| checkpoint.counts.read > 0);
+        let since = last.map(|at| (chrono::Utc::now().timestamp_micros() - at).max(0));
+        let least = flow.settings.least_interval;
+        let rested = since.map_or(least, |micros| Duration::from_micros(micros as u64).min(least));
         let schedule = flow.settings.schedule.clone().filter(|_| !context.once);
         let known = outputs.records().map(|record| record.shape.clone()).collect();
         let planner =
@@ -126,15 +132,18 @@ impl<'a> Driver<'a> {
             dirty: false,
             advanced: false,
             has_caught_up: false,
-            last_sync: Instant::now(),
+            last_sync: Instant::now().checked_sub(rested).unwrap_or_else(Instant::now),
+            begun: None,
+            note: None,
             behind: false,
-            acknowledge,
+            acknowledge: None,
         })
     }
 
     fn drive(&mut self, items: Receiver<Item>) -> Result<()> {
         let (mut at_boundary, mut interval) = (false, self.flow.settings.interval);
         let (mut last_upkeep, mut in_window, mut merged_at) = (Instant::now(), false, None::<Instant>);
+        let syncs_when_caught_up = self.context.once || self.checkpoint.counts.read == 0;
         loop {
             if at_boundary && let Some(schedule) = &mut self.schedule {
                 let was_in_window = std::mem::replace(&mut in_window, schedule.is_open(chrono::Utc::now()));
@@ -151,7 +160,11 @@ impl<'a> Driver<'a> {
             if at_boundary && self.dirty && Instant::now() >= due {
                 self.sync(unscheduled)?;
             }
-            let idle = Instant::now() + IDLE;
+            if let Some(begun) = self.begun {
+                self.context.report.lock().delay.expect_sync(due.max(begun));
+            }
+            let nap = if unscheduled { IDLE.min(self.flow.settings.upkeep_every()) } else { Duration::ZERO };
+            let idle = Instant::now() + nap.max(SCHEDULED_IDLE);
             match items.recv_deadline(if at_boundary && self.dirty { due.min(idle) } else { idle }) {
                 Ok(Item::Table(route)) => {
                     self.meet(&route).map_err(|error| error.of_table(route.source.name.clone()))?;
@@ -159,6 +172,10 @@ impl<'a> Driver<'a> {
                 }
                 Ok(Item::Batch(job)) => {
                     (at_boundary, self.dirty, self.advanced) = (false, true, true);
+                    if self.begun.is_none() {
+                        self.begun = Some(Instant::now());
+                        self.context.report.lock().delay.expect_sync(due.max(Instant::now()));
+                    }
                     for (route, work) in job.recv().map_err(|_| Error::bug("decoding a batch panicked"))?? {
                         self.take(&route, work).map_err(|error| error.of_table(route.source.name.clone()))?;
                     }
@@ -173,10 +190,12 @@ impl<'a> Driver<'a> {
                 Ok(Item::CaughtUp) => {
                     (at_boundary, self.behind) = (true, false);
                     self.dirty |= unscheduled && self.merge_all()?;
-                    if self.dirty {
-                        self.sync(unscheduled)?
-                    } else {
-                        self.upkeep(unscheduled)?
+                    if !self.dirty {
+                        self.upkeep(unscheduled)?;
+                    } else if syncs_when_caught_up
+                        || self.last_sync.elapsed() >= self.flow.settings.least_interval
+                    {
+                        self.sync(unscheduled)?;
                     }
                     self.caught_up()?;
                 }
@@ -213,14 +232,14 @@ impl<'a> Driver<'a> {
 
     fn follow(&mut self, route: &Arc<Route>) -> Result<()> {
         let source = &route.source;
-        let has_history = self
-            .outputs
-            .records()
-            .any(|it| it.shape.source_table == source.name && it.shape.stay == source.stay);
+        let has_history = self.outputs.records().map(|record| &record.shape).any(|shape| {
+            shape.destination == route.destination && (shape.vacant || shape.stay == source.stay)
+        });
         self.journals.follow(route, has_history)
     }
 
     fn take(&mut self, route: &Arc<Route>, mut work: Work) -> Result<()> {
+        self.context.report.lock().waiting_since.get_or_insert(work.changes.times[0]);
         match &route.plan {
             _ if work.changes.unchanged.is_empty() => {}
             Some(plan) => self.outputs.complete(plan, &mut work)?,
@@ -232,9 +251,10 @@ impl<'a> Driver<'a> {
         self.relieve_memory()
     }
 
-    fn relieve_memory(&mut self) -> Result<()> {
+    pub fn relieve_memory(&mut self) -> Result<()> {
         let tables: Vec<&mut Table> = self.outputs.tables().chain(self.journals.tables()).collect();
-        let is_full = tables.iter().map(|table| table.bytes_in_memory()).sum::<usize>() > BUFFER_BYTES;
+        let is_full = tables.iter().map(|table| table.bytes_in_memory()).sum::<usize>()
+            > self.context.cluster.buffer_bytes();
         tables
             .into_iter()
             .filter(|_| is_full)
@@ -243,7 +263,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Sends the changes that wait in a table's journal through the stages.
-    fn merge(&mut self, table: &Arc<str>) -> Result<()> {
+    pub fn merge(&mut self, table: &Arc<str>) -> Result<()> {
         let flow = self.flow.clone();
         let merged = self.journals.take_unmerged(table).and_then(|generations| {
             generations.into_iter().try_for_each(|unmerged| {
@@ -257,14 +277,14 @@ impl<'a> Driver<'a> {
     }
 
     /// Says whether any changes were waiting.
-    fn merge_all(&mut self) -> Result<bool> {
+    pub fn merge_all(&mut self) -> Result<bool> {
         let waiting = self.journals.waiting().map(|record| record.source_table.clone());
         let tables: Vec<Arc<str>> = waiting.filter(|table| !self.failed.contains(table)).collect();
         tables.iter().try_for_each(|table| self.merge(table)).map(|()| !tables.is_empty())
     }
 
     fn reach(&mut self, boundary: Boundary) -> Result<()> {
-        self.state.namespace("source").put(&boundary.state)?;
+        self.state.namespace(&self.checkpoint.source_namespace()).put(&boundary.state)?;
         self.dirty |=
             !boundary.state.is_empty() || self.checkpoint.position.as_ref() != Some(&boundary.position);
         (self.checkpoint.position, self.statuses) = (Some(boundary.position), boundary.tables);
@@ -286,8 +306,13 @@ impl<'a> Driver<'a> {
     }
 
     /// Unless it `merges`, the sync leaves the destinations as they are.
-    fn sync(&mut self, merges: bool) -> Result<()> {
+    pub fn sync(&mut self, merges: bool) -> Result<()> {
         self.last_sync = Instant::now();
+        let (begun, rules) =
+            (self.begun.take().unwrap_or_else(Instant::now), std::mem::take(&mut self.outputs.rules));
+        if let Some(most) = self.flow.settings.max_rejected {
+            self.checkpoint.history.judge(self.outputs.counts, &rules, most)?;
+        }
         let reloaded = if merges { self.reloaded() } else { Vec::new() };
         let (checkpoint, flow, owner) = (&mut self.checkpoint, &self.flow, &self.context.owner);
         self.outputs.tables().chain(self.journals.tables()).try_for_each(Table::flush)?;
@@ -299,6 +324,17 @@ impl<'a> Driver<'a> {
         fault::point("state-written")?;
 
         checkpoint.sync.0 += 1;
+        let (counts, now) = (std::mem::take(&mut self.outputs.counts), chrono::Utc::now());
+        let (duration_ms, note) = (begun.elapsed().as_millis() as u64, self.note.take());
+        checkpoint.history.add(PastSync {
+            sync: checkpoint.sync.0,
+            at: now.timestamp_micros(),
+            duration_ms,
+            counts,
+            rules,
+            note,
+        });
+        checkpoint.outcomes.retain(|outcome| now.timestamp() - outcome.at < orders::OUTCOME_SECONDS);
         (checkpoint.definition_version, checkpoint.plugins) = (flow.version, flow.plugin_hashes());
         owner.check()?;
         if !self.checkpoints.commit(checkpoint)? {
@@ -308,10 +344,9 @@ impl<'a> Driver<'a> {
                 "the process that ran before this one committed one more sync",
             ));
         }
-        let counts = std::mem::take(&mut self.outputs.counts);
         let mut report = self.context.report.lock();
         report.committed += counts;
-        report.uncommitted = 0;
+        (report.uncommitted, report.waiting_since) = (0, None);
         report.progress += u64::from(std::mem::take(&mut self.advanced));
         drop(report);
         owner.check()?;
@@ -319,8 +354,9 @@ impl<'a> Driver<'a> {
 
         self.journals.publish(checkpoint.sync)?;
         self.outputs.publish(checkpoint.sync)?;
-        if let Some(position) = &checkpoint.position {
-            let _ = self.acknowledge.send(position.clone());
+        self.context.report.lock().delay.end_sync(Instant::now());
+        if let Some((position, source)) = checkpoint.position.as_ref().zip(self.acknowledge.as_ref()) {
+            let _ = source.send(position.clone());
         }
         fault::point("acknowledged")?;
 

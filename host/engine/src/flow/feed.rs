@@ -1,19 +1,22 @@
 //! The thread that reads a source and hands its batches to the worker pool, keeping their order.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded};
 use weir_core::source::{Boundary, Event, Job, ReadRequest, Reader, TableState};
-use weir_core::{Changes, Result, State};
+use weir_core::{Changes, Result, State, pool};
 use weir_stages::Work;
 
 use super::planner::{Planner, Route};
 use super::supervisor::Setbacks;
 use super::{Context, Flow};
 
+/// How long the source is waited for at a time, before looking for a stop. Changes end the wait.
 const POLL: Duration = Duration::from_millis(50);
+const IDLE_POLL: Duration = Duration::from_millis(500);
+/// A flow that has read nothing for this long is idle.
+const IDLE_AFTER: Duration = Duration::from_secs(3);
 /// How long a stop waits for the end of a transaction or file. What is left is read again.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -46,7 +49,8 @@ pub struct Feed<'a> {
 }
 
 impl Feed<'_> {
-    pub fn run(self, position: Option<serde_json::Value>, state: Arc<dyn State>) {
+    pub fn run(self, position: Option<serde_json::Value>, state: Arc<dyn State>, from_start: bool) {
+        self.context.cluster.pool.enter();
         let (planner, project, flow_id) =
             (self.planner.clone(), self.context.project.clone(), self.flow.id.clone());
         let request = ReadRequest {
@@ -55,12 +59,15 @@ impl Feed<'_> {
             announce: Arc::new(move |table| planner.announce(table)),
             paused: self.setbacks.paused.clone(),
             batch_rows: self.flow.settings.batch_rows,
+            gather: (self.flow.settings.interval / 5).min(Duration::from_millis(100)),
+            from_start,
             peers: Arc::new(move || super::peer_positions(&project, &flow_id)),
             once: self.context.once,
         };
         match self.flow.source.open(request) {
             Err(error) => drop(self.items.send(Item::End(Err(error)))),
             Ok(mut reader) => {
+                self.context.has_started();
                 let outcome = self.read(&mut *reader);
                 let _ = self.items.send(Item::End(outcome));
                 // If this fails, the source keeps a little more until the next run.
@@ -70,15 +77,15 @@ impl Feed<'_> {
     }
 
     fn read(&self, reader: &mut dyn Reader) -> Result<()> {
-        let Context { stop, report, once, .. } = self.context;
+        let Context { report, once, .. } = self.context;
         let (mut at_boundary, mut stopping) = (true, None::<Instant>);
-        let (mut next_allowed, mut settled) = (Instant::now(), false);
+        let (mut next_allowed, mut settled, mut last_job) = (Instant::now(), false, Instant::now());
         loop {
             // Failed tables are tried again when that interrupts no copy.
             if settled && at_boundary && self.setbacks.retry_at.is_some_and(|due| due <= Instant::now()) {
                 return Ok(());
             }
-            if stop.load(Ordering::Relaxed)
+            if self.context.is_stopping()
                 && (at_boundary || stopping.get_or_insert_with(Instant::now).elapsed() > GRACE)
             {
                 return Ok(());
@@ -90,7 +97,7 @@ impl Feed<'_> {
                     Err(TryRecvError::Disconnected) => return Ok(()),
                 }
             }
-            let event = reader.next(POLL)?;
+            let event = reader.next(if last_job.elapsed() < IDLE_AFTER { POLL } else { IDLE_POLL })?;
             let backlog = reader.backlog();
             let behind = backlog.is_some();
             report.lock().backlog = backlog;
@@ -101,13 +108,9 @@ impl Feed<'_> {
                     if let Some(rate) = self.flow.settings.rows_per_second {
                         next_allowed = next_allowed.max(Instant::now() - POLL)
                             + Duration::from_secs_f64(job.rows as f64 / rate as f64);
-                        while Instant::now() < next_allowed && !stop.load(Ordering::Relaxed) {
-                            std::thread::sleep(
-                                POLL.min(next_allowed.saturating_duration_since(Instant::now())),
-                            );
-                        }
+                        self.context.sleep_until(next_allowed);
                     }
-                    at_boundary = false;
+                    (at_boundary, last_job) = (false, Instant::now());
                     items.push(spawn(job, self.planner.clone()));
                 }
                 Event::Boundary(boundary) => {
@@ -130,7 +133,7 @@ impl Feed<'_> {
 
 fn spawn(job: Job, planner: Arc<Planner>) -> Item {
     let (sender, receiver) = bounded(1);
-    rayon::spawn(move || {
+    pool::spawn(move || {
         let begin = |batches: Vec<Changes>| {
             batches.into_iter().filter(|it| !it.is_empty()).map(|it| planner.begin(it)).collect()
         };

@@ -1,16 +1,22 @@
 //! A flow: changes read from a position, passed through stages and written to tables.
 
 mod checkpoint;
+mod context;
+mod delay;
 mod destination;
 mod driver;
 mod feed;
+pub mod history;
 pub mod journal;
+mod notify;
+mod orders;
 mod outputs;
 mod plan;
 mod planner;
-mod quarantine;
+pub mod quarantine;
 mod schedule;
-mod settings;
+mod seed;
+pub mod settings;
 mod shape;
 pub mod status;
 mod supervisor;
@@ -23,11 +29,11 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use weir_core::source::{Binding, Connector, Source, restart_advice};
 use weir_core::{Action, Error, KeyHasher, Located, Options, Place, Result, names};
-use weir_sql::{Body, Clause, FlowDefinition, Kind, SourceDefinition, StageDefinition};
+use weir_sql::{Body, Builtin, Clause, FlowDefinition, Kind, SourceDefinition, StageDefinition};
 use weir_stages::{Logic, PluginSpec};
 
 pub use self::checkpoint::Checkpoints;
-pub use self::driver::Context;
+pub use self::context::Context;
 use self::settings::{DedupPolicy, Settings};
 pub use self::supervisor::supervise;
 use crate::catalog::{Catalog, Entry, secrets};
@@ -60,20 +66,18 @@ impl Flow {
         let settings =
             Settings::parse(project, &name, definition, connector_of(catalog, entry)?.is_database)?;
         let mut stages = Vec::new();
-        for (kind, used) in
-            entry.definition.references().into_iter().filter(|(kind, _)| *kind != Kind::Source)
-        {
+        for (kind, used) in entry.definition.references() {
             let used = &catalog.require(kind, used)?.definition;
             let (stage, action) = match &used.body {
                 Body::Transformation(stage) => (stage, None),
                 Body::Validation(stage, action) => (stage, Some(*action)),
-                _ => return Err(Error::bug("a stage of another kind")),
+                _ => continue,
             };
             let for_tables = stage.for_tables.as_ref().map(table_pattern).transpose()?;
             stages.push(Stage {
                 name: used.name.value.clone(),
                 for_tables,
-                logic: logic_of(project, stage, &used.name.place)?,
+                logic: logic_of(project, stage, action.is_some(), &used.name.place)?,
                 action,
             });
         }
@@ -88,7 +92,7 @@ impl Flow {
     fn plugin_hashes(&self) -> BTreeMap<String, String> {
         let specs = self.stages.iter().filter_map(|stage| match &stage.logic {
             Logic::Plugin(spec) => Some(spec),
-            Logic::Sql(_) => None,
+            _ => None,
         });
         specs
             .chain(&self.dedup_plugin)
@@ -97,21 +101,38 @@ impl Flow {
     }
 }
 
-fn flow_of(entry: &Entry) -> Result<&FlowDefinition> {
+pub fn flow_of(entry: &Entry) -> Result<&FlowDefinition> {
     match &entry.definition.body {
         Body::Flow(definition) => Ok(definition),
         _ => Err(Error::bug("not a flow")),
     }
 }
 
-fn logic_of(project: &Project, stage: &StageDefinition, place: &Place) -> Result<Logic> {
-    Ok(match &stage.logic {
-        weir_sql::Logic::Sql(text) => Logic::Sql(text.clone()),
+fn logic_of(project: &Project, stage: &StageDefinition, validates: bool, place: &Place) -> Result<Logic> {
+    let mut texts = match &stage.logic {
+        weir_sql::Logic::Sql(text) => vec![text.clone()],
+        weir_sql::Logic::Builtin(builtin) => builtin.expand(&secrets::unseal(&stage.options)?, place)?,
         weir_sql::Logic::Plugin => {
             let plugin = stage.options.required("plugin", "mask_email", place)?;
-            Logic::Plugin(plugin_spec(project, &plugin, &stage.options.filter(|key| key != "plugin"))?)
+            return plugin_spec(project, &plugin, &stage.options.filter(|key| key != "plugin"))
+                .map(Logic::Plugin);
         }
-    })
+    };
+    if validates {
+        return Ok(Logic::Checks(texts));
+    }
+    texts.pop().map(Logic::Query).ok_or_else(|| Error::bug("a transformation without a query"))
+}
+
+/// The SQL that a built-in stage stands for, without its secret.
+pub fn shown_sql(builtin: Builtin, stage: &StageDefinition, place: &Place) -> Result<Vec<Located>> {
+    let mut options = stage.options.clone();
+    for setting in
+        options.0.iter_mut().filter(|it| it.key.eq_ignore_ascii_case("secret") && !it.value.is_empty())
+    {
+        setting.value.value = "***".into();
+    }
+    builtin.expand(&secrets::unseal(&options)?, place)
 }
 
 fn plugin_spec(project: &Project, name: &Located, options: &Options) -> Result<PluginSpec> {
@@ -124,7 +145,7 @@ fn plugin_spec(project: &Project, name: &Located, options: &Options) -> Result<P
     Ok(PluginSpec { plugin: project.sandbox.load(name)?, options, place: name.place.clone() })
 }
 
-fn source_of<'a>(catalog: &'a Catalog, entry: &Entry) -> Result<&'a SourceDefinition> {
+pub fn source_of<'a>(catalog: &'a Catalog, entry: &Entry) -> Result<&'a SourceDefinition> {
     let name = flow_of(entry)?.value(Clause::Source).ok_or_else(|| Error::bug("a flow without a source"))?;
     match &catalog.require(Kind::Source, name)?.definition.body {
         Body::Source(source) => Ok(source),
@@ -132,7 +153,7 @@ fn source_of<'a>(catalog: &'a Catalog, entry: &Entry) -> Result<&'a SourceDefini
     }
 }
 
-fn connector_of(catalog: &Catalog, entry: &Entry) -> Result<&'static Connector> {
+pub fn connector_of(catalog: &Catalog, entry: &Entry) -> Result<&'static Connector> {
     connectors::find(&source_of(catalog, entry)?.connector)
 }
 
@@ -145,15 +166,20 @@ fn peer_positions(project: &Project, flow_id: &str) -> Result<Vec<Option<serde_j
         let source = source_of(&catalog, entry)?;
         if names::same(&source.connector, &own.connector) {
             let position = Checkpoints::new(project, &entry.id)?.load()?.position;
-            let may_start = std::ptr::eq(source, own) && status::failure(project, &entry.id)?.is_none();
+            let may_start =
+                std::ptr::eq(source, own) && !entry.paused && status::failure(project, &entry.id)?.is_none();
             positions.extend(Some(position).filter(|position| position.is_some() || may_start));
         }
     }
     Ok(positions)
 }
 
-fn bind(project: &Project, catalog: &Catalog, entry: &Entry) -> Result<Box<dyn Source>> {
-    let (flow, definition, source) = (&entry.definition.name, flow_of(entry)?, source_of(catalog, entry)?);
+pub fn bind(project: &Project, catalog: &Catalog, entry: &Entry) -> Result<Box<dyn Source>> {
+    bind_to(project, source_of(catalog, entry)?, entry)
+}
+
+fn bind_to(project: &Project, source: &SourceDefinition, entry: &Entry) -> Result<Box<dyn Source>> {
+    let (flow, definition) = (&entry.definition.name, flow_of(entry)?);
     let mut declaration = source.declaration.clone();
     declaration.options = secrets::unseal(&declaration.options)?;
     let options = definition.options.filter(|key| !settings::is_own_option(key));
@@ -163,7 +189,7 @@ fn bind(project: &Project, catalog: &Catalog, entry: &Entry) -> Result<Box<dyn S
         flow_id: &entry.id,
         options,
         place: &flow.place,
-        rebuild_advice: rebuild_advice(flow),
+        rebuild_advice: clean_advice(flow),
         record_key: definition.list(Clause::RecordKeyFields).iter().map(|name| name.value.clone()).collect(),
         restarts: entry.restarts.clone(),
     };
@@ -182,6 +208,14 @@ fn rebuild_advice(flow: &str) -> String {
     let statement = format!("DROP FLOW {} WITH TABLES", names::quoted(flow)).replace('\'', r"'\''");
     format!(
         "rebuild from the source (this deletes the rows written so far):\nweir sql '{statement}' && weir run"
+    )
+}
+
+fn clean_advice(flow: &str) -> String {
+    let statement =
+        format!("ALTER FLOW {} SET STATE = CLEAN_AND_RESTART", names::quoted(flow)).replace('\'', r"'\''");
+    format!(
+        "rebuild from what the source has (the rows so far are kept in an archive):\nweir sql '{statement}' && weir run"
     )
 }
 

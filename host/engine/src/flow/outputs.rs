@@ -6,41 +6,42 @@ use std::time::{Duration, Instant};
 
 use weir_core::{Error, Result, fault, names};
 use weir_lake::{SyncNumber, Table};
-use weir_stages::Work;
+use weir_stages::{Step, Work};
 
-use super::checkpoint::{Checkpoint, Standing, TableRecord};
-use super::driver::Context;
+use super::checkpoint::{Checkpoint, LastSeen, Standing, TableRecord};
 use super::plan::Plan;
 use super::quarantine::Quarantine;
 use super::shape::Shape;
 use super::status::Counts;
-use super::{Flow, collision, destination, unchanged};
+use super::{Context, Flow, collision, destination, seed, unchanged};
 use crate::tables::TableName;
 
 const QUARANTINE_NOTICE_EVERY: Duration = Duration::from_secs(60);
 
-struct Destination {
-    record: TableRecord,
-    table: Table,
+pub struct Destination {
+    pub record: TableRecord,
+    pub table: Table,
     shaped_for: Option<Arc<Plan>>,
 }
 
 pub struct Outputs<'a> {
     context: &'a Context,
     flow: Arc<Flow>,
-    destinations: Vec<Destination>,
-    quarantine: Quarantine,
+    pub destinations: Vec<Destination>,
+    pub quarantine: Quarantine,
     quarantine_standing: Standing,
     /// The time by which deduplication forgets.
     pub clock: i64,
     /// Since the last sync.
     pub counts: Counts,
+    /// For each stage, the changes that broke it or failed in it since then.
+    pub rules: BTreeMap<String, u64>,
     /// For each rule that warned, the number of rows and the first one's position.
     warnings: BTreeMap<String, (usize, String)>,
     last_quarantine_notice: Option<Instant>,
 }
 
-fn open_table(context: &Context, flow: &Flow, name: &TableName) -> Result<Table> {
+pub fn open_table(context: &Context, flow: &Flow, name: &TableName) -> Result<Table> {
     let mut claims = context.claims.lock();
     match claims.iter().find(|(table, _)| table == name) {
         Some((_, other)) if *other != flow.name.value => {
@@ -82,7 +83,16 @@ impl<'a> Outputs<'a> {
             Ok::<_, Error>(table)
         };
         let destination = |mut record: TableRecord| {
-            let table = reopen(&record.shape.destination, &mut record.standing)?;
+            let mut table = reopen(&record.shape.destination, &mut record.standing)?;
+            // A sync may come before the table's first change. One that lacks these columns is lost, or is being replaced.
+            let _ = table.evolve(&table.schema().clone(), record.shape.layout.clone());
+            // A record from before the policy was noted in it.
+            if record.source.is_none()
+                && !record.shape.vacant
+                && checkpoint.definition_version == flow.version
+            {
+                record.deduplicated_by = flow.dedup_policy().map(str::to_owned);
+            }
             Ok(Destination { record, table, shaped_for: None })
         };
         let destinations = checkpoint.tables.iter().cloned().map(destination).collect::<Result<_>>()?;
@@ -101,6 +111,7 @@ impl<'a> Outputs<'a> {
             quarantine_standing,
             clock: checkpoint.clock,
             counts: Counts::default(),
+            rules: BTreeMap::new(),
             warnings: BTreeMap::new(),
             last_quarantine_notice: None,
         })
@@ -112,13 +123,18 @@ impl<'a> Outputs<'a> {
 
     /// The place of the plan's destination, opened and with room for its columns.
     pub fn shape_for(&mut self, plan: &Arc<Plan>) -> Result<usize> {
-        let known = self.records().position(|record| record.shape.source_table == plan.source.name);
+        let known = self.records().position(|record| record.shape.is_for(&plan.shape));
         let index = known.unwrap_or(self.destinations.len());
         if known.is_none() {
             let mut table = open_table(self.context, &self.flow, &plan.shape.destination)?;
             plan.check_fit(table.snapshot(), None)?;
             table.reset();
-            let record = TableRecord { shape: plan.shape.clone(), standing: Standing::default() };
+            let record = TableRecord {
+                shape: plan.shape.clone(),
+                standing: Standing::default(),
+                source: None,
+                deduplicated_by: None,
+            };
             self.destinations.push(Destination { record, table, shaped_for: None });
         }
         let Destination { record, table, shaped_for } = &mut self.destinations[index];
@@ -129,14 +145,26 @@ impl<'a> Outputs<'a> {
                 }
                 record.standing = Standing::default();
             }
+            if std::mem::take(&mut record.shape.vacant) {
+                (record.shape.source_table, record.shape.stay) = (plan.source.name.clone(), plan.shape.stay);
+                // A database's first copy may have to start over, without taking the earlier rows with it.
+                if plan.source.path.is_some() && table.branch().is_none() {
+                    table.start_branch(true)?;
+                }
+            }
             if record.shape.gives_way_to(&plan.source) {
                 table.start_branch(false)?;
                 record.shape = plan.shape.clone();
             }
             table.evolve(&plan.stored, plan.shape.layout.clone()).map_err(|error| plan.explain(error))?;
-            self.quarantine.prepare_for(plan)?;
+            self.quarantine.prepare(plan.shape.mutable)?;
             record.shape.remember_origins(&plan.shape);
             record.shape.stay = record.shape.stay.max(plan.shape.stay);
+            record.source = Some(LastSeen::of(&plan.source)?);
+            let policy = self.flow.dedup_policy().map(str::to_owned);
+            if std::mem::replace(&mut record.deduplicated_by, policy) != record.deduplicated_by {
+                seed::deduplication(plan, &record.shape, table)?;
+            }
             *shaped_for = Some(plan.clone());
         }
         Ok(index)
@@ -158,12 +186,23 @@ impl<'a> Outputs<'a> {
         let index = self.shape_for(plan)?;
         let table = &mut self.destinations[index].table;
         self.counts += destination::apply(plan, &mut work, table, &mut self.quarantine, &mut self.clock)?;
-        for warning in work.warnings {
+        self.note_findings(&mut work);
+        self.context.report.lock().uncommitted = self.counts.read;
+        Ok(())
+    }
+
+    /// Counts what the stages found wrong.
+    pub fn note_findings(&mut self, work: &mut Work) {
+        let failures = work.rejected.values().filter(|rejection| rejection.step != Step::Validation);
+        let failures =
+            failures.map(|it| (it.rules.first().map_or(it.step.name(), String::as_str).to_owned(), 1));
+        for (rule, changes) in work.breaches.drain(..).chain(failures) {
+            *self.rules.entry(rule).or_default() += changes as u64;
+        }
+        for warning in work.warnings.drain(..) {
             let first = || (0, work.changes.positions.text(warning.first_change as usize));
             self.warnings.entry(warning.rule).or_insert_with(first).0 += warning.rows;
         }
-        self.context.report.lock().uncommitted = self.counts.read;
-        Ok(())
     }
 
     /// Those that lack what the flow has written are left alone.
@@ -222,6 +261,9 @@ impl<'a> Outputs<'a> {
 
     pub fn upkeep(&mut self, behind: bool) -> Result<()> {
         let (retention, owner) = (self.flow.settings.retention, &self.context.owner);
+        if let Some(age) = self.flow.settings.quarantine_retention {
+            owner.check().and_then(|()| self.quarantine.remove_settled(age))?;
+        }
         self.tables().try_for_each(|table| table.upkeep(retention, behind, &|| owner.check()))
     }
 }

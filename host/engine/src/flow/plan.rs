@@ -6,10 +6,10 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use weir_core::source::SourceTable;
 use weir_core::{Changes, Error, Key, KeyHasher, Located, Metadata, Op, Result, State, types};
-use weir_lake::{Layout, Snapshot, StateStore};
-use weir_stages::{Dedup, Pipeline, StageSpec, Step, Work};
+use weir_lake::{Layout, Profile, Snapshot, StateStore};
+use weir_stages::{Dedup, Hidden, Pipeline, StageSpec, Step, Work};
 
-use super::settings::DedupPolicy;
+use super::settings::{DedupPolicy, Tuning};
 use super::shape::{Shape, same_names};
 use super::{Flow, rebuild_advice, reload_advice, versions};
 
@@ -34,7 +34,19 @@ pub struct Plan {
     pub stored: SchemaRef,
     /// Whether two rows with different keys in the source have different record keys.
     pub distinct_like_source: bool,
+    /// Whether the source reports updates and deletes, and not only rows and tombstones.
+    has_changes: bool,
     pub hasher: KeyHasher,
+}
+
+/// Gives the state of a stage, for a plan that is to run.
+type States<'a> = &'a dyn Fn(&str) -> Option<Arc<dyn State>>;
+
+/// The columns by which rows are likely to be looked up: the `named` ones, or else all that could be.
+fn lookup_columns(named: Vec<String>, output: &Schema) -> Vec<String> {
+    let could =
+        output.fields().iter().filter(|it| it.data_type().is_integer() || *it.data_type() == DataType::Utf8);
+    if named.is_empty() { could.map(|field| field.name().clone()).collect() } else { named }
 }
 
 fn names_of(schema: &Schema, columns: &[usize]) -> Vec<String> {
@@ -53,8 +65,12 @@ impl Flow {
         let (settings, destination) = (&self.settings, self.settings.destination(table)?);
         let mut known =
             known.filter(|shape| !(shape.gives_way_to(table) && shape.destination == destination));
-        let known = known.find(|shape| shape.source_table == table.name || shape.destination == destination);
-        let (key, pipeline) = self.key_and_pipeline(table, state)?;
+        let known = known.find(|shape| {
+            (shape.source_table == table.name && !shape.vacant) || shape.destination == destination
+        });
+        let identity = known.map_or(&table.name, Shape::identity).clone();
+        let state = |owner: &str| state.map(|state| state.namespace(&format!("{owner}/{identity}")));
+        let (key, pipeline) = self.key_and_pipeline(table, &state)?;
         let output = &pipeline.output;
         let key_names = match &key {
             RecordKey::None => Vec::new(),
@@ -64,6 +80,7 @@ impl Flow {
         let deduplicates = !matches!(settings.dedup, DedupPolicy::None);
         let mutable = settings.mutable.unwrap_or(!key_names.is_empty() && !deduplicates);
         self.check_mode(table, mutable, &key_names)?;
+        settings.check_tuning(mutable)?;
         let carried = |column: &usize| pipeline.lineage.iter().position(|source| *source == Some(*column));
         let mut stored_key = match &key {
             RecordKey::Source(columns) if mutable => {
@@ -113,12 +130,27 @@ impl Flow {
             return Err(Error::new("bad-option", "a table needs a column that is not a partition key"));
         }
         let (partitions, sorting) = (names_of(&stored, &partitions), names_of(&stored, &sorting));
-        let layout = Layout { key: stored_key, partitions, sorting, copy_on_write: settings.copy_on_write };
+        let (sorting, profile) = match settings.tuning {
+            Tuning::FastestWrite => (Vec::new(), Profile::FastestWrite),
+            Tuning::Balanced => (sorting, Profile::Balanced),
+            Tuning::FastestRead => {
+                let key = match &key {
+                    RecordKey::Source(columns) => {
+                        names_of(output, &columns.iter().filter_map(carried).collect::<Vec<_>>())
+                    }
+                    _ => key_names.clone(),
+                };
+                let profile = Profile::FastestRead(lookup_columns([sorting.clone(), key].concat(), output));
+                (sorting, profile)
+            }
+        };
+        let layout =
+            Layout { key: stored_key, partitions, sorting, copy_on_write: settings.copy_on_write, profile };
         let keyed = matches!(key, RecordKey::Source(_));
+        let hidden = self.split(table, keyed).1;
         let dedup = deduplicates
-            .then(|| Dedup::new(self.dedup_plugin.as_ref(), settings.dedup_window, output, keyed))
+            .then(|| Dedup::new(self.dedup_plugin.as_ref(), settings.dedup_window, output, &hidden))
             .transpose()?;
-        let policy = self.dedup_plugin.as_ref().map_or("drop", |spec| &spec.plugin.name);
         let origin = |source: &Option<usize>| source.map(|column| table.schema.field(column).name().clone());
         let origins =
             types::column_names(output).into_iter().zip(pipeline.lineage.iter().map(origin)).collect();
@@ -136,9 +168,12 @@ impl Flow {
                 layout,
                 origins,
                 stay: table.stay,
+                former: known.map(|shape| shape.former.clone()).unwrap_or_default(),
+                vacant: false,
             },
             source: table.clone(),
-            dedup_state: state.map(|state| state.namespace(&format!("dedup/{policy}/{}", table.name))),
+            dedup_state: self.dedup_policy().and_then(|policy| state(&format!("dedup/{policy}"))),
+            has_changes: self.source.has_changes(),
             key,
             pipeline,
             dedup,
@@ -153,7 +188,21 @@ impl Flow {
         Ok(plan)
     }
 
-    fn pipeline(&self, table: &SourceTable, keyed: bool, state: Option<&StateStore>) -> Result<Pipeline> {
+    pub fn dedup_policy(&self) -> Option<&str> {
+        let policy = self.dedup_plugin.as_ref().map_or("drop", |spec| &spec.plugin.name);
+        (!matches!(self.settings.dedup, DedupPolicy::None)).then_some(policy)
+    }
+
+    /// The columns of a table's rows, and those about its messages.
+    pub fn split(&self, table: &SourceTable, keyed: bool) -> (SchemaRef, Hidden) {
+        let fields = table.schema.fields();
+        let is_hidden = |field: &&Arc<Field>| self.source.hidden().contains(&field.name().as_str());
+        let (own, hidden) = fields.split_at(fields.len() - fields.iter().rev().take_while(is_hidden).count());
+        let of_source = hidden.iter().map(|field| field.as_ref().clone()).collect();
+        (Arc::new(Schema::new(own)), Hidden { keyed, of_source })
+    }
+
+    fn pipeline(&self, table: &SourceTable, keyed: bool, state: States) -> Result<Pipeline> {
         // A pattern may leave out the database, or the schema too.
         let spellings = table.path.iter().flat_map(|path| (0..3).map(|skipped| path[skipped..].join(".")));
         let spellings: Vec<String> = spellings.chain([table.name.to_string()]).collect();
@@ -166,33 +215,22 @@ impl Flow {
             {
                 continue;
             }
-            let owner = format!(
-                "{}/{}/{}",
-                if stage.action.is_some() { "rule" } else { "transform" },
-                stage.name.to_lowercase(),
-                table.name
-            );
-            let spec = StageSpec {
-                name: stage.name.clone(),
-                logic: stage.logic.clone(),
-                state: state.map(|state| state.namespace(&owner)),
-            };
+            let role = if stage.action.is_some() { "rule" } else { "transform" };
+            let state = state(&format!("{role}/{}", stage.name.to_lowercase()));
+            let spec = StageSpec { name: stage.name.clone(), logic: stage.logic.clone(), state };
             match stage.action {
                 Some(action) => validations.push((spec, action)),
                 None => transformations.push(spec),
             }
         }
-        let planned = Pipeline::plan(&table.schema, keyed, &transformations, &validations);
+        let (input, hidden) = self.split(table, keyed);
+        let planned = Pipeline::plan(&input, &hidden, &transformations, &validations);
         planned.map_err(|error| {
             if self.settings.single_table().is_some() { error } else { error.within(&table.name) }
         })
     }
 
-    fn key_and_pipeline(
-        &self,
-        table: &SourceTable,
-        state: Option<&StateStore>,
-    ) -> Result<(RecordKey, Pipeline)> {
+    fn key_and_pipeline(&self, table: &SourceTable, state: States) -> Result<(RecordKey, Pipeline)> {
         let given = &self.settings.key;
         let wanted: Vec<&str> = if given.is_empty() {
             table.key.iter().map(String::as_str).collect()
@@ -381,6 +419,14 @@ impl Plan {
                 error.fix(format!("choose another TABLE_NAME, or delete it: weir sql 'DROP TABLE {table}'"))
             );
         }
+        let is_shared = |field: &Arc<Field>| types::find(stored.schema(), field.name()).is_some();
+        if known.is_some_and(|shape| shape.vacant)
+            && stored.has_rows()
+            && !self.pipeline.output.fields().iter().any(is_shared)
+        {
+            let message = format!("{} has none of the columns of {table}", self.source.name);
+            return Err(Error::new("unfit", message).fix("give it a flow and a table of its own"));
+        }
         let (empty, afresh) = (Schema::empty(), known.is_none_or(|shape| shape.gives_way_to(&self.source)));
         weir_lake::merge_schemas(if afresh { &empty } else { stored.schema() }, &self.stored)
             .map(drop)
@@ -420,6 +466,8 @@ impl Plan {
         let mutable = self.shape.mutable;
         let key_columns = if let RecordKey::Source(columns) = &self.key { &columns[..] } else { &[] };
         let (flaws, ops) = (work.changes.flaws.clone(), work.changes.ops.clone());
+        let own = work.changes.rows.columns()[..self.pipeline.input.fields().len()].to_vec();
+        work.rows = types::batch(self.pipeline.input.clone(), own, ops.len())?;
         for flaw in flaws {
             let key_is_sound = flaw.column().is_some_and(|column| !key_columns.contains(&column));
             if !(mutable && ops[flaw.row] == Op::Delete && key_is_sound) {
@@ -438,7 +486,14 @@ impl Plan {
                 work.reject(change, Step::Decode, None, self.null_key());
             }
         }
-        work.retain(|_, change| !(mutable && ops[change as usize] == Op::Delete))
+        if mutable && matches!(self.key, RecordKey::Output(_)) {
+            for change in (0..).zip(&ops).filter(|(_, op)| **op == Op::Delete).map(|(change, _)| change) {
+                let reason = "a transformation makes the record key, so a delete cannot find its row";
+                work.reject(change, Step::Decode, None, reason.into());
+            }
+        }
+        let keeps_deletes = !mutable && self.has_changes;
+        work.retain(|_, change| keeps_deletes || ops[change as usize] != Op::Delete)
     }
 
     pub fn null_key(&self) -> String {

@@ -61,8 +61,13 @@ impl Planner {
         Ok(plan)
     }
 
-    fn route(&self, table: &SourceTable) -> Result<Route> {
-        let (settings, held_back) = (&self.flow.settings, self.held_back.contains(&table.name));
+    /// For rows that go only into the journal.
+    pub fn route_past_stages(&self, table: &SourceTable) -> Result<Route> {
+        self.route(table, true)
+    }
+
+    fn route(&self, table: &SourceTable, held_back: bool) -> Result<Route> {
+        let settings = &self.flow.settings;
         let (source, destination) = (table.clone(), settings.destination(table));
         let destination = destination.map_err(|error| error.of_table(table.name.clone()))?;
         match self.plan(table) {
@@ -107,7 +112,7 @@ impl Planner {
         let route = match latest.filter(|route| route.source == *table) {
             Some(route) => route,
             None => {
-                let route = Arc::new(self.route(table)?);
+                let route = Arc::new(self.route(table, self.held_back.contains(&table.name))?);
                 self.routes.lock().push(route.clone());
                 self.announced.lock().push(route.clone());
                 route

@@ -7,6 +7,7 @@ use weir_core::{Error, Located, Options, Result};
 use weir_lake::Store;
 use weir_sql::{Clause, FlowDefinition};
 
+use super::notify;
 use super::schedule::Schedule;
 use crate::Project;
 use crate::tables::{DEFAULT_DATABASE, TableName};
@@ -22,7 +23,9 @@ const RETENTION: &str = "flow.retention";
 const BATCH_ROWS: &str = "flow.batchRows";
 const SCHEDULE: &str = "flow.mergeSchedule";
 const JOURNAL_RETENTION: &str = "flow.journalRetention";
-const UNSUPPORTED: [&str; 1] = ["flow.delayThreshold.numSyncIntervals"];
+const DELAY: &str = "flow.delayThreshold.numSyncIntervals";
+const QUARANTINE_RETENTION: &str = "flow.quarantine.retention";
+pub const MAX_RATIO: &str = "flow.quarantine.maxRatio";
 
 /// Whether the engine reads this option, given in lower case; the others go to the source.
 pub fn is_own_option(key: &str) -> bool {
@@ -33,6 +36,13 @@ enum Target {
     One(TableName),
     /// The database, with `{database}` and `{schema}` to fill in.
     Many(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tuning {
+    FastestWrite,
+    Balanced,
+    FastestRead,
 }
 
 pub enum DedupPolicy {
@@ -50,7 +60,10 @@ pub struct Settings {
     pub partitions: Vec<Located>,
     pub sorting: Vec<Located>,
     pub copy_on_write: bool,
+    pub tuning: Tuning,
     pub quarantine: bool,
+    pub max_rejected: Option<f64>,
+    pub quarantine_retention: Option<Duration>,
     pub journal: bool,
     pub journal_retention: Duration,
     pub schedule: Option<Schedule>,
@@ -60,6 +73,10 @@ pub struct Settings {
     pub dedup: DedupPolicy,
     pub dedup_window: Option<Duration>,
     pub interval: Duration,
+    /// The least time between syncs, which a restart does not shorten.
+    pub least_interval: Duration,
+    /// A sync that lasts longer is late.
+    pub delay_threshold: Option<Duration>,
     /// While more is waiting, fewer and larger syncs are quicker.
     pub backlog_interval: Duration,
     pub rows_per_second: Option<u64>,
@@ -80,7 +97,8 @@ impl Settings {
             flow.value(clause).map(|it| it.choose(clause.name(), choices)).transpose()
         };
         let flag = |clause| choose(clause, &[("true", true), ("false", false)]);
-        refuse_unsupported(project, flow)?;
+        refuse_other_lake(project, flow)?;
+        notify::url(options)?;
         let journal = flag(Clause::JournalEnabled)?.unwrap_or(is_database);
         if let Some(setting) =
             [SCHEDULE, JOURNAL_RETENTION].iter().find_map(|key| options.find(key)).filter(|_| !journal)
@@ -88,11 +106,32 @@ impl Settings {
             let error = Error::new("bad-option", format!("'{}' needs the journal", setting.key.value));
             return Err(error.at(&setting.key.place).fix("set JOURNAL_ENABLED = 'true'"));
         }
-        let known =
-            [POLICY, WINDOW, SOFT_DELETES, INTERVAL, RETENTION, BATCH_ROWS, SCHEDULE, JOURNAL_RETENTION];
+        let known = [
+            POLICY,
+            WINDOW,
+            SOFT_DELETES,
+            INTERVAL,
+            RETENTION,
+            BATCH_ROWS,
+            SCHEDULE,
+            JOURNAL_RETENTION,
+            DELAY,
+            MAX_RATIO,
+            QUARANTINE_RETENTION,
+            notify::OPTION,
+        ];
         let own = options.filter(|key| key.starts_with("flow.") && !key.starts_with(POLICY_PREFIX));
         let explicit = options.number(INTERVAL, 0..=86_400_000)?.map(Duration::from_millis);
-        let interval = explicit.unwrap_or(Duration::from_secs(1)).max(least_interval(flow)?);
+        let least_interval = least_interval(flow)?;
+        let interval = explicit.unwrap_or(Duration::from_secs(1)).max(least_interval);
+        let tunings = [
+            ("FASTEST_WRITE", Tuning::FastestWrite),
+            ("BALANCED", Tuning::Balanced),
+            ("FASTEST_READ", Tuning::FastestRead),
+        ];
+        let tuning =
+            flow.value(Clause::PerformanceProfile).map(|it| it.choose("performance profile", &tunings));
+        let share = |text: &str| text.trim().parse().ok().filter(|share| (0.0..=1.0).contains(share));
         let rows_per_second = options.number(RATE, 0..=1_000_000_000)?.filter(|&rate| rate > 0);
         let batch_rows = options.number(BATCH_ROWS, 1..=1 << 20)?.unwrap_or(8192);
         let settings = Self {
@@ -105,6 +144,14 @@ impl Settings {
             copy_on_write: choose(Clause::TableType, &[("MERGE_ON_READ", false), ("COPY_ON_WRITE", true)])?
                 .unwrap_or(false),
             quarantine: flag(Clause::QuarantineEnabled)?.unwrap_or(true),
+            tuning: tuning.transpose()?.unwrap_or(Tuning::Balanced),
+            max_rejected: options.parsed(MAX_RATIO, "a share from 0 to 1, such as 0.05", share)?,
+            quarantine_retention: options.duration(QUARANTINE_RETENTION)?,
+            least_interval,
+            delay_threshold: options
+                .number(DELAY, 0..=1_000_000)?
+                .filter(|&intervals| intervals > 0)
+                .map(|intervals| interval.max(Duration::from_millis(1)) * intervals as u32),
             journal,
             journal_retention: options
                 .duration(JOURNAL_RETENTION)?
@@ -128,6 +175,8 @@ impl Settings {
                 .map(|error| format!("{error}\n  it is kept, and has no effect"))
                 .collect(),
         };
+        let keyed = !settings.key.is_empty() && matches!(settings.dedup, DedupPolicy::None);
+        settings.check_tuning(settings.mutable.unwrap_or(keyed))?;
         let needs_policy = options.0.iter().find(|setting| match settings.dedup {
             DedupPolicy::Plugin(..) => false,
             DedupPolicy::None if setting.key.eq_ignore_ascii_case(WINDOW) => true,
@@ -145,13 +194,22 @@ impl Settings {
         Ok(settings)
     }
 
+    pub fn check_tuning(&self, mutable: bool) -> Result<()> {
+        if !mutable || self.tuning == Tuning::Balanced {
+            return Ok(());
+        }
+        let error =
+            Error::new("mode", "PERFORMANCE_PROFILE is for append-only flows, and this one is mutable");
+        Err(error.fix("leave it out; TABLE_TYPE = 'COPY_ON_WRITE' makes a mutable table quicker to read"))
+    }
+
     /// Whether a reload of such a table makes its earlier changes pointless.
     pub fn replaces_on_reload(&self, mutable: bool) -> bool {
         mutable && !self.soft_deletes
     }
 
     pub fn upkeep_every(&self) -> Duration {
-        self.retention.min(self.journal_retention) / 4
+        self.retention.min(self.journal_retention).min(self.quarantine_retention.unwrap_or(Duration::MAX)) / 4
     }
 
     pub fn single_table(&self) -> Option<&TableName> {
@@ -174,37 +232,16 @@ impl Settings {
     }
 }
 
-fn refuse_unsupported(project: &Project, flow: &FlowDefinition) -> Result<()> {
-    let refuse = |place, what: &str, fix: &str| {
-        Err(Error::new("unsupported", format!("{what} is not supported")).at(place).fix(fix))
-    };
-    for (clause, only) in [(Clause::Cluster, "default"), (Clause::PerformanceProfile, "BALANCED")] {
-        if let Some(value) = flow.value(clause).filter(|value| !value.eq_ignore_ascii_case(only)) {
-            return refuse(
-                &value.place,
-                &format!("{} = '{}'", clause.name(), value.value),
-                &format!("it takes only '{only}'"),
-            );
-        }
-    }
-    if let Some(setting) = UNSUPPORTED.iter().find_map(|key| flow.options.find(key)) {
-        return refuse(
-            &setting.key.place,
-            &format!("'{}'", setting.key.value),
-            &format!("time syncs with '{INTERVAL}'"),
-        );
-    }
+fn refuse_other_lake(project: &Project, flow: &FlowDefinition) -> Result<()> {
     let own = project.lake.location();
     let is_own = |lake: &str| {
         own.rsplit('/').next() == Some(lake)
             || Store::open(lake, &project.folder).is_ok_and(|it| it.location() == own)
     };
     match flow.value(Clause::Lake).filter(|lake| !is_own(lake)) {
-        Some(lake) => refuse(
-            &lake.place,
-            "writing to another lake",
-            &format!("LAKE may only name the project's lake, {own}"),
-        ),
+        Some(lake) => Err(Error::new("unsupported", "writing to another lake is not supported")
+            .at(&lake.place)
+            .fix(format!("LAKE may only name the project's lake, {own}"))),
         None => Ok(()),
     }
 }

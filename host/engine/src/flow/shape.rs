@@ -18,13 +18,19 @@ pub struct Shape {
     pub mutable: bool,
     pub key: Vec<String>,
     pub soft_deletes: bool,
-    /// Its order of sorting alone is free to change.
+    /// Its order of sorting and its profile alone are free to change.
     pub layout: Layout,
     /// For each column, the source column that every plan so far has passed to it unchanged.
     pub origins: BTreeMap<String, Option<String>>,
     /// That of the source table.
     #[serde(default)]
     pub stay: u64,
+    /// The source tables that filled it before the flow was given another source, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former: Vec<Arc<str>>,
+    /// The flow has another source, whose table for this destination has yet to appear.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub vacant: bool,
 }
 
 impl Shape {
@@ -34,7 +40,40 @@ impl Shape {
     }
 
     pub fn gives_way_to(&self, table: &SourceTable) -> bool {
-        self.is_replaceable() && self.source_table == table.name && self.stay < table.stay
+        self.is_replaceable() && !self.vacant && self.source_table == table.name && self.stay < table.stay
+    }
+
+    /// Whether this is what is known of the table that `planned` is to write.
+    pub fn is_for(&self, planned: &Self) -> bool {
+        if self.vacant {
+            self.destination == planned.destination
+        } else {
+            self.source_table == planned.source_table
+        }
+    }
+
+    /// The name under which its state is kept, which outlasts a change of source.
+    pub fn identity(&self) -> &Arc<str> {
+        self.former.first().unwrap_or(&self.source_table)
+    }
+
+    pub fn was_filled_by(&self, table: &str) -> bool {
+        self.former.iter().chain([&self.source_table]).any(|name| **name == *table)
+    }
+
+    pub fn vacate(&mut self) {
+        if !std::mem::replace(&mut self.vacant, true) {
+            self.former.push(self.source_table.clone());
+        }
+    }
+
+    /// The table's columns that have always had the values of the record key, if there are such.
+    pub fn carried_key(&self) -> Option<Vec<String>> {
+        let carrier = |name: &String| {
+            let has_it = |origin: &Option<String>| origin.as_ref().is_some_and(|it| names::same(it, name));
+            self.origins.iter().find(|(_, origin)| has_it(origin)).map(|(column, _)| column.clone())
+        };
+        self.key.iter().map(carrier).collect::<Option<Vec<_>>>().filter(|columns| !columns.is_empty())
     }
 
     pub fn remember_origins(&mut self, other: &Self) {
@@ -47,7 +86,7 @@ impl Shape {
     /// The first thing that differs, and must not.
     pub fn difference_from(&self, known: &Self) -> Option<&'static str> {
         let differences = [
-            ("source table", known.source_table != self.source_table),
+            ("source table", known.source_table != self.source_table && !known.vacant),
             ("table name", known.destination != self.destination),
             ("write mode", known.mutable != self.mutable),
             ("record key", !same_names(&known.key, &self.key)),

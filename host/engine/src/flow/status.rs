@@ -4,15 +4,60 @@ use std::fmt;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use weir_core::source::{Backlog, TableState, TableStatus};
 use weir_core::{Error, Result, ResultExt};
 
+use super::delay::Delay;
+use super::notify::Hook;
 use crate::Project;
 use crate::tables::TableName;
 
 const FAILURE: &str = "failure.txt";
 const TABLES: &str = "tables.json";
+const SHOWN: &str = "state.json";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum State {
+    #[default]
+    Running,
+    Paused,
+    Delayed,
+    Failed,
+}
+
+impl State {
+    pub fn of(paused: bool, failed: bool, late: bool) -> Self {
+        let states = [(paused, Self::Paused), (failed, Self::Failed), (late, Self::Delayed)];
+        states.into_iter().find(|(holds, _)| *holds).map_or(Self::Running, |(_, state)| state)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_uppercase())
+    }
+}
+
+/// What was last told of a flow.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shown {
+    pub state: State,
+    pub last_error: Option<String>,
+    /// It has failed without carrying out the orders up to this one.
+    pub stuck: u64,
+    /// The orders up to this one are carried out, and show in its tables.
+    pub obeyed: u64,
+}
+
+impl Shown {
+    fn store(&self, project: &Project, flow_id: &str) -> Result<()> {
+        project.flow_store(flow_id)?.put(SHOWN, serde_json::to_vec(self).or_bug()?)
+    }
+}
 
 /// Source changes. Each that is read is then written, quarantined or dropped.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +108,12 @@ pub struct Report {
     pub(crate) progress: u64,
     /// It has been tried again since it last caught up.
     pub(crate) retried: bool,
+    pub(crate) paused: bool,
+    pub(crate) delay: Delay,
+    /// The source's time of the first change that is read and not committed, in microseconds.
+    pub(crate) waiting_since: Option<i64>,
+    pub(crate) stuck: u64,
+    pub(crate) hook: Hook,
 }
 
 impl Report {
@@ -83,7 +134,7 @@ impl Report {
     }
 
     /// Keeps the flow's failures and its tables' states in the lake, for `SHOW`.
-    pub(crate) fn record(&self, project: &Project, flow_id: &str) -> Result<()> {
+    pub(crate) fn record(&mut self, project: &Project, flow_id: &str) -> Result<()> {
         let (store, mut tables) = (project.flow_store(flow_id)?, self.tables.to_vec());
         if tables.is_empty() && self.has_failed() {
             tables = self::tables(project, flow_id)?;
@@ -97,10 +148,56 @@ impl Report {
                 (TableState::Failed, Some(error.to_string()));
         }
         store.put(TABLES, serde_json::to_vec(&tables).or_bug()?)?;
-        match self.failures().collect::<Vec<_>>().join("\n") {
-            none if none.is_empty() => store.delete(FAILURE),
-            failures => store.put(FAILURE, failures),
+        let failure = Some(self.failures().collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty());
+        failure.clone().map_or_else(|| store.delete(FAILURE), |text| store.put(FAILURE, text))?;
+        self.announce(project, flow_id, failure)
+    }
+
+    pub(crate) fn announce(
+        &mut self,
+        project: &Project,
+        flow_id: &str,
+        failure: Option<String>,
+    ) -> Result<()> {
+        let state = State::of(self.paused, failure.is_some(), self.delay.is_late);
+        let before = shown(project, flow_id)?;
+        let after = Shown {
+            state,
+            last_error: failure.clone().or(before.last_error.clone()),
+            stuck: self.stuck,
+            obeyed: before.obeyed,
+        };
+        if after != before {
+            after.store(project, flow_id)?;
         }
+        if state != before.state {
+            let at = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
+            let body = json!({"flow": self.flow, "state": state, "previous": before.state, "error": failure, "at": at});
+            tracing::info!("flow `{}` is now {state}", self.flow);
+            self.hook.post(&self.flow, body.to_string());
+        }
+        Ok(())
+    }
+
+    /// Like all that is recorded, it goes through the report, whose lock keeps the writers apart.
+    pub(crate) fn tell_obeyed(&mut self, project: &Project, flow_id: &str, order: u64) -> Result<()> {
+        Shown { obeyed: order, ..shown(project, flow_id)? }.store(project, flow_id)
+    }
+
+    /// They may quote a row.
+    pub(crate) fn forget_errors(&mut self, project: &Project, flow_id: &str) -> Result<()> {
+        (self.error, self.failed_tables, self.tables) = Default::default();
+        let (store, mut tables) = (project.flow_store(flow_id)?, tables(project, flow_id)?);
+        tables.iter_mut().for_each(|table| table.status.error = None);
+        store.put(TABLES, serde_json::to_vec(&tables).or_bug()?)?;
+        Shown { last_error: None, ..shown(project, flow_id)? }.store(project, flow_id)?;
+        store.delete(FAILURE)
+    }
+
+    /// For a flow that will meet its source's tables anew.
+    pub(crate) fn forget_tables(&mut self, project: &Project, flow_id: &str) -> Result<()> {
+        (self.error, self.failed_tables, self.tables) = Default::default();
+        [TABLES, FAILURE].iter().try_for_each(|name| project.flow_store(flow_id)?.delete(name))
     }
 
     /// Takes the tables' new states, logs what a person should know, and says whether anything changed.
@@ -137,11 +234,16 @@ pub fn failure(project: &Project, flow_id: &str) -> Result<Option<String>> {
     Ok(project.flow_store(flow_id)?.get(FAILURE)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
-/// As they were last recorded. The record is only for showing, so one that cannot be read counts as none.
+/// The record is only for showing, so one that cannot be read counts as none.
+fn recorded<T: DeserializeOwned + Default>(project: &Project, flow_id: &str, name: &str) -> Result<T> {
+    let bytes = project.flow_store(flow_id)?.get(name)?;
+    Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default())
+}
+
 pub fn tables(project: &Project, flow_id: &str) -> Result<Vec<TableReport>> {
-    Ok(project
-        .flow_store(flow_id)?
-        .get(TABLES)?
-        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-        .unwrap_or_default())
+    recorded(project, flow_id, TABLES)
+}
+
+pub fn shown(project: &Project, flow_id: &str) -> Result<Shown> {
+    recorded(project, flow_id, SHOWN)
 }

@@ -1,16 +1,15 @@
 //! Runs a flow again after each failure, without the table that failed if that is possible.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use weir_core::{Class, Error};
 
-use super::{Context, Flow, driver};
+use super::status::{self, State};
+use super::{Context, Flow, driver, flow_of, notify};
 use crate::catalog::{Catalog, Entry};
 use crate::owner::FENCED;
 
-const TICK: Duration = Duration::from_millis(10);
 /// A passing error that has come this often in a row, and comes again, is a failure.
 const TRIES: u32 = 3;
 /// Trying a failed table again interrupts the others, so it gets at most this share of the time.
@@ -43,13 +42,14 @@ impl Setbacks {
 pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
     let (name, project) = (&entry.definition.name.value, &context.project);
     let (mut setbacks, mut failures, mut rounds, mut progress) = (Setbacks::default(), 0, 0, 0);
-    context.report.lock().failed_tables.clear();
-    while !context.stop.load(Ordering::Relaxed) {
+    context.cluster.pool.enter();
+    take_up(context, entry);
+    while !context.is_stopping() {
         let (started, mut abilities) = (Instant::now(), (false, false));
         let attempt = || {
             let flow = Flow::resolve(project, catalog, entry)?;
             abilities = (flow.settings.journal, flow.settings.single_table().is_none());
-            driver::run(context, flow, &setbacks)
+            driver::run(context, flow, entry, &setbacks)
         };
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt));
         let error = match outcome.unwrap_or_else(|_| Err(Error::bug("it panicked"))) {
@@ -66,9 +66,13 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
         if error.code == FENCED || dropped {
             return;
         }
+        let has_orders = status::shown(project, &entry.id).map_or(0, |it| it.obeyed) < entry.last_order();
+        if entry.paused && !has_orders {
+            return;
+        }
         let mut report = context.report.lock();
-        (report.uncommitted, report.backlog) = (0, None);
-        let lasting = error.table.as_ref().filter(|_| error.class != Class::Retry);
+        (report.uncommitted, report.backlog, report.waiting_since) = (0, None, None);
+        let lasting = error.table.as_ref().filter(|_| error.class != Class::Retry && !has_orders);
         if let Some(table) = lasting.filter(|table| setbacks.isolate(table, abilities.0, abilities.1)) {
             let known = report.failed_tables.extract_if(.., |known| known.table == error.table).next();
             match known.is_none_or(|known| known.message != error.message) {
@@ -94,6 +98,7 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
             report.retried = true;
             tracing::warn!("flow `{name}` tries again: {}", error.message);
         } else {
+            report.stuck = if has_orders { entry.last_order() } else { 0 };
             let told = report.failed_tables.extract_if(.., |known| known.message == error.message).next();
             if report.error.replace(error.clone()).or(told).is_none_or(|known| known.message != error.message)
             {
@@ -102,10 +107,23 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
             let _ = report.record(project, &entry.id);
         }
         drop(report);
-        let Some(deadline) = wait.map(|wait| Instant::now() + wait) else { return };
+        context.has_started();
+        let Some(wait) = wait else { return };
         failures += 1;
-        while Instant::now() < deadline && !context.stop.load(Ordering::Relaxed) {
-            std::thread::sleep(TICK);
-        }
+        context.sleep_until(Instant::now() + wait);
+    }
+}
+
+/// Brings the flow's report in line with a definition that is new to it.
+fn take_up(context: &Context, entry: &Entry) {
+    let (mut report, project) = (context.report.lock(), &context.project);
+    report.failed_tables.clear();
+    (report.paused, report.backlog, report.delay) = (entry.paused, None, Default::default());
+    report.hook.url = flow_of(entry).and_then(|flow| notify::url(&flow.options)).ok().flatten();
+    if entry.paused {
+        report.error = None;
+    }
+    if status::shown(project, &entry.id).is_ok_and(|shown| (shown.state == State::Paused) != entry.paused) {
+        let _ = report.announce(project, &entry.id, None);
     }
 }

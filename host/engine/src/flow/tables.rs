@@ -52,13 +52,12 @@ impl Project {
                     "unsupported",
                     format!("the flow `{}` does not read a database's tables", flow.value),
                 );
-                return Err(error.at(&flow.place).fix(super::rebuild_advice(flow)));
+                return Err(error.at(&flow.place).fix(super::clean_advice(flow)));
             }
             let (id, name) = (entry.id.clone(), find(&self.flow_tables(&catalog, entry)?, table)?);
-            for entry in catalog.entries.iter_mut().filter(|entry| entry.id == id) {
-                *entry.restarts.entry(name.clone()).or_default() += 1;
-            }
+            *catalog.by_id_mut(&id)?.restarts.entry(name.clone()).or_default() += 1;
             if catalog.commit()? {
+                self.await_flows(catalog.by_id(&id));
                 return Ok(name);
             }
         }
@@ -66,7 +65,7 @@ impl Project {
 }
 
 /// The one table whose name is `wanted` or ends with it, or else whose destination's does.
-fn find(tables: &[TableReport], wanted: &Located) -> Result<String> {
+pub fn find(tables: &[TableReport], wanted: &Located) -> Result<String> {
     let suffix = format!(".{}", wanted.value);
     let ends = |name: &str, fold: fn(&str) -> String| fold(&format!(".{name}")).ends_with(&fold(&suffix));
     let tests: [&dyn Fn(&TableReport) -> bool; 3] =

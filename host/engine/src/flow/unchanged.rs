@@ -91,8 +91,8 @@ fn stored_values(
         return Ok((new_empty_array(data_type), KeyMap::default()));
     };
     let mut keys: Vec<Key> = gaps.values().filter_map(|gap| *work.keys.get(gap.key_row)?).collect();
-    let held = quarantine.held(plan, &keys)?;
-    keys.retain(|key| !held.contains_key(key));
+    let withheld = quarantine.withheld(plan, &keys)?;
+    keys.retain(|key| !withheld.contains_key(key));
     let (values, keys) =
         versions::live_values(table, keys, plan.stored.field(carried).name(), plan.shape.soft_deletes)?;
     // If what was left out cannot be NULL, such a row is from before the table had the column.

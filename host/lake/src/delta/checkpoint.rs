@@ -67,7 +67,11 @@ fn schema() -> Schema {
 pub fn encode(actions: &[Action]) -> Outcome<Vec<u8>> {
     let schema = Arc::new(schema());
     let mut decoder = ReaderBuilder::new(schema.clone()).build_decoder()?;
-    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema, crate::data::writer_options())?;
+    let mut writer = ArrowWriter::try_new_with_options(
+        Vec::new(),
+        schema,
+        crate::data::writer_options(&crate::Profile::Balanced, 0),
+    )?;
     for some in actions.chunks(1024) {
         decoder.serialize(some)?;
         if let Some(rows) = decoder.flush()? {

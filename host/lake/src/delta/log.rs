@@ -125,6 +125,15 @@ impl Snapshot {
         self.metadata.as_ref().map_or(&[], |metadata| &metadata.partition_columns)
     }
 
+    /// The names of the data and vector files that this version needs.
+    pub(crate) fn live_files(&self) -> HashSet<String> {
+        let of_file = |file: &DataFile| {
+            let vector = file.add.deletion_vector.as_ref().and_then(|vector| vector.file());
+            [decode_path(&file.add.path)].into_iter().chain(vector)
+        };
+        self.files.values().flat_map(of_file).collect()
+    }
+
     /// Data files, oldest first.
     pub(crate) fn ordered_files(&self) -> Vec<&DataFile> {
         let mut files: Vec<&DataFile> = self.files.values().collect();
@@ -270,9 +279,11 @@ impl Snapshot {
 
     pub(crate) fn checkpoint_if_due(&mut self) -> Result<()> {
         let last = self.checkpointed.map_or(0, |version| version.0);
-        let Some(version) = self.version.filter(|version| version.0 >= last + CHECKPOINT_EVERY) else {
-            return Ok(());
-        };
+        self.version.filter(|it| it.0 >= last + CHECKPOINT_EVERY).map_or(Ok(()), |it| self.checkpoint(it))
+    }
+
+    /// `version` is the present one.
+    pub(crate) fn checkpoint(&mut self, version: Version) -> Result<()> {
         let mut actions = vec![
             Action { protocol: self.protocol.clone(), ..Action::default() },
             Action { meta_data: self.metadata.clone(), ..Action::default() },

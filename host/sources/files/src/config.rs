@@ -8,8 +8,8 @@ use arrow::datatypes::SchemaRef;
 use encoding_rs::Encoding;
 use weir_core::source::{Binding, Declaration, SourceTable};
 use weir_core::{Error, Result};
+use weir_records::{Columns, Hints};
 
-use crate::columns::Columns;
 use crate::listing::Location;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,9 +61,7 @@ pub struct Config {
     pub skip_rows: Option<usize>,
     pub decimal_comma: Option<bool>,
     pub null_value: Option<String>,
-    /// Of Debezium events without a schema.
-    pub base64_decimals: Option<bool>,
-    pub nanos_in_timestamp_unit: Option<i64>,
+    pub hints: Hints,
 }
 
 pub fn validate(declaration: &Declaration) -> Result<()> {
@@ -109,9 +107,7 @@ impl Config {
             skip_rows: options.number("skipRows", 0..=1000)?.map(|rows| rows as usize),
             decimal_comma: options.choice("decimalSeparator", &[(".", false), (",", true)])?,
             null_value: options.text("nullValue")?.map(|text| text.value),
-            base64_decimals: options.choice("decimals", &[("base64", true), ("string", false)])?,
-            nanos_in_timestamp_unit: options
-                .choice("timestampUnit", &[("ms", 1_000_000), ("us", 1000), ("ns", 1)])?,
+            hints: Hints::parse(options, "")?,
             location: Location::new(
                 &options.required("path", "in/", place)?,
                 binding.map_or(Path::new(""), |it| it.project),

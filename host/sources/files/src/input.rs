@@ -15,8 +15,6 @@ use crate::listing::File;
 const HEAD_BYTES: usize = 256 << 10;
 const READ_BYTES: usize = 2 << 20;
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
-pub const NOT_UTF8: &str =
-    "the line is not UTF-8; if the file has another encoding, name it, as in 'encoding' = 'windows-1252'";
 
 type Stream = Box<dyn Read + Send>;
 

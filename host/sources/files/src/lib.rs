@@ -1,12 +1,9 @@
 //! The files source: a folder or glob that keeps receiving CSV, JSON Lines, Parquet or Debezium JSON.
 
 mod arrivals;
-mod columns;
 mod config;
 mod csv;
-mod infer;
 mod input;
-mod json;
 mod listing;
 mod parquet;
 mod reader;
@@ -16,6 +13,7 @@ use std::sync::Arc;
 
 use weir_core::Result;
 use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
+use weir_records::Columns;
 
 use crate::config::{Config, Format};
 
@@ -36,7 +34,7 @@ impl Source for Files {
     fn inspect(&self, position: Option<&serde_json::Value>) -> Result<Inspection> {
         let config = &self.0;
         let (files, mut columns) =
-            (config.location.list(config.format)?.files, columns::Columns::new(config, position)?);
+            (config.location.list(config.format)?.files, Columns::new(config.declared.as_ref(), position)?);
         let mut inspection = Inspection::default();
         if columns.is_empty() {
             // A file that cannot be read may be unfinished, and will be reported in its turn.

@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 
 use weir_core::source::{Backlog, Boundary, Event, Job, ReadRequest, Reader, TableState, TableStatus};
 use weir_core::{Error, Result, ResultExt};
+use weir_records::infer::Survey;
+use weir_records::{Columns, Origin, json};
 
 use crate::arrivals::Arrivals;
-use crate::columns::{Columns, Origin};
 use crate::config::{Config, Format};
 use crate::csv::{self, Dialect};
-use crate::infer::Survey;
 use crate::input::{self, Input, split_line, unreadable};
 use crate::listing::{File, Stamp};
+use crate::parquet;
 use crate::survey::{sample, survey};
-use crate::{json, parquet};
 
 const RECHECK: Duration = Duration::from_millis(25);
 
@@ -41,7 +41,7 @@ pub struct FileReader {
 impl FileReader {
     pub fn new(config: Arc<Config>, request: ReadRequest) -> Result<Self> {
         let (columns, arrivals) = (
-            Columns::new(&config, request.position.as_ref())?,
+            Columns::new(config.declared.as_ref(), request.position.as_ref())?,
             Arrivals::new(config.clone(), request.state.clone()),
         );
         if !columns.is_empty() {
@@ -84,7 +84,8 @@ impl FileReader {
             .collect();
         let modified = file.stamp.modified_nanos / 1000;
         let origin = Arc::new(Origin {
-            config: config.clone(),
+            table: config.name.clone(),
+            hints: config.hints,
             columns: self.columns.clone(),
             file: file.name.as_str().into(),
             modified,
@@ -132,11 +133,11 @@ impl FileReader {
             let (Some(chunk), origin, table) = (chunk, origin.clone(), table.clone()) else {
                 return Ok(None);
             };
-            let rows = chunk.len();
+            let (rows, config) = (chunk.len(), config.clone());
             let decode = move || match table.as_deref() {
-                Some((dialect, targets)) => Ok(vec![dialect.decode(&origin, targets, &chunk)?]),
-                None if origin.config.format == Format::Debezium => json::debezium::decode(&origin, &chunk),
-                None => Ok(vec![json::decode(&origin, &chunk)?]),
+                Some((dialect, targets)) => Ok(vec![dialect.decode(&config, &origin, targets, &chunk)?]),
+                None if config.format == Format::Debezium => json::debezium::decode(&origin, chunk.records()),
+                None => Ok(vec![json::decode(&origin, chunk.records())?]),
             };
             Ok(Some(Job { rows, decode: Box::new(decode) }))
         }))
@@ -151,7 +152,11 @@ impl FileReader {
             ));
         }
         self.progress.1 += file.stamp.size;
-        let tables = vec![TableStatus::new(self.config.name.clone(), TableState::Incremental)];
+        let behind_since = self.queue.iter().take(1000).map(|file| file.stamp.modified_nanos / 1000).min();
+        let tables = vec![TableStatus {
+            behind_since,
+            ..TableStatus::new(self.config.name.clone(), TableState::Incremental)
+        }];
         Ok(Boundary { position: self.columns.position(), state, tables, urgent: false })
     }
 }

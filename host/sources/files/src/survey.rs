@@ -1,15 +1,15 @@
 //! The first reading of a file, from which its columns are inferred.
 
 use rayon::prelude::*;
-use weir_core::Result;
+use weir_core::{Result, pool};
+use weir_records::infer::Survey;
+use weir_records::{Columns, json};
 
-use crate::columns::Columns;
 use crate::config::{Config, Format};
 use crate::csv::{self, Dialect};
-use crate::infer::Survey;
 use crate::input::{self, Chunk, Input, split_line};
 use crate::listing::File;
-use crate::{json, parquet};
+use crate::parquet;
 
 /// The first types are taken from files up to this size in all.
 const SAMPLE_BYTES: u64 = 64 << 20;
@@ -38,8 +38,8 @@ pub fn survey(config: &Config, columns: &Columns, file: &File, survey: &mut Surv
         let mut seen = Survey::default();
         match &dialect {
             Some(dialect) => dialect.survey(config, chunk, &mut seen),
-            None if config.format == Format::Debezium => json::debezium::survey(chunk, &mut seen),
-            None => json::survey(chunk, &mut seen),
+            None if config.format == Format::Debezium => json::debezium::survey(chunk.records(), &mut seen),
+            None => json::survey(chunk.records(), &mut seen),
         }
         seen
     };
@@ -48,7 +48,9 @@ pub fn survey(config: &Config, columns: &Columns, file: &File, survey: &mut Surv
         if some.is_empty() {
             return Ok(());
         }
-        some.par_iter().map(look_at).collect::<Vec<_>>().into_iter().for_each(|seen| survey.absorb(seen));
+        pool::install(|| some.par_iter().map(look_at).collect::<Vec<_>>())
+            .into_iter()
+            .for_each(|seen| survey.absorb(seen));
     }
 }
 

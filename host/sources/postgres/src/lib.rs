@@ -11,7 +11,7 @@ mod snapshot;
 mod stream;
 mod tables;
 mod values;
-mod wire;
+pub mod wire;
 
 use std::sync::Arc;
 

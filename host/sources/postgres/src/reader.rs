@@ -19,8 +19,6 @@ use crate::wire::{Connection, garbled};
 
 /// How often the catalog is looked at, and an idle flow's position moves on so that the slot can.
 const REVIEW_EVERY: Duration = Duration::from_secs(5);
-/// How long changes are gathered into one job while more keep coming.
-const GATHER_FOR: Duration = Duration::from_millis(100);
 
 /// How long a copy goes on before the stream has a turn.
 const COPY_TURN: Duration = Duration::from_millis(100);
@@ -47,6 +45,7 @@ struct Transaction {
 pub struct PostgresReader {
     config: Arc<Config>,
     batch_rows: usize,
+    gather: Duration,
     tables: Tables,
     lookup: Arc<Lookup>,
     stream: Option<Stream>,
@@ -90,6 +89,7 @@ impl PostgresReader {
             catching_up: Some((tables.position.lsn, target)),
             config,
             batch_rows: request.batch_rows,
+            gather: request.gather,
             tables,
             stream: None,
             copy: None,
@@ -274,7 +274,8 @@ impl PostgresReader {
     /// Reads until there is an event or nothing comes.
     fn follow(&mut self, stream: &mut Stream, wait: Duration) -> Result<()> {
         while self.events.is_empty() {
-            let reached = match stream.receive(wait)? {
+            let busy = self.open_since.is_some() || self.behind_since.is_some();
+            let reached = match stream.receive(if busy { wait.min(self.gather / 2) } else { wait })? {
                 Some(Message::Change { tag, oid, tuples }) => {
                     let Transaction { id, at } = self.transaction.as_mut().ok_or_else(garbled)?;
                     at.number += 2;
@@ -337,7 +338,7 @@ impl PostgresReader {
     /// Hands on what is gathered, and makes the transaction's end a boundary.
     fn flush_within_transaction(&mut self) {
         self.events.extend(self.gathered.take_job(&self.lookup).map(Event::Job));
-        self.open_since = Instant::now().checked_sub(GATHER_FOR).or(self.open_since);
+        self.open_since = Instant::now().checked_sub(self.gather).or(self.open_since);
     }
 
     fn between_transactions(&mut self, stream: &mut Stream, quiet: bool) -> Result<()> {
@@ -346,7 +347,7 @@ impl PostgresReader {
         let review = self.reviewed.elapsed() >= REVIEW_EVERY;
         let came_to_rest = self.behind_since.take_if(|_| quiet || caught_up).is_some();
         let gathered_enough = |since: Instant| {
-            quiet || since.elapsed() >= GATHER_FOR || self.gathered.fullness(self.batch_rows) >= 0.75
+            quiet || since.elapsed() >= self.gather || self.gathered.fullness(self.batch_rows) >= 0.75
         };
         if review {
             self.reviewed = Instant::now();

@@ -216,7 +216,7 @@ fn copy(connection: &mut Connection, task: &Task, batch_rows: usize) -> Result<(
     let (mut piece, mut header): (Piece, _) = ((Vec::new(), 0), COPY_HEADER_BYTES);
     connection.start(&task.sql)?;
     loop {
-        let (tag, body) = connection.next()?;
+        let (tag, body) = connection.next_message()?;
         // Postgres sends a row to a message.
         if tag == b'd' {
             let row = body.get(std::mem::take(&mut header)..).ok_or_else(garbled)?;

@@ -66,7 +66,7 @@ impl Stream {
         connection.start(&format!(
             "START_REPLICATION SLOT {slot} LOGICAL {lsn} (proto_version '1', publication_names {publication})"
         ))?;
-        while connection.next()?.0 != b'W' {}
+        while connection.next_message()?.0 != b'W' {}
         // Postgres sends each change by itself, and spends half its time on that unless they back up.
         connection.paced().pause = config.poll;
         Ok(Self { connection, acknowledged: 0 })

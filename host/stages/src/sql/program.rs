@@ -18,7 +18,6 @@ use weir_core::{Error, Located, Result, ResultExt, names, types};
 use weir_sandbox::Trap;
 
 use super::{Query, explain, session, unnest};
-use crate::work::extra_fields;
 
 type Fallible<T> = Result<T, DataFusionError>;
 
@@ -29,7 +28,7 @@ enum Operation {
 }
 
 pub struct Program {
-    /// The rows' columns, then the metadata columns that the query names.
+    /// The rows' columns, then the hidden ones that the query names.
     pub input: SchemaRef,
     pub output: SchemaRef,
     /// For each output column, the input column that it carries unchanged.
@@ -38,14 +37,26 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn query(sql: &Located, rows: &Schema) -> Result<Self> {
-        Self::compile(Query::parse(sql)?, rows).map_err(|error| error.at(&sql.place))
+    /// Beside the columns of `rows` it may name the `hidden` ones, which `*` leaves out.
+    pub fn query(sql: &Located, rows: &Schema, hidden: &[Field]) -> Result<Self> {
+        Self::compile(Query::parse(sql)?, rows, hidden).map_err(|error| error.at(&sql.place))
+    }
+
+    /// A program with one value for each row.
+    pub fn expression(sql: &Located, rows: &Schema, hidden: &[Field]) -> Result<Self> {
+        let program =
+            Self::compile(Query::of_expression(sql)?, rows, hidden).map_err(|error| error.at(&sql.place))?;
+        if program.operations.iter().any(|step| matches!(step, Operation::Unnest(_))) {
+            let error = Error::new("sql", "this must give one value for a row, and unnest gives any number");
+            return Err(error.at(&sql.place));
+        }
+        Ok(program)
     }
 
     /// A program with one boolean for each row.
-    pub fn check(sql: &Located, rows: &Schema) -> Result<Self> {
+    pub fn check(sql: &Located, rows: &Schema, hidden: &[Field]) -> Result<Self> {
         let program =
-            Self::compile(Query::of_expression(sql)?, rows).map_err(|error| error.at(&sql.place))?;
+            Self::compile(Query::of_expression(sql)?, rows, hidden).map_err(|error| error.at(&sql.place))?;
         let found = program.output.field(0).data_type();
         if *found != DataType::Boolean
             || program.operations.iter().any(|step| matches!(step, Operation::Unnest(_)))
@@ -59,19 +70,18 @@ impl Program {
         Ok(program)
     }
 
-    fn compile(mut query: Query, rows: &Schema) -> Result<Self> {
+    fn compile(mut query: Query, rows: &Schema, hidden: &[Field]) -> Result<Self> {
         let tables = query.tables();
         if let Some(other) = tables.iter().find(|table| table.value != ["input"]) {
             let error = Error::new("unknown-name", format!("unknown table `{}`", other.join(".")));
             return Err(error.at(&other.place).fix("a stage reads its rows FROM input"));
         }
-        let extra: Vec<Field> =
-            extra_fields(rows, false).filter(|field| query.mentions(field.name())).collect();
+        let extra: Vec<Field> = hidden.iter().filter(|field| query.mentions(field.name())).cloned().collect();
         let hidden: Vec<String> = extra.iter().map(|field| field.name().clone()).collect();
         let input = Arc::new(Schema::new(
             rows.fields().iter().cloned().chain(extra.into_iter().map(Arc::new)).collect::<Vec<_>>(),
         ));
-        let context = session(true);
+        let context = session(true, Arc::default())?;
         context.register_table("input", Arc::new(EmptyTable::new(input.clone()))).or_bug()?;
         let plan = query.plan(&context, &vec![input.clone(); tables.len()], &hidden)?;
         refuse_unless_row_wise(&plan)?;

@@ -11,9 +11,11 @@ use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast::{self, Ident, SelectItem, SetExpr, Statement, VisitMut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 use weir_core::{Error, Located, Place, Result, names};
 
+use super::flatten::Flatten;
+use super::json::{Arrows, unions_as_text};
 use super::session::explain;
 use super::spelling::{Spelling, Survey};
 
@@ -27,9 +29,11 @@ pub struct Query {
 }
 
 /// The text moved to where it stands in its file, so that the parser's places are the file's.
-fn parser(sql: &Located) -> Result<Parser<'static>, ParserError> {
+fn parser(sql: &Located) -> Result<(Parser<'static>, Arrows), ParserError> {
     let padding = "\n".repeat(sql.place.line as usize - 1) + &" ".repeat(sql.place.column as usize - 1);
-    Parser::new(&GenericDialect).try_with_sql(&(padding + sql))
+    let mut tokens = Tokenizer::new(&GenericDialect, &(padding + sql)).tokenize_with_location()?;
+    let arrows = Arrows::hide(&mut tokens);
+    Ok((Parser::new(&GenericDialect).with_tokens_with_locations(tokens), arrows))
 }
 
 fn finish<T>(mut parser: Parser, parsed: T) -> Result<T, ParserError> {
@@ -53,15 +57,16 @@ fn syntax_error(error: &ParserError, place: &Place) -> Error {
 
 impl Query {
     pub fn parse(sql: &Located) -> Result<Self> {
-        let parsed =
-            parser(sql).and_then(|mut parser| parser.parse_statement().and_then(|it| finish(parser, it)));
+        let parsed = parser(sql).and_then(|(mut parser, arrows)| {
+            parser.parse_statement().and_then(|statement| finish(parser, (statement, arrows)))
+        });
         Self::new(parsed, &sql.place)
     }
 
     /// `SELECT expression FROM input`.
     pub fn of_expression(sql: &Located) -> Result<Self> {
         let parse = || {
-            let mut parser = parser(sql)?;
+            let (mut parser, arrows) = parser(sql)?;
             let expr = parser.parse_expr().and_then(|expr| finish(parser, expr))?;
             let mut query =
                 Parser::new(&GenericDialect).try_with_sql("SELECT 1 FROM input")?.parse_query()?;
@@ -69,13 +74,14 @@ impl Query {
                 select.projection =
                     vec![SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', " check") }];
             }
-            Ok(Statement::Query(query))
+            Ok((Statement::Query(query), arrows))
         };
         Self::new(parse(), &sql.place)
     }
 
-    fn new(parsed: Result<Statement, ParserError>, place: &Place) -> Result<Self> {
-        let mut statement = parsed.map_err(|error| syntax_error(&error, place))?;
+    fn new(parsed: Result<(Statement, Arrows), ParserError>, place: &Place) -> Result<Self> {
+        let (mut statement, arrows) = parsed.map_err(|error| syntax_error(&error, place))?;
+        arrows.restore(&mut statement);
         let mut seen = Survey::default();
         let _ = statement.visit(&mut seen);
         Ok(Self { statement, place: place.clone(), seen, respelled: HashMap::new() })
@@ -100,7 +106,7 @@ impl Query {
             .collect()
     }
 
-    pub(crate) fn mentions(&self, name: &str) -> bool {
+    pub fn mentions(&self, name: &str) -> bool {
         self.seen.words.iter().any(|word| names::same(&word.value, name))
     }
 
@@ -130,10 +136,16 @@ impl Query {
                 .fix("put its table's name and a dot before it"));
         }
         self.respelled = spelling.respelled;
+        if let ControlFlow::Break(error) = statement.visit(&mut Flatten(schemas)) {
+            return Err(error.at(&self.place));
+        }
         self.hide_aliases_from_unnest(&mut statement);
+        self.tell_twins_apart(&mut statement);
         let state = context.state();
         let planned = state.statement_to_plan(DataFusionStatement::Statement(Box::new(statement)));
-        futures::executor::block_on(planned).map_err(|error| self.error(context, &error))
+        futures::executor::block_on(planned)
+            .and_then(unions_as_text)
+            .map_err(|error| self.error(context, &error))
     }
 
     /// Beside `unnest`, DataFusion takes `lower(email) AS email` for an ambiguous name.
@@ -151,6 +163,29 @@ impl Query {
                     alias.value.push(' ');
                     self.respelled.insert(alias.value.clone(), written);
                 }
+            }
+        }
+    }
+
+    /// DataFusion refuses `SELECT 1, 1`, because it names a column after its expression.
+    fn tell_twins_apart(&mut self, statement: &mut Statement) {
+        let Statement::Query(query) = statement else { return };
+        let (SetExpr::Select(select), mut seen) = (&mut *query.body, HashSet::new()) else { return };
+        for (place, item) in select.projection.iter_mut().enumerate() {
+            let SelectItem::UnnamedExpr(expr) = item else { continue };
+            let mut inner = &*expr;
+            while let ast::Expr::Cast { expr, .. } | ast::Expr::Nested(expr) = inner {
+                inner = expr;
+            }
+            if !seen.insert(inner.to_string()) {
+                let name = if let ast::Expr::Identifier(column) = inner {
+                    column.value.clone()
+                } else {
+                    inner.to_string()
+                };
+                let alias = Ident::with_quote('"', format!(" {place}"));
+                self.respelled.insert(alias.value.clone(), name);
+                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
             }
         }
     }

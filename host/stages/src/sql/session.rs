@@ -7,19 +7,21 @@ use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, ScalarValue};
 use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::optimizer::Analyzer;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
-use weir_core::types;
+use weir_core::{ResultExt, types};
 
 use super::corrections::Correction;
+use super::{functions, json};
 
 const DAY: i64 = 86_400_000_000;
 
 /// With a `running_clock`, `now()` and its kin are read for each batch and not once when planning.
-pub fn session(running_clock: bool) -> SessionContext {
+pub fn session(running_clock: bool, runtime: Arc<RuntimeEnv>) -> weir_core::Result<SessionContext> {
     let mut config = SessionConfig::new();
     let options = config.options_mut();
     options.sql_parser.enable_ident_normalization = false;
@@ -27,12 +29,17 @@ pub fn session(running_clock: bool) -> SessionContext {
     options.sql_parser.map_string_types_to_utf8view = false;
     options.sql_parser.collect_spans = true;
     options.execution.time_zone = Some("UTC".into());
+    // Nothing spills, so a sort need not keep memory back for merging.
+    options.execution.sort_spill_reservation_bytes = 0;
     let mut rules = Analyzer::new().rules;
     rules.insert(0, Arc::new(Correction::CommonTypes));
     rules.push(Arc::new(Correction::Limits));
     let state =
         SessionStateBuilder::new().with_config(config).with_default_features().with_analyzer_rules(rules);
-    let context = SessionContext::new_with_state(state.with_type_planner(Arc::new(Types)).build());
+    let state = state.with_runtime_env(runtime).with_type_planner(Arc::new(Types));
+    let mut context = SessionContext::new_with_state(state.build());
+    json::register(&mut context).or_bug()?;
+    functions::all().for_each(|function| context.register_udf(function));
     type Clock = fn(i64) -> ScalarValue;
     let clocks: [(&str, Clock); 5] = [
         ("now", |now| ScalarValue::TimestampMicrosecond(Some(now), Some("UTC".into()))),
@@ -54,7 +61,7 @@ pub fn session(running_clock: bool) -> SessionContext {
             Arc::new(read),
         ));
     }
-    context
+    Ok(context)
 }
 
 /// Timestamps are in microseconds, as in Delta: nanoseconds cover only the years 1677 to 2262.

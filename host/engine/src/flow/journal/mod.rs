@@ -18,10 +18,9 @@ use weir_core::{Changes, Error, Op, Result, fault, types};
 use weir_lake::{Layout, Scan, SyncNumber, Table, Write};
 
 use self::record::{Generation, Origin, Record};
-use super::Flow;
 use super::checkpoint::Standing;
-use super::driver::Context;
 use super::planner::Route;
+use super::{Context, Flow};
 use crate::tables::TableName;
 
 pub struct Journals<'a> {
@@ -45,7 +44,7 @@ pub struct Unmerged {
     sequences: std::ops::RangeInclusive<i64>,
 }
 
-fn open_table(context: &Context, flow: &Flow, name: &TableName) -> Result<Table> {
+pub fn open_table(context: &Context, flow: &Flow, name: &TableName) -> Result<Table> {
     // An append-only table has no index to cache.
     Table::open(
         name.store(&context.project.lake)?,
@@ -151,13 +150,17 @@ impl<'a> Journals<'a> {
 
     /// `changes` are of the route that was last followed.
     pub fn append(&mut self, changes: &Changes) -> Result<()> {
+        self.add(changes, None)
+    }
+
+    fn add(&mut self, changes: &Changes, note: Option<&str>) -> Result<()> {
         let Some((route, schema)) = self.routes.get(&changes.table) else { return Ok(()) };
         let record = self.records.iter_mut().rfind(|it| it.source_table == changes.table);
         let record = record.ok_or_else(|| Error::bug("a journal vanished"))?;
         let (before, current) = (record.last(), record.generations.len() - 1);
-        let encoded = rows::encode(changes, before + 1, schema)?;
+        let encoded = rows::encode(changes, note, before + 1, schema)?;
         record.generations[current].last += changes.len() as i64;
-        if route.plan.is_some() {
+        if route.plan.is_some() || note.is_some() {
             record.merged = record.last();
         } else if changes.marker() == Some(Op::Reload) && self.flow.settings.replaces_on_reload(route.mutable)
         {
@@ -167,6 +170,35 @@ impl<'a> Journals<'a> {
         }
         let name = record.name(&record.generations[current]);
         self.table(&name)?.write(Write::append(encoded))
+    }
+
+    /// Adds rows about earlier changes, with `what` as their operation. Nothing must wait in their journal.
+    pub fn annotate(&mut self, route: &Arc<Route>, changes: &Changes, what: &str) -> Result<()> {
+        if !self.flow.settings.journal || changes.is_empty() {
+            return Ok(());
+        }
+        let record = self.records.iter().rfind(|it| it.source_table == changes.table);
+        let current = record.and_then(|record| Some(record.name(record.generations.last()?)));
+        let schema = rows::schema(&route.source.schema);
+        let columns = |schema: &Schema| {
+            schema
+                .fields()
+                .iter()
+                .map(|it| (it.name().clone(), types::name(it.data_type())))
+                .collect::<Vec<_>>()
+        };
+        match current {
+            Some(name) if columns(self.table(&name)?.schema()) == columns(&schema) => {
+                self.routes.insert(changes.table.clone(), (route.clone(), schema));
+            }
+            _ => self.follow(route, true)?,
+        }
+        self.add(changes, Some(what))
+    }
+
+    /// Ends the generations that are being written. Call with everything merged and published.
+    pub fn close(&mut self) {
+        (self.records, self.open, self.routes) = Default::default();
     }
 
     /// The source tables that have changes waiting.
@@ -200,6 +232,7 @@ impl<'a> Journals<'a> {
                 let lacking = newest.iter().filter(|field| types::find(&schema, field.name()).is_none());
                 let mut fields: Vec<_> =
                     schema.fields()[rows::LEADING..].iter().chain(lacking).cloned().collect();
+                fields.sort_by_key(|field| self.flow.source.hidden().contains(&field.name().as_str()));
                 let mut source = SourceTable {
                     name: record.source_table.clone(),
                     path: record.path.clone(),

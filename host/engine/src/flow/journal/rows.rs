@@ -15,6 +15,10 @@ pub const TIME: usize = 3;
 const FLAWS: usize = 4;
 pub const LEADING: usize = 5;
 
+/// The operations of rows that say what became of a quarantined change. They are never merged.
+pub const REPAIR: &str = "repair";
+pub const DISCARD: &str = "discard";
+
 const METADATA: [Metadata; 3] = [Metadata::Op, Metadata::Position, Metadata::CommitTime];
 
 pub fn schema(source: &Schema) -> SchemaRef {
@@ -31,12 +35,15 @@ pub fn schema(source: &Schema) -> SchemaRef {
     Arc::new(Schema::new(own.chain(source.fields().iter().cloned()).collect::<Vec<_>>()))
 }
 
-/// `first` is the sequence number of the first change.
-pub fn encode(changes: &Changes, first: i64, schema: &SchemaRef) -> Result<RecordBatch> {
+/// `first` is the sequence number of the first change. A `note` stands in place of their operations.
+pub fn encode(changes: &Changes, note: Option<&str>, first: i64, schema: &SchemaRef) -> Result<RecordBatch> {
     let all = UInt32Array::from_iter_values(0..changes.len() as u32);
     let mut columns: Vec<ArrayRef> =
         vec![Arc::new(Int64Array::from_iter_values(first..first + all.len() as i64))];
     columns.extend(METADATA.iter().map(|&which| changes.metadata(which, &all)).collect::<Result<Vec<_>>>()?);
+    if let Some(note) = note {
+        columns[OP] = Arc::new(StringArray::from(vec![note; all.len()]));
+    }
     let mut flaws: BTreeMap<usize, String> = BTreeMap::new();
     for same in changes.flaws.chunk_by(|a, b| a.row == b.row) {
         let stored: Vec<(&String, &Unusable)> =
@@ -59,6 +66,7 @@ pub fn times(rows: &RecordBatch) -> &[i64] {
 pub fn ops(rows: &RecordBatch) -> Result<Vec<Op>> {
     let op = |name: Option<&str>| {
         let found = Op::ALL.into_iter().find(|op| Some(op.name()) == name);
+        let found = found.or(matches!(name, Some(REPAIR | DISCARD)).then_some(Op::Update));
         found.ok_or_else(|| Error::new("damaged", format!("a journal has the unknown operation {name:?}")))
     };
     rows.column(OP).as_string::<i32>().iter().map(op).collect()

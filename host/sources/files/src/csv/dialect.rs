@@ -3,7 +3,8 @@
 use weir_core::{Error, Result, names, text, types};
 
 use super::split::{self, Cell};
-use crate::columns::{Columns, fold};
+use weir_records::{Columns, fold};
+
 use crate::config::Config;
 use crate::input::{Input, unreadable};
 

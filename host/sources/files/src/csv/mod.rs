@@ -8,13 +8,14 @@ use std::borrow::Cow;
 use arrow::datatypes::DataType;
 use weir_core::builder::Unfit;
 use weir_core::{Changes, Op, Result};
+use weir_records::infer::{Kind, Survey, is_code};
+use weir_records::json::{NOT_UTF8, push_document};
+use weir_records::{Batch, Origin, push_text};
 
 pub use self::dialect::Dialect;
 use self::split::Cell;
-use crate::columns::{Batch, Origin, push_text};
 use crate::config::Config;
-use crate::infer::{Kind, Survey, is_code};
-use crate::input::{Chunk, NOT_UTF8};
+use crate::input::Chunk;
 
 const SEPARATORS: &str =
     " ('decimalSeparator' says whether decimals follow '.' or ','; thousands separators are not read)";
@@ -69,8 +70,14 @@ impl Dialect {
         }
     }
 
-    pub fn decode(&self, origin: &Origin, targets: &[Option<usize>], chunk: &Chunk) -> Result<Changes> {
-        let (config, mut batch) = (&origin.config, Batch::new(origin, chunk.len()));
+    pub fn decode(
+        &self,
+        config: &Config,
+        origin: &Origin,
+        targets: &[Option<usize>],
+        chunk: &Chunk,
+    ) -> Result<Changes> {
+        let mut batch = Batch::new(origin, chunk.len());
         let (mut cells, mut scratch) = (Vec::new(), Vec::new());
         for (record, line, is_utf8) in chunk.records() {
             match self.split(record, is_utf8, &mut cells) {
@@ -96,7 +103,7 @@ impl Dialect {
                     }
                     DataType::Utf8 => builder.push_bytes(text),
                     _ if cell.is_blank() => continue,
-                    nested if nested.is_nested() => crate::json::push_document(builder, text),
+                    nested if nested.is_nested() => push_document(builder, text),
                     number if number.is_numeric() => {
                         let inferred = origin.columns.inferred;
                         let number = self

@@ -130,7 +130,7 @@ impl Connection {
     }
 
     #[inline]
-    pub fn next(&mut self) -> Result<(u8, &[u8])> {
+    pub fn next_message(&mut self) -> Result<(u8, &[u8])> {
         self.receive(None)?.ok_or_else(garbled)
     }
 
@@ -142,7 +142,7 @@ impl Connection {
     pub fn finish(&mut self) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         loop {
-            match self.next() {
+            match self.next_message() {
                 Ok((b'Z', _)) => return Ok(rows),
                 Ok((b'D', body)) => {
                     let mut fields = Fields(body);

@@ -7,7 +7,7 @@ mod tls;
 
 use weir_core::{Error, Result};
 
-pub use self::address::Address;
+pub use self::address::{Address, SslMode};
 pub use self::connection::{Connection, Row};
 
 pub fn identifier(name: &str) -> String {

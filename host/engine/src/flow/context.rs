@@ -1,0 +1,46 @@
+//! What a flow is given to run with.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+use parking_lot::Mutex;
+
+use super::status::Report;
+use crate::Project;
+use crate::cluster::Cluster;
+use crate::owner::Owner;
+use crate::tables::TableName;
+
+pub struct Context {
+    pub project: Project,
+    pub owner: Arc<Owner>,
+    pub cluster: Arc<Cluster>,
+    /// The tables that this process writes, each with its flow's name.
+    pub claims: Arc<Mutex<Vec<(TableName, String)>>>,
+    pub report: Arc<Mutex<Report>>,
+    pub stop: AtomicBool,
+    pub once: bool,
+    /// Dropped when the definition is in force, which the statement that changed it waits for.
+    pub starting: Mutex<Option<Sender<()>>>,
+}
+
+impl Context {
+    pub fn has_started(&self) {
+        self.starting.lock().take();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    /// Ends early if the flow is stopped.
+    pub fn sleep_until(&self, deadline: Instant) {
+        while !self.is_stopping() && Instant::now() < deadline {
+            std::thread::sleep(
+                Duration::from_millis(50).min(deadline.saturating_duration_since(Instant::now())),
+            );
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! `SELECT` over the lake's tables, journals and quarantines.
+
+mod growth;
+mod rows;
+mod scan;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::catalog::MemorySchemaProvider;
+use datafusion::common::{DataFusionError, TableReference};
+use datafusion::execution::context::SQLOptions;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
+use weir_core::{Error, Located, Result, ResultExt};
+use weir_lake::Snapshot;
+use weir_stages::sql::{Query, explain, session};
+
+pub use self::rows::Rows;
+use self::scan::LakeTable;
+use crate::Session;
+use crate::flow::quarantine::OWN_COLUMNS;
+use crate::tables::TableName;
+
+/// What the queries of some sessions share. By default there is no limit.
+#[derive(Clone, Default)]
+pub struct QueryMemory {
+    environment: Arc<RuntimeEnv>,
+    bytes: Option<usize>,
+}
+
+impl QueryMemory {
+    /// Nothing spills, because that would put rows in files outside the lake.
+    pub fn limited(bytes: usize) -> Result<Self> {
+        let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+        let environment =
+            RuntimeEnvBuilder::new().with_memory_limit(bytes, 1.0).with_disk_manager_builder(no_disk);
+        Ok(Self { environment: environment.build_arc().or_bug()?, bytes: Some(bytes) })
+    }
+
+    pub fn environment(&self) -> Arc<RuntimeEnv> {
+        self.environment.clone()
+    }
+
+    /// Keeps the context's functions from making single values that are larger than the limit.
+    pub fn guard(&self, context: &SessionContext) {
+        self.bytes.into_iter().for_each(|bytes| growth::limit(context, bytes));
+    }
+}
+
+/// A table's columns as statements see them.
+pub fn visible_schema(name: &TableName, snapshot: &Snapshot) -> SchemaRef {
+    let is_hidden = |column: &str| name.is_quarantine() && OWN_COLUMNS.contains(&column);
+    let fields = snapshot.schema().fields().iter().filter(|field| !is_hidden(field.name()));
+    Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()))
+}
+
+impl Session {
+    pub(crate) fn query(&self, sql: &Located) -> Result<Rows> {
+        let (query, context, plan) = self.plan(sql)?;
+        let names =
+            plan.schema().fields().iter().map(|field| query.spelling(field.name()).to_owned()).collect();
+        self.start(context.clone(), plan, names, move |error| query.error(&context, error))
+    }
+
+    /// The types that the query's `$n` must have, as far as it shows them.
+    pub fn parameter_types(&self, sql: &Located) -> Result<HashMap<String, Option<DataType>>> {
+        self.plan(sql)?.2.get_parameter_types().or_bug()
+    }
+
+    /// Runs a plan that reads none of the lake, under the same limits as any query.
+    pub fn run_plan(&self, context: &SessionContext, plan: LogicalPlan) -> Result<Rows> {
+        let names = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
+        self.start(context.clone(), plan, names, |error| Error::new("sql", explain(error)))
+    }
+
+    fn start(
+        &self,
+        context: SessionContext,
+        plan: LogicalPlan,
+        names: Vec<String>,
+        describe: impl Fn(&DataFusionError) -> Error + 'static,
+    ) -> Result<Rows> {
+        let failed = move |error: DataFusionError| match error.find_root() {
+            DataFusionError::External(cause) if let Some(own) = cause.downcast_ref::<Error>() => own.clone(),
+            DataFusionError::ResourcesExhausted(_) => {
+                Error::new("memory", "the query needs more memory than is left for queries")
+                    .fix("sort, join or group fewer rows at a time, or raise --query-memory of `weir run`")
+            }
+            _ => describe(&error),
+        };
+        let only_reading =
+            SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+        only_reading.verify_plan(&plan).map_err(&failed)?;
+        Rows::of_query(self, &context, &plan, names, Box::new(failed))
+    }
+
+    fn plan(&self, sql: &Located) -> Result<(Query, SessionContext, LogicalPlan)> {
+        let (lake, mut query, context) =
+            (&self.project.lake, Query::parse(sql)?, session(false, self.memory.environment())?);
+        self.memory.guard(&context);
+        let catalog = context.catalog("datafusion").ok_or_else(|| Error::bug("no default catalog"))?;
+        let mut schemas = Vec::new();
+        for parts in query.tables() {
+            let (database, table) = match &parts[..] {
+                [table] => (None, table.as_str()),
+                [database, table] => (Some(database.as_str()), table.as_str()),
+                _ => {
+                    return Err(Error::new("unknown-name", "a table's name is `table` or `database.table`")
+                        .at(&parts.place));
+                }
+            };
+            let name = TableName::resolve(lake, database, table, !self.is_reader)
+                .map_err(|error| error.at(&parts.place))?;
+            let snapshot = Snapshot::load(name.store(lake)?)?;
+            let schema = visible_schema(&name, &snapshot);
+            schemas.push(schema.clone());
+            if let Some(database) = database.filter(|database| catalog.schema(database).is_none()) {
+                catalog.register_schema(database, Arc::new(MemorySchemaProvider::new())).or_bug()?;
+            }
+            let reference = database
+                .map_or(TableReference::bare(table), |database| TableReference::partial(database, table));
+            if !context.table_exist(reference.clone()).or_bug()? {
+                context
+                    .register_table(reference, Arc::new(LakeTable { schema, scans: snapshot.scans()? }))
+                    .or_bug()?;
+            }
+        }
+        let plan = query.plan(&context, &schemas, &[])?;
+        Ok((query, context, plan))
+    }
+}

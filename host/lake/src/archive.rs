@@ -1,0 +1,55 @@
+//! Setting a table's rows aside as another table, and emptying it.
+
+use weir_core::Result;
+
+use crate::branch::transaction;
+use crate::delta::actions::{Action, Metadata, decode_path, now_ms};
+use crate::{Snapshot, Store, Table};
+
+impl Table {
+    /// Makes `to` a copy of the present version, marked as the `number`-th archive by `writer`. Doing
+    /// that again changes nothing. Returns false if some other table is there.
+    pub fn archive(&self, to: Store, writer: &str, number: u64) -> Result<bool> {
+        let (from, mut archive) = (&self.snapshot, Snapshot::load(to)?);
+        if archive.exists() {
+            return Ok(archive.archive_number(writer) == Some(number));
+        }
+        let anew =
+            |old| Metadata { id: uuid::Uuid::new_v4().to_string(), created_time: Some(now_ms()), ..old };
+        let mut actions = vec![
+            Action { protocol: from.protocol.clone(), ..Action::default() },
+            Action { meta_data: from.metadata.clone().map(anew), ..Action::default() },
+            transaction(&mark(writer), number as i64),
+        ];
+        for add in from.ordered_files().into_iter().map(|file| &file.add) {
+            let vector = add.deletion_vector.as_ref().and_then(|vector| vector.file());
+            for name in [decode_path(&add.path)].into_iter().chain(vector) {
+                from.store.copy_to(&name, &archive.store)?;
+            }
+            actions.push(add.clone().into_action(true));
+        }
+        archive.commit("CLONE", actions)
+    }
+
+    /// Removes every row, in a commit of its own.
+    pub fn clear(&mut self) -> Result<()> {
+        while !self.snapshot.files.is_empty() {
+            let removals = self.snapshot.files.values().map(|file| file.add.removal(true)).collect();
+            if !self.snapshot.commit("TRUNCATE", removals)? {
+                self.snapshot.refresh()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Snapshot {
+    /// As given to [`Table::archive`], if `writer` made this table so.
+    pub fn archive_number(&self, writer: &str) -> Option<u64> {
+        self.transactions.get(&mark(writer)).map(|&number| number as u64)
+    }
+}
+
+fn mark(writer: &str) -> String {
+    format!("archive of {writer}")
+}

@@ -1,0 +1,219 @@
+//! JSON objects as rows.
+
+pub mod debezium;
+mod encodings;
+pub(crate) mod scan;
+
+use std::collections::HashMap;
+
+use arrow::datatypes::DataType;
+use weir_core::builder::{ColumnBuilder, Unfit};
+use weir_core::{Changes, Op, Result, names};
+
+use self::scan::{Malformed, Text, Value};
+use crate::infer::{Kind, Survey, TEXT};
+use crate::{Batch, Columns, Origin, Record, push_text};
+
+pub const NOT_UTF8: &str = "it is not UTF-8";
+
+/// What a value's text may be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    Declared,
+    /// For a column whose type was inferred.
+    Inferred,
+    /// As Weir wrote it, with bytes in hex.
+    Own,
+}
+
+impl Reading {
+    fn of(columns: &Columns) -> Self {
+        if columns.inferred { Self::Inferred } else { Self::Declared }
+    }
+}
+
+/// Finds the column of a member's name. Objects mostly repeat their order, which is tried first.
+struct Names<'a> {
+    columns: &'a Columns,
+    expected: Vec<(&'a [u8], Option<usize>)>,
+    known: HashMap<&'a [u8], Option<usize>>,
+}
+
+impl<'a> Names<'a> {
+    fn new(columns: &'a Columns) -> Self {
+        Self { columns, expected: Vec::new(), known: HashMap::new() }
+    }
+
+    #[inline]
+    fn find(&mut self, position: usize, name: Text<'a>) -> Option<usize> {
+        if let Some((_, column)) = self.expected.get(position).filter(|(expected, _)| *expected == name.raw) {
+            return *column;
+        }
+        let search =
+            || self.columns.find(&String::from_utf8_lossy(name.decoded(&mut Vec::new()).unwrap_or(name.raw)));
+        let column = *self.known.entry(name.raw).or_insert_with(search);
+        self.expected.truncate(position);
+        self.expected.push((name.raw, column));
+        column
+    }
+
+    /// Calls `each` for the members of `object` that have a column and are not null.
+    #[inline]
+    fn members(
+        &mut self,
+        object: &'a [u8],
+        batch: &mut Batch,
+        mut each: impl FnMut(&mut Batch, usize, Value<'a>),
+    ) -> Result<(), Malformed> {
+        let (row, mut position, mut matched) = (batch.rows.rows(), 0, false);
+        scan::members(object, |name, value| {
+            position += 1;
+            let Some(column) = self.find(position - 1, name) else { return Ok(()) };
+            matched = true;
+            if batch.rows.columns[column].rows() > row {
+                return Err("it has two fields of one name");
+            }
+            match value {
+                Value::Null => batch.rows.columns[column].push_null(),
+                value => each(batch, column, value),
+            }
+            Ok(())
+        })?;
+        if matched { Ok(()) } else { Err("none of its fields is a column of the source") }
+    }
+}
+
+/// A text column takes any value: an array or object as its JSON.
+#[inline]
+fn push(
+    column: &mut ColumnBuilder,
+    value: Value,
+    reading: Reading,
+    scratch: &mut Vec<u8>,
+) -> Result<(), Unfit> {
+    match (value, column.data_type()) {
+        (Value::Null, _) => {
+            column.push_null();
+            Ok(())
+        }
+        (Value::String(text), DataType::Utf8) => column.push_bytes(text.decoded(scratch).ok_or(Unfit)?),
+        (Value::String(text), DataType::Binary) if reading == Reading::Own => {
+            column.push_text(&[b"\\x", text.raw].concat())
+        }
+        (Value::String(text), _) => {
+            push_text(column, text.decoded(scratch).ok_or(Unfit)?, reading == Reading::Inferred)
+        }
+        (_, DataType::Utf8) => column.push_bytes(value.raw()),
+        (Value::Number(text) | Value::Boolean(text), _) => {
+            push_text(column, text, reading == Reading::Inferred)
+        }
+        (nested, _) => push_nested(column, nested, reading, scratch),
+    }
+}
+
+fn push_nested(
+    column: &mut ColumnBuilder,
+    value: Value,
+    reading: Reading,
+    scratch: &mut Vec<u8>,
+) -> Result<(), Unfit> {
+    match (value, column.data_type().clone()) {
+        (Value::Object(object), DataType::Map(..)) => column.push_list(|entries| {
+            let entry = |key, value| {
+                let pair = |pair: &mut [ColumnBuilder]| {
+                    push(&mut pair[0], Value::String(key), reading, scratch)?;
+                    push(&mut pair[1], value, reading, scratch)
+                };
+                entries.push_struct(pair).map_err(|_| "")
+            };
+            scan::members(object, entry).map_err(|_| Unfit)
+        }),
+        (Value::Array(array), DataType::List(_)) => column.push_list(|items| {
+            scan::items(array, |item| push(items, item, reading, scratch).map_err(|_| "")).map_err(|_| Unfit)
+        }),
+        (Value::Object(object), DataType::Struct(fields)) => {
+            let row = column.rows();
+            column.push_struct(|members| {
+                let member = |name: Text, value| {
+                    let name = String::from_utf8_lossy(name.decoded(scratch).ok_or("")?).into_owned();
+                    match fields.iter().position(|field| names::same(field.name(), &name)) {
+                        Some(index) if members[index].rows() > row => Err(""),
+                        Some(index) => push(&mut members[index], value, reading, scratch).map_err(|_| ""),
+                        None => Ok(()),
+                    }
+                };
+                scan::members(object, member).map_err(|_| Unfit)
+            })
+        }
+        _ => Err(Unfit),
+    }
+}
+
+/// Pushes one JSON value, which must be UTF-8.
+pub fn push_document(column: &mut ColumnBuilder, json: &[u8]) -> Result<(), Unfit> {
+    push(column, scan::parse(json).map_err(|_| Unfit)?, Reading::Declared, &mut Vec::new())
+}
+
+/// Reads back a value of a row that [`weir_core::json`] wrote.
+pub fn push_own(column: &mut ColumnBuilder, json: &str) -> Result<(), Unfit> {
+    push(column, scan::parse(json.as_bytes()).map_err(|_| Unfit)?, Reading::Own, &mut Vec::new())
+}
+
+pub fn decode<'a>(origin: &'a Origin, records: impl Iterator<Item = Record<'a>>) -> Result<Changes> {
+    let (mut batch, mut names, mut scratch) =
+        (Batch::new(origin, records.size_hint().1.unwrap_or(0)), Names::new(&origin.columns), Vec::new());
+    for (record, line, is_utf8) in records {
+        let member = |batch: &mut Batch, column: usize, value: Value| {
+            if push(&mut batch.rows.columns[column], value, Reading::of(&origin.columns), &mut scratch)
+                .is_err()
+            {
+                batch.unfit_json(column, value, record, "");
+            }
+        };
+        match if is_utf8 { names.members(record, &mut batch, member) } else { Err(NOT_UTF8) } {
+            Ok(()) => batch.end_row(Op::Insert, line, origin.modified),
+            Err(reason) => batch.malformed(batch.rows.rows(), record, line, reason),
+        }
+    }
+    batch.finish()
+}
+
+fn kind_of(value: Value) -> Kind {
+    match value {
+        Value::Null => Kind::Unknown,
+        Value::Boolean(_) => Kind::Exactly(DataType::Boolean),
+        Value::Number(number) => Kind::of_number(number),
+        Value::String(text) => Kind::of_string(text.raw),
+        Value::Object(_) => TEXT,
+        Value::Array(array) => {
+            let (mut items, mut flat) = (Kind::Unknown, true);
+            let _ = scan::items(array, |item| {
+                flat &= !matches!(item, Value::Array(_) | Value::Object(_));
+                items.merge(kind_of(item));
+                Ok(())
+            });
+            if flat { Kind::List(Box::new(items)) } else { TEXT }
+        }
+    }
+}
+
+/// A malformed object gives no evidence.
+fn survey_object(object: &[u8], survey: &mut Survey) -> Result<(), Malformed> {
+    let mut members = Vec::with_capacity(16);
+    scan::members(object, |name, value| {
+        members.push((name, value));
+        Ok(())
+    })?;
+    for (name, value) in members {
+        let column = survey.column(name.decoded(&mut Vec::new()).unwrap_or(name.raw));
+        survey.see(column, if debezium::is_unavailable(value) { Kind::Unknown } else { kind_of(value) });
+    }
+    Ok(())
+}
+
+pub fn survey<'a>(records: impl Iterator<Item = Record<'a>>, survey: &mut Survey) {
+    for (record, line, is_utf8) in records {
+        let outcome = if is_utf8 { survey_object(record, survey) } else { Err(NOT_UTF8) };
+        survey.unusable.get_or_insert((line, outcome.err().unwrap_or("it has no fields")));
+    }
+}

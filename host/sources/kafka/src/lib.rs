@@ -1,0 +1,82 @@
+//! The Kafka source: a topic of JSON, Debezium JSON or Avro messages.
+
+mod avro;
+mod client;
+mod config;
+mod decode;
+mod learner;
+mod messages;
+mod position;
+mod reader;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use weir_core::Result;
+use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
+
+use crate::client::Client;
+use crate::config::Config;
+use crate::learner::Learner;
+use crate::messages::Messages;
+use crate::position::Position;
+
+const SAMPLE_MESSAGES: usize = 1000;
+const SAMPLE_FOR: Duration = Duration::from_secs(10);
+
+pub const CONNECTOR: Connector = Connector {
+    name: "kafka",
+    is_database: false,
+    validate: config::validate,
+    bind: |declaration, binding| Ok(Box::new(Kafka(Arc::new(Config::new(declaration, binding)?)))),
+};
+
+struct Kafka(Arc<Config>);
+
+impl Source for Kafka {
+    fn has_changes(&self) -> bool {
+        self.0.format == config::Format::Debezium
+    }
+
+    fn hidden(&self) -> &'static [&'static str] {
+        &messages::HIDDEN
+    }
+
+    fn inspect(&self, position: Option<&serde_json::Value>) -> Result<Inspection> {
+        let (config, mut inspection) = (&self.0, Inspection::default());
+        let (mut client, known) = (Client::connect(config)?, Position::parse(config, position)?);
+        let ranges = client.ranges()?;
+        inspection.problems.extend(known.as_ref().and_then(|it| it.check(config, &client, &ranges).err()));
+        let mut learner = Learner::new(config.clone(), known.as_ref())?;
+        if known.is_none() || learner.table().is_none() {
+            let (mut sample, started) = (Messages::default(), Instant::now());
+            let mut unread: Vec<i32> = ranges.iter().filter(|it| !it.1.is_empty()).map(|it| *it.0).collect();
+            client.assign(unread.iter().map(|partition| (*partition, ranges[partition].start)))?;
+            while !unread.is_empty() && sample.len() < SAMPLE_MESSAGES && started.elapsed() < SAMPLE_FOR {
+                let ended = client.poll(Duration::from_millis(100), &mut sample)?;
+                unread.retain(|partition| ended != client::Polled::End(*partition));
+            }
+            learner.learn(&sample)?;
+        }
+        inspection.tables.extend(learner.table());
+        if inspection.tables.is_empty() {
+            let warning = "there are no messages to take columns from yet, so its stages are not checked";
+            inspection.warnings.push(warning.into());
+        }
+        Ok(inspection)
+    }
+
+    fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(reader::TopicReader::open(self.0.clone(), request)?))
+    }
+
+    fn resumes(&self, position: &serde_json::Value) -> Result<bool> {
+        let Ok(Some(known)) = Position::parse(&self.0, Some(position)) else { return Ok(false) };
+        let mut client = Client::connect(&self.0)?;
+        client.partitions().map(|_| known.cluster.is_some() && known.cluster == client.cluster())
+    }
+
+    fn release(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! The grammar of the statements that operate a flow: `ALTER`, `REPLAY`, `DISCARD` and `PURGE`.
+
+use sqlparser::tokenizer::Token;
+use weir_core::{Error, Located, Options, Result};
+
+use crate::cursor::Cursor;
+use crate::parser::{assigned, clause_values, with};
+use crate::{Alteration, Clause, Statement};
+
+#[derive(Clone, Copy)]
+enum Settable {
+    State,
+    Source,
+    AdvancedConfigs,
+    Clause(Clause),
+}
+
+const CLAUSES: [Clause; 6] = [
+    Clause::Cluster,
+    Clause::PerformanceProfile,
+    Clause::MinSyncFrequencyMins,
+    Clause::Transformations,
+    Clause::Validations,
+    Clause::QuarantineEnabled,
+];
+
+fn dotted_name(cursor: &mut Cursor) -> Result<Located> {
+    let mut table = cursor.name("a table's name")?;
+    while cursor.eat(&Token::Period) {
+        table.value = format!("{}.{}", table.value, cursor.name("a table's name")?.value);
+    }
+    Ok(table)
+}
+
+pub(crate) fn alter(cursor: &mut Cursor) -> Result<Statement> {
+    cursor.choose("kind of object", &[("FLOW", ()), ("STREAM CAPTURE", ())])?;
+    let flow = cursor.name("a name")?;
+    let one_set = |cursor: &Cursor, fix: &str| {
+        Error::new("syntax", "ALTER FLOW takes exactly one SET").at(&cursor.place()).fix(fix)
+    };
+    if cursor.at_statement_end() {
+        return Err(one_set(cursor, "add one, such as SET STATE = PAUSE"));
+    }
+    if !cursor.choose("alteration", &[("SET", true), ("RESTART TABLE", false)])? {
+        return Ok(Statement::RestartTable { flow, table: dotted_name(cursor)? });
+    }
+    let alteration = alteration(cursor)?;
+    if *cursor.peek() == Token::Comma || cursor.is_word(0, "SET") || *cursor.peek_at(1) == Token::Eq {
+        return Err(one_set(cursor, "give each change a statement of its own"));
+    }
+    Ok(Statement::Alter(flow, alteration))
+}
+
+fn alteration(cursor: &mut Cursor) -> Result<Alteration> {
+    let own = [
+        ("STATE", Settable::State),
+        ("SOURCE", Settable::Source),
+        ("ADVANCED_CONFIGS", Settable::AdvancedConfigs),
+    ];
+    let choices = [&own[..], &CLAUSES.map(|clause| (clause.name(), Settable::Clause(clause)))].concat();
+    let (place, mut options) = (cursor.place(), Options::default());
+    let fixed = Clause::ALL.iter().find(|(name, _)| cursor.is_word(0, name));
+    let chosen = cursor.choose("setting", &choices).map_err(|error| match fixed {
+        Some((name, _)) => Error::new("syntax", format!("ALTER FLOW cannot set {name}"))
+            .at(&place)
+            .fix("change it with CREATE OR REPLACE FLOW, or in the project's files"),
+        None => error,
+    })?;
+    Ok(match chosen {
+        Settable::State => {
+            let states = [
+                ("PAUSE", (|| Alteration::Pause) as fn() -> Alteration),
+                ("RESUME", || Alteration::Resume),
+                ("CLEAN_AND_RESTART", || Alteration::CleanAndRestart),
+            ];
+            assigned(cursor)?.choose("state", &states)?()
+        }
+        Settable::Source => {
+            let source = assigned(cursor)?;
+            if cursor.eat_words("WITH") {
+                with(cursor, &mut options)?;
+            }
+            Alteration::Source(source, options)
+        }
+        Settable::AdvancedConfigs => {
+            cursor.choose("clause", &[("WITH", ())])?;
+            with(cursor, &mut options)?;
+            Alteration::AdvancedConfigs(options)
+        }
+        Settable::Clause(clause) => {
+            Alteration::Clause(clause, Located { value: clause_values(cursor, clause)?, place })
+        }
+    })
+}
+
+fn quarantine(cursor: &mut Cursor) -> Result<Located> {
+    cursor.choose("kind of object", &[("QUARANTINE", ())])?;
+    cursor.name("a flow's name")
+}
+
+fn condition(cursor: &mut Cursor) -> Result<Option<Located>> {
+    cursor.eat_words("WHERE").then(|| cursor.raw("a condition", |_| false)).transpose()
+}
+
+pub(crate) fn replay(cursor: &mut Cursor) -> Result<Statement> {
+    let (flow, mut set) = (quarantine(cursor)?, Vec::new());
+    while if set.is_empty() { cursor.eat_words("SET") } else { cursor.eat(&Token::Comma) } {
+        let column = cursor.name("a column's name")?;
+        cursor.expect(&Token::Eq)?;
+        let value = cursor.raw("an expression", |at| *at.peek() == Token::Comma || at.is_word(0, "WHERE"))?;
+        set.push((column, value));
+    }
+    Ok(Statement::Replay { flow, set, condition: condition(cursor)? })
+}
+
+pub(crate) fn discard(cursor: &mut Cursor) -> Result<Statement> {
+    Ok(Statement::Discard { flow: quarantine(cursor)?, condition: condition(cursor)? })
+}
+
+pub(crate) fn purge(cursor: &mut Cursor) -> Result<Statement> {
+    let (flow, mut key) = (cursor.name("a flow's name")?, Vec::new());
+    let table = cursor.eat_words("TABLE").then(|| dotted_name(cursor)).transpose()?;
+    cursor.choose("clause", &[("KEY", ())])?;
+    cursor.expect(&Token::LParen)?;
+    while key.is_empty() || cursor.eat(&Token::Comma) {
+        let column = (*cursor.peek_at(1) == Token::Eq).then(|| cursor.name("a column's name")).transpose()?;
+        cursor.eat(&Token::Eq);
+        if cursor.is_word(0, "NULL") {
+            return Err(Error::new("key", "a key is never NULL").at(&cursor.place()));
+        }
+        // The key's column says what type a value has.
+        if matches!(cursor.peek_at(1), Token::SingleQuotedString(_)) {
+            cursor.choose("type", &["DATE", "TIMESTAMP", "TIMESTAMPTZ"].map(|name| (name, ())))?;
+        }
+        key.push((column, cursor.value("a value")?));
+    }
+    cursor.expect(&Token::RParen)?;
+    Ok(Statement::Purge { flow, table, key })
+}
