@@ -14,7 +14,7 @@ use crate::{Result, ResultExt};
 pub fn for_each_row(rows: &RecordBatch, mut each: impl FnMut(&str)) -> Result<()> {
     let array = StructArray::from(rows.clone());
     let field = Arc::new(Field::new("", array.data_type().clone(), false));
-    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats));
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exact));
     let mut encoder = make_encoder(&field, &array, &options)?;
     let mut buffer = Vec::new();
     for row in 0..rows.num_rows() {
@@ -25,23 +25,54 @@ pub fn for_each_row(rows: &RecordBatch, mut each: impl FnMut(&str)) -> Result<()
     Ok(())
 }
 
-/// Arrow's own encoder writes NaN and the infinities as null.
+/// Arrow's own encoder writes NaN and the infinities as null, and refuses a map whose keys are not text.
 #[derive(Debug)]
-struct Floats;
+struct Exact;
 
-impl EncoderFactory for Floats {
+impl EncoderFactory for Exact {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        field: &'a FieldRef,
         array: &'a dyn Array,
-        _: &'a EncoderOptions,
+        options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
             DataType::Float32 => Box::new(FloatEncoder(array.as_primitive::<Float32Type>().values())),
             DataType::Float64 => Box::new(FloatEncoder(array.as_primitive::<Float64Type>().values())),
+            DataType::Map(..) => {
+                let map = array.as_map();
+                let (keys, values) =
+                    (make_encoder(field, map.keys(), options)?, make_encoder(field, map.values(), options)?);
+                Box::new(MapEncoder { offsets: map.value_offsets(), keys, values })
+            }
             _ => return Ok(None),
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+    }
+}
+
+struct MapEncoder<'a> {
+    offsets: &'a [i32],
+    keys: NullableEncoder<'a>,
+    values: NullableEncoder<'a>,
+}
+
+impl Encoder for MapEncoder<'_> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        out.push(b'{');
+        for entry in self.offsets[row] as usize..self.offsets[row + 1] as usize {
+            out.extend((entry > self.offsets[row] as usize).then_some(b','));
+            let start = out.len();
+            self.keys.encode(entry, out);
+            if out[start] != b'"' {
+                let key =
+                    String::from_utf8_lossy(&out.split_off(start)).replace('\\', r"\\").replace('"', r#"\""#);
+                let _ = write!(out, "\"{key}\"");
+            }
+            out.push(b':');
+            if self.values.is_null(entry) { out.extend(b"null") } else { self.values.encode(entry, out) }
+        }
+        out.push(b'}');
     }
 }
 

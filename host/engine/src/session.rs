@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use weir_core::{Error, Located, Result, names};
 use weir_lake::Snapshot;
-use weir_sql::{Kind, Statement};
+use weir_sql::{Alteration, Kind, Statement};
 
 use crate::catalog::Catalog;
 use crate::flow::{self, Checkpoints};
@@ -170,6 +170,10 @@ impl Session {
                 Ok(format!("{verb} {} {}", definition.kind(), definition.name.value))
             }
             Statement::Drop { kind, name, if_exists, with_tables } => {
+                // A running flow could go on to write a table that is not known here yet.
+                if *with_tables && project.link.is_some() && catalog()?.find(*kind, name).is_some() {
+                    project.alter(name, &Alteration::Pause, cancelled)?;
+                }
                 // Only those that it has written: a table that it was refused is someone else's.
                 let written = catalog()?
                     .find(*kind, name)

@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use arrow::buffer::Buffer;
-use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::reader::StreamReader;
 use weir_core::{Error, Result};
 use weir_engine::{Output, Project};
 use weir_postgres::wire::{Address, Connection, Fields, SslMode};
@@ -21,7 +20,7 @@ const TICK: Duration = Duration::from_millis(50);
 pub struct Remote(Connection);
 
 enum Event {
-    Piece(Buffer),
+    Rows(RecordBatch),
     Done(String),
     EndOfRows,
     End,
@@ -63,7 +62,7 @@ impl Remote {
         self.0.start(text)?;
         loop {
             match self.next(cancelled)? {
-                Event::Piece(first) => self.rows(first, output, cancelled)?,
+                Event::Rows(first) => self.rows(&first, output, cancelled)?,
                 Event::Done(message) => output.done(&message)?,
                 Event::EndOfRows => {}
                 Event::End => return Ok(()),
@@ -71,15 +70,10 @@ impl Remote {
         }
     }
 
-    fn rows(&mut self, mut first: Buffer, output: &mut dyn Output, cancelled: &AtomicBool) -> Result<()> {
-        let mut decoder = StreamDecoder::new();
-        decoder.decode(&mut first)?;
-        let schema = decoder.schema().ok_or_else(|| Error::bug("rows without columns"))?;
-        let mut next = || -> Result<Option<RecordBatch>> {
-            let Event::Piece(mut piece) = self.next(cancelled)? else { return Ok(None) };
-            decoder.decode(&mut piece)?.map(Some).ok_or_else(|| Error::bug("a piece without rows"))
-        };
-        output.rows(&schema, &mut std::iter::from_fn(|| next().transpose()))
+    fn rows(&mut self, first: &RecordBatch, output: &mut dyn Output, cancelled: &AtomicBool) -> Result<()> {
+        let batch = |event| if let Event::Rows(rows) = event { Some(rows) } else { None };
+        output
+            .rows(first.schema_ref(), &mut std::iter::from_fn(|| self.next(cancelled).map(batch).transpose()))
     }
 
     fn next(&mut self, cancelled: &AtomicBool) -> Result<Event> {
@@ -97,7 +91,8 @@ impl Remote {
             };
             match self.0.receive(Some(TICK)).map_err(lost)? {
                 Some((b'D', body)) => {
-                    return Ok(Event::Piece(Buffer::from(body.get(6..).unwrap_or_default())));
+                    let rows = StreamReader::try_new(body.get(6..).unwrap_or_default(), None)?.next();
+                    return Ok(Event::Rows(rows.ok_or_else(|| Error::bug("a stream without rows"))??));
                 }
                 Some((b'C', _)) => return Ok(Event::EndOfRows),
                 Some((b'Z', _)) => return Ok(Event::End),

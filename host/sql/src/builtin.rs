@@ -45,6 +45,7 @@ impl Builtin {
     /// A transformation's one query, or the conditions of a validation, all placed at `place`.
     pub fn expand(self, options: &Options, place: &Place) -> Result<Vec<Located>> {
         let texts = (self.0.3)(&Given { options, place })?;
+        let place = options.find("condition").map_or(place, |setting| &setting.value.place);
         Ok(texts.into_iter().map(|value| Located { value, place: place.clone() }).collect())
     }
 }

@@ -179,6 +179,39 @@ def test_another_database_takes_over_and_the_old_one_is_released(items, snapshot
             assert (items.slots(), items.publications(), len(new.slots())) == ([], [], 1)
 
 
+def test_another_source_for_the_same_database_keeps_the_position(items):
+    spelling = "?application_name=other" if items.TYPE == "postgres" else ";Application Name=other"
+    items.define(
+        "WRITE_MODE = 'IMMUTABLE'",
+        stages=f"CREATE SOURCE again TYPE = '{items.TYPE}' WITH 'url' = '{items.url()}{spelling}';",
+    )
+    items.sync()
+    items.execute("DELETE FROM items WHERE id = 1")
+    alter(items.project, "SOURCE = 'again'")
+    items.sync()
+
+    changes = items.project.rows("items", "SELECT _op, id FROM t ORDER BY ALL")
+    assert changes == [("delete", 1), ("snapshot", 1), ("snapshot", 2), ("snapshot", 3)]
+
+
+@pytest.mark.parametrize("mode", ["MUTABLE", "IMMUTABLE"])
+@on_postgres
+def test_a_copy_of_another_table_that_starts_over_keeps_the_earlier_rows_and_repeats_none(items, mode):
+    items.create_table("id int PRIMARY KEY, name varchar(300), amount int", "second")
+    items.execute("INSERT INTO second SELECT n, 'second', 0 FROM generate_series(11, 3010) n")
+    items.define(f"WRITE_MODE = '{mode}'", {"flow.batchRows": 100, "source.maxRowsPerSecond": 2000})
+    items.sync()
+    items.project.sql(set_source(items, {"source.table": "public.second"}))
+    items.project.run_once(-signal.SIGABRT, WEIR_FAULT="committed:4:kill")
+    items.execute("DELETE FROM second WHERE id = 11")
+    items.execute("VACUUM FULL second")
+    items.sync()
+
+    assert items.project.rows("items", "SELECT id FROM t ORDER BY id") == [
+        (key,) for key in [1, 2, 3, *range(12, 3011)]
+    ]
+
+
 @on_postgres
 def test_files_take_over_from_a_database_without_its_options(items):
     files = source("id INT PRIMARY KEY, name TEXT", "csv")

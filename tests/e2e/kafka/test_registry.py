@@ -22,7 +22,8 @@ def test_ids_are_looked_up_in_the_context_of_the_subject(bus, registry, register
     bus.define(options={"kafka.topic.schema.name": ":.prod-us:orders-value"})
     bus.load(order(id=1, line={"sku": "a", "cost": cost}, total=cost), *[plain(id=2)] * 100)
     assert bus.rows("DISTINCT *") == [(1, {"sku": "a", "cost": cost}, cost), (2, None, None)]
-    assert sum(f"/schemas/ids/{plain.id}?" in request for request in registry.requests) == 1
+    # Once to check the flow, and once to run it.
+    assert sum(f"/schemas/ids/{plain.id}?" in request for request in registry.requests) == 2
 
 
 def test_a_topic_needs_no_subject_of_its_own_but_a_named_one_must_exist(bus, registry):

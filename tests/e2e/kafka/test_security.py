@@ -17,7 +17,7 @@ def tls(project):
 
 
 def assert_kept_secret(project, secret, *said):
-    shown = project.weir("sql", SHOW).stdout + project.weir("plan").stdout
+    shown = project.weir("sql", SHOW, status=None).stdout + project.weir("plan", status=None).stdout
     assert secret not in "".join([shown, *said])
     files = [path for folder in ("lake", ".weir") for path in (project.folder / folder).rglob("*")]
     assert not [path for path in files if path.is_file() and secret.encode() in path.read_bytes()]

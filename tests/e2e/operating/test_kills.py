@@ -67,7 +67,7 @@ def test_a_discard(project, point):
     assert history(project)[4:] == [("discard", 2), ("discard", 3), ("insert", 4)]
 
 
-@pytest.mark.parametrize("point", ["archived", "cleared", "committed", "table-published"])
+@pytest.mark.parametrize("point", ["archived", "cleared", "committed", "quarantine-published"])
 def test_a_clean_and_restart(project, point):
     interrupt(project, "ALTER FLOW items SET STATE = CLEAN_AND_RESTART", point)
     go_on(project, insert(id=4, v=4))
@@ -79,7 +79,7 @@ def test_a_clean_and_restart(project, point):
     assert counts(project) == (5, 3, 2, 0)
 
 
-@pytest.mark.parametrize("point", ["data-file", "purged", "history-forgotten", "committed"])
+@pytest.mark.parametrize("point", ["files-written", "purged", "history-forgotten", "committed"])
 def test_a_purge(project, point):
     interrupt(project, "PURGE items KEY (2)", point)
     assert traces(project, str(SECRET)) == []
@@ -113,6 +113,7 @@ def test_enabling_deduplication(project, point):
 
 
 def test_a_client_whose_server_dies_is_told_and_statements_keep_their_order(project):
+    alter(project, "STATE = PAUSE")
     with serving(project, WEIR_FAULT="files-written:1:kill") as server:
         assert "error" in answer(project, "REPLAY QUARANTINE items SET v = -v WHERE id = 2", status=1)
         assert server.process.wait(60) == -signal.SIGABRT

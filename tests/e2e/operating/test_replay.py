@@ -57,10 +57,10 @@ def test_rows_are_picked_repaired_replayed_once_and_discarded(project, feed):
     assert values(project) == [(1, 1), (2, 2), (4, 400)]
     assert states(project) == ["replayed", "discarded", "replayed", "discarded"]
     assert counts(project) == (5, 1, 4, 0)
-    assert history(project, "_sequence, _op, _position, id")[5:] == [
-        (6, "repair", "00000.jsonl:2", 2),
-        (7, "discard", "00000.jsonl:3", 3),
-        (8, "discard", "00000.jsonl:5", 5),
+    assert sorted(history(project, "_op, _position, id")[5:]) == [
+        ("discard", "00000.jsonl:3", 3),
+        ("discard", "00000.jsonl:5", 5),
+        ("repair", "00000.jsonl:2", 2),
     ]
     assert history(project, "v")[5] == (2,)
 

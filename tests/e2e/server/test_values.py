@@ -140,7 +140,7 @@ def test_what_only_queries_make_has_a_type_too(connection, binary):
     expected = {
         "NULL": None,
         "cardinality([1, 2])": 2,
-        "arrow_cast(18446744073709551615, 'UInt64')": 2**64 - 1,
+        "row_number() OVER ()": 1,
         "TIME '01:02:03.5'": time(1, 2, 3, 500000),
         "INTERVAL '2 days 3 seconds'": timedelta(days=2, seconds=3),
         "TIMESTAMP '2024-01-01 00:00:00' - TIMESTAMP '2024-01-02 00:00:01'": -timedelta(days=1, seconds=1),

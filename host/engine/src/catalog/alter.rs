@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
+use weir_core::source::SourceTable;
 use weir_core::{Error, Located, Options, Result, names};
 use weir_sql::{Alteration, Body, Clause, Definition, FlowDefinition, Kind};
 
@@ -243,10 +244,13 @@ impl Draft<'_> {
         checkpoint.anticipate(self.old);
         let (tables, known) = (source.inspect(None)?.tables, &checkpoint.tables);
         let is_database = flow::connector_of(&catalog, entry)?.is_database;
-        let respelled = is_database
-            && matches!((&tables[..], &known[..]), ([new], [old]) if new.name == old.shape.source_table);
+        let is_known =
+            |table: &SourceTable| known.iter().any(|record| record.shape.source_table == table.name);
+        // A database's table may only be spelled in another way, and a flow that has not begun has nothing to keep.
+        let same_tables =
+            if is_database && !known.is_empty() { tables.iter().any(is_known) } else { !other_selection };
         let resumes = || checkpoint.position.as_ref().map_or(Ok(false), |position| source.resumes(position));
-        let keeps_position = (!other_selection || respelled) && (same_place || resumes()?);
+        let keeps_position = same_tables && (same_place || resumes()?);
         if keeps_position && is_database {
             return Ok(());
         }

@@ -1,6 +1,5 @@
 //! `SELECT` over the lake's tables, journals and quarantines.
 
-mod growth;
 mod rows;
 mod scan;
 
@@ -27,10 +26,7 @@ use crate::tables::TableName;
 
 /// What the queries of some sessions share. By default there is no limit.
 #[derive(Clone, Default)]
-pub struct QueryMemory {
-    environment: Arc<RuntimeEnv>,
-    bytes: Option<usize>,
-}
+pub struct QueryMemory(Arc<RuntimeEnv>);
 
 impl QueryMemory {
     /// Nothing spills, because that would put rows in files outside the lake.
@@ -38,16 +34,11 @@ impl QueryMemory {
         let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
         let environment =
             RuntimeEnvBuilder::new().with_memory_limit(bytes, 1.0).with_disk_manager_builder(no_disk);
-        Ok(Self { environment: environment.build_arc().or_bug()?, bytes: Some(bytes) })
+        environment.build_arc().map(Self).or_bug()
     }
 
     pub fn environment(&self) -> Arc<RuntimeEnv> {
-        self.environment.clone()
-    }
-
-    /// Keeps the context's functions from making single values that are larger than the limit.
-    pub fn guard(&self, context: &SessionContext) {
-        self.bytes.into_iter().for_each(|bytes| growth::limit(context, bytes));
+        self.0.clone()
     }
 }
 
@@ -101,7 +92,6 @@ impl Session {
     fn plan(&self, sql: &Located) -> Result<(Query, SessionContext, LogicalPlan)> {
         let (lake, mut query, context) =
             (&self.project.lake, Query::parse(sql)?, session(false, self.memory.environment())?);
-        self.memory.guard(&context);
         let catalog = context.catalog("datafusion").ok_or_else(|| Error::bug("no default catalog"))?;
         let mut schemas = Vec::new();
         for parts in query.tables() {

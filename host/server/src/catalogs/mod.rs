@@ -4,6 +4,7 @@ mod functions;
 mod tables;
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{AsArray, RecordBatch};
@@ -17,6 +18,7 @@ use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
 use datafusion_pg_catalog::pg_catalog::{PG_CATALOG_TABLES, setup_pg_catalog};
 use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 use futures::executor::block_on;
+use sqlparser::ast::{Expr, Function, FunctionArguments, Value, visit_expressions_mut};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 use weir_core::{Error, Result, ResultExt};
@@ -59,6 +61,23 @@ fn failed(error: DataFusionError) -> Error {
     Error::new("sql", error.find_root().message())
 }
 
+/// psql lists a table's options and a role's memberships with `ARRAY(SELECT …)`, which DataFusion lacks.
+/// Weir has neither.
+fn without_options(expr: &mut Expr) {
+    let is_empty = match &*expr {
+        Expr::Function(Function { args: FunctionArguments::Subquery(query), .. }) => {
+            ["unnest(null", "pg_auth_members"]
+                .iter()
+                .any(|empty| query.to_string().to_lowercase().contains(empty))
+        }
+        Expr::CompoundIdentifier(parts) => parts.last().is_some_and(|column| column.value == "reloptions"),
+        _ => false,
+    };
+    if is_empty {
+        *expr = Expr::value(Value::Null);
+    }
+}
+
 impl Catalogs {
     pub fn new(user: String) -> Self {
         Self { user, made: None, tables: None }
@@ -66,7 +85,12 @@ impl Catalogs {
 
     pub fn query(&mut self, session: &Session, sql: &str) -> Result<Rows> {
         let parsed = PARSER.parse(sql).map_err(|error| Error::new("syntax", error.to_string()))?.pop();
-        let statement = Statement::Statement(Box::new(parsed.ok_or_else(|| Error::bug("no statement"))?));
+        let mut parsed = parsed.ok_or_else(|| Error::bug("no statement"))?;
+        let _ = visit_expressions_mut(&mut parsed, |expr| {
+            without_options(expr);
+            ControlFlow::<()>::Continue(())
+        });
+        let statement = Statement::Statement(Box::new(parsed));
         let (context, amended) = self.made.take().map_or_else(|| make(session, &self.user), Ok)?;
         self.made = Some((context.clone(), amended.clone()));
         let (names, lowered) = (session.tables()?, sql.to_lowercase());
@@ -94,7 +118,7 @@ fn make(session: &Session, user: &str) -> Result<(SessionContext, Arc<Amended>)>
     let context = SessionContext::new_with_config_rt(config, session.memory.environment());
     setup_pg_catalog(&context, DATABASE, EmptyContextProvider).or_bug()?;
     functions::register(&context, user);
-    session.memory.guard(&context);
+    weir_stages::sql::growth::limit(&context);
     let catalog = context.catalog(DATABASE).ok_or_else(|| Error::bug("no catalog"))?;
     let amended =
         Arc::new(Amended::new(catalog.schema(PG_CATALOG).ok_or_else(|| Error::bug("no pg_catalog"))?));

@@ -95,17 +95,17 @@ impl Cursor {
     }
 }
 
-/// For `weir sql`, which is to print the same as without a server: an Arrow stream, a piece a row.
-pub fn send_as_arrow(mut rows: Rows, link: &mut Link) -> Result<()> {
-    let mut writer = StreamWriter::try_new(Vec::new(), &rows.schema)?;
-    loop {
-        let mut piece = BytesMut::new();
-        piece.put_u32(writer.get_ref().len() as u32);
-        piece.put_slice(&std::mem::take(writer.get_mut()));
+/// For `weir sql`, which is to print the same as without a server: each row is an Arrow stream of one
+/// batch, and the first of those is empty.
+pub fn send_as_arrow(rows: Rows, link: &mut Link) -> Result<()> {
+    for batch in [Ok(RecordBatch::new_empty(rows.schema.clone()))].into_iter().chain(rows) {
+        let batch = batch?;
+        let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+        writer.write(&batch)?;
+        let (stream, mut piece) = (writer.into_inner()?, BytesMut::new());
+        piece.put_u32(stream.len() as u32);
+        piece.put_slice(&stream);
         link.send(Message::DataRow(DataRow::new(piece, 1))).and_then(|()| link.flush())?;
-        match rows.next().transpose()? {
-            Some(batch) => writer.write(&batch)?,
-            None => return link.send(complete("SELECT".into())),
-        }
     }
+    link.send(complete("SELECT".into()))
 }

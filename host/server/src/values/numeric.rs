@@ -33,7 +33,9 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
         format!("{:04}", usize::try_from(weight - power).ok().and_then(|at| groups.get(at)).unwrap_or(&0))
     };
     let whole: String = (0..=weight.max(0)).rev().map(group).collect();
+    let whole = whole.trim_start_matches('0');
     let fraction: String = (1..=i32::from(scale.div_ceil(4))).map(|power| group(-power)).collect();
+    let whole = if whole.is_empty() && *scale == 0 { "0" } else { whole };
     let point = if *scale == 0 { "" } else { "." };
     Some(format!(
         "{}{whole}{point}{}",

@@ -81,12 +81,17 @@ impl Parameter {
         let unfit = || format!("is not a valid {}{}", wire.name(-1), if binary { " in binary" } else { "" });
         let utf8 = || std::str::from_utf8(bytes).ok();
         if !wire.is_array {
-            let text = if binary { from_binary(self.oid(), bytes) } else { utf8().map(str::to_owned) };
+            let text = match (binary, self.oid()) {
+                (true, oid) => from_binary(oid, bytes),
+                (false, UUID) => utf8().and_then(|text| Some(uuid::Uuid::parse_str(text).ok()?.to_string())),
+                (false, _) => utf8().map(str::to_owned),
+            };
             return text.and_then(|text| plain_literal(wire.plain, &text, in_query)).ok_or_else(unfit);
         }
         let items = if binary { binary_items(bytes) } else { utf8().and_then(text_items) };
+        let null = format!("CAST(NULL AS {})", sql_type(wire.plain));
         let item = |text: Option<String>| {
-            text.map_or(Some("NULL".into()), |text| plain_literal(wire.plain, &text, true))
+            text.map_or(Some(null.clone()), |text| plain_literal(wire.plain, &text, true))
         };
         let items = items
             .and_then(|items| items.into_iter().map(item).collect::<Option<Vec<_>>>())

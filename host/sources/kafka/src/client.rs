@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use weir_core::{Error, Result, ResultExt};
 
@@ -31,10 +31,8 @@ pub enum Polled {
 
 #[derive(Default)]
 struct Listener {
-    flow: String,
     /// What librdkafka last said went wrong, which is more than its error codes tell.
     reason: Mutex<String>,
-    commits_fail: Mutex<bool>,
 }
 
 impl ClientContext for Listener {
@@ -45,32 +43,35 @@ impl ClientContext for Listener {
     }
 }
 
-impl ConsumerContext for Listener {
-    fn commit_callback(&self, outcome: KafkaResult<()>, _: &TopicPartitionList) {
-        let failed_before = std::mem::replace(&mut *self.commits_fail.lock(), outcome.is_err());
-        if let Some(error) = outcome.err().filter(|_| !failed_before) {
-            let flow = &self.flow;
-            tracing::warn!("flow `{flow}` loses nothing, but its consumer group shows old offsets: {error}");
-        }
-    }
+impl ConsumerContext for Listener {}
+
+/// Offsets on their way to the consumer group.
+#[derive(Default)]
+struct Commits {
+    waiting: Option<TopicPartitionList>,
+    under_way: bool,
+    failing: bool,
 }
 
 pub struct Client {
     config: Arc<Config>,
     consumer: Arc<BaseConsumer<Listener>>,
     is_reading: bool,
+    group: String,
+    commits: Arc<Mutex<Commits>>,
 }
 
 impl Client {
     pub fn connect(config: &Arc<Config>) -> Result<Self> {
-        let listener = Listener { flow: config.flow.clone(), ..Listener::default() };
-        let consumer = config.client()?.create_with_context(listener).map_err(|error| {
+        let options = config.client()?;
+        let (group, commits) = (options.get("group.id").unwrap_or_default().to_owned(), Arc::default());
+        let consumer = options.create_with_context(Listener::default()).map_err(|error| {
             let why =
                 if let KafkaError::ClientCreation(why) = error { why } else { "an option is wrong".into() };
             Error::new("bad-option", format!("cannot set up the Kafka client: {why}"))
                 .at(&config.source.name.place)
         })?;
-        Ok(Self { config: config.clone(), consumer: Arc::new(consumer), is_reading: false })
+        Ok(Self { config: config.clone(), consumer: Arc::new(consumer), is_reading: false, group, commits })
     }
 
     fn failure(&self, error: &KafkaError) -> Error {
@@ -97,26 +98,27 @@ impl Client {
         }
     }
 
-    pub fn partitions(&mut self) -> Result<Vec<i32>> {
+    /// Asks until there is an answer, or the time is up. `ask` is given how long it may wait.
+    fn patiently<T>(&self, ask: impl Fn(Duration) -> Result<T, KafkaError>) -> Result<T> {
         let (started, mut patience) = (Instant::now(), if self.is_reading { TIMEOUT } else { TIMEOUT / 10 });
-        let metadata = loop {
-            match self.consumer.fetch_metadata(Some(&self.config.topic), patience) {
-                Ok(metadata) => break metadata,
-                Err(error) => {
-                    // A refused login shows only among the events.
-                    while !self.is_reading
-                        && self.poll(TIMEOUT / 500, &mut Messages::default())? != Polled::Nothing
-                    {
-                    }
-                    if started.elapsed() >= TIMEOUT {
-                        return Err(self.failure(&error));
-                    }
-                    std::thread::sleep(TIMEOUT / 100);
-                    patience *= 2;
-                    patience = patience.min(TIMEOUT / 2);
-                }
+        loop {
+            let error = match ask(patience) {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            // A refused login or connection shows only among the events.
+            while !self.is_reading && self.poll(TIMEOUT / 500, &mut Messages::default())? != Polled::Nothing {
             }
-        };
+            if started.elapsed() >= TIMEOUT {
+                return Err(self.failure(&error));
+            }
+            std::thread::sleep(TIMEOUT / 100);
+            patience = (patience * 2).min(TIMEOUT / 2);
+        }
+    }
+
+    pub fn partitions(&mut self) -> Result<Vec<i32>> {
+        let metadata = self.patiently(|wait| self.consumer.fetch_metadata(Some(&self.config.topic), wait))?;
         self.consumer.context().reason.lock().clear();
         let topic =
             metadata.topics().first().ok_or_else(|| Error::retry("kafka", "the broker named no topic"))?;
@@ -127,8 +129,8 @@ impl Client {
     }
 
     pub fn range(&self, partition: i32) -> Result<Range<i64>> {
-        let marks = self.consumer.fetch_watermarks(&self.config.topic, partition, TIMEOUT);
-        marks.map(|(low, high)| low..high).map_err(|error| self.failure(&error))
+        self.patiently(|wait| self.consumer.fetch_watermarks(&self.config.topic, partition, wait))
+            .map(|(low, high)| low..high)
     }
 
     pub fn ranges(&mut self) -> Result<Ranges> {
@@ -155,8 +157,10 @@ impl Client {
     }
 
     pub fn poll(&self, wait: Duration, into: &mut Messages) -> Result<Polled> {
+        let mut deadline = None;
         loop {
-            match self.consumer.poll(wait) {
+            let left = deadline.map_or(wait, |it: Instant| it.saturating_duration_since(Instant::now()));
+            match self.consumer.poll(left) {
                 None => return Ok(Polled::Nothing),
                 Some(Ok(message)) => return into.push(&message).map(|()| Polled::Message),
                 Some(Err(KafkaError::PartitionEOF(partition))) => return Ok(Polled::End(partition)),
@@ -167,7 +171,7 @@ impl Client {
                     | Code::Resolve
                     | Code::OperationTimedOut
                     | Code::GroupAuthorizationFailed,
-                ))) => {}
+                ))) => _ = deadline.get_or_insert_with(|| Instant::now() + wait),
                 // After any other, the client may pass over messages.
                 Some(Err(error)) => return Err(self.failure(&error)),
             }
@@ -187,9 +191,30 @@ impl Client {
     /// Only for tools that show lag, so it is not waited for.
     pub fn commit(&self, offsets: &BTreeMap<i32, i64>) -> Result<()> {
         let list = self.list(offsets.iter().map(|(partition, offset)| (*partition, *offset)))?;
-        if let Err(error) = self.consumer.commit(&list, CommitMode::Async) {
-            self.consumer.context().commit_callback(Err(error), &list);
+        let mut commits = self.commits.lock();
+        commits.waiting = Some(list);
+        if std::mem::replace(&mut commits.under_way, true) {
+            return Ok(());
         }
+        let (consumer, commits, flow, group) =
+            (self.consumer.clone(), self.commits.clone(), self.config.flow.clone(), self.group.clone());
+        let next = move |commits: &Mutex<Commits>| {
+            let mut commits = commits.lock();
+            commits.under_way = commits.waiting.is_some();
+            commits.waiting.take()
+        };
+        std::thread::spawn(move || {
+            while let Some(list) = next(&commits) {
+                let outcome = consumer.commit(&list, CommitMode::Sync);
+                if let (false, Err(error)) =
+                    (std::mem::replace(&mut commits.lock().failing, outcome.is_err()), outcome)
+                {
+                    tracing::warn!(
+                        "flow `{flow}` loses nothing, but the consumer group `{group}` shows old offsets: {error}"
+                    );
+                }
+            }
+        });
         Ok(())
     }
 }
@@ -197,7 +222,11 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         let (consumer, (done, closed)) = (self.consumer.clone(), mpsc::channel::<()>());
+        let (commits, deadline) = (self.commits.clone(), Instant::now() + CLOSING);
         std::thread::spawn(move || {
+            while commits.lock().under_way && Instant::now() < deadline {
+                std::thread::sleep(CLOSING / 500);
+            }
             let _ = consumer.close_queue();
             while !consumer.closed() {
                 consumer.poll(CLOSING / 200);

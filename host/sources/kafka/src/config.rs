@@ -32,11 +32,10 @@ const FIXED: [(&str, &str); 6] = [
 /// They would have the client run other programs' code.
 const REFUSED: [&str; 4] =
     ["plugin.library.paths", "sasl.kerberos.kinit.cmd", "ssl.engine.location", "ssl.providers"];
-const DEFAULTS: [(&str, &str); 6] = [
+const DEFAULTS: [(&str, &str); 5] = [
     ("client.id", "weir"),
     ("queued.max.messages.kbytes", "16384"),
     ("fetch.queue.backoff.ms", "10"),
-    ("check.crcs", "true"),
     ("socket.keepalive.enable", "true"),
     ("enable.metrics.push", "false"),
 ];
@@ -70,8 +69,11 @@ pub struct Config {
     pub topic: Located,
     pub format: Format,
     pub latest: bool,
+    /// The source or the flow names the record key.
+    pub has_key: bool,
     pub subject: Option<Located>,
     pub hints: Hints,
+    rebuild_advice: String,
     group: Option<Located>,
     fetch_wait: Option<u64>,
 }
@@ -109,6 +111,10 @@ fn client_options(options: &Options, project: &Path, expand: bool) -> Result<Cli
         }
         let unexpanded = !expand && value.contains("${");
         let mut text = if unexpanded { String::new() } else { options.required(key, "", &key.place)?.value };
+        if name.starts_with("sasl.mechanism") && !unexpanded {
+            let mechanisms = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].map(|it| (it, it));
+            text = options.choice(key, &mechanisms)?.unwrap_or_default().into();
+        }
         if name.ends_with(".location") && !["", "probe"].contains(&&*text) {
             text = project.join(text).to_string_lossy().into_owned();
         }
@@ -161,8 +167,8 @@ impl Config {
         let topic = options.required(TOPIC, "orders", binding.place)?;
         let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         if !(1..250).contains(&topic.len()) || !topic.chars().all(is_legal) {
-            let error = Error::new("bad-option", format!("'{}' is not the name of a topic", topic.value));
-            return Err(error.at(&topic.place).fix("name one, in letters, digits, `.`, `_` and `-`"));
+            let error = Error::new("bad-option", format!("'{TOPIC}' cannot be '{}'", topic.value));
+            return Err(error.at(&topic.place).fix("name one topic, in letters, digits, `.`, `_` and `-`"));
         }
         Ok(Self {
             source: declaration.clone(),
@@ -171,8 +177,10 @@ impl Config {
             topic,
             format,
             latest: options.choice(START, &[("earliest", false), ("latest", true)])?.unwrap_or(false),
+            has_key: !(declaration.key.is_empty() && binding.record_key.is_empty()),
             subject: options.text(SUBJECT)?,
             hints: Hints::parse(options, "kafka.")?,
+            rebuild_advice: binding.rebuild_advice.clone(),
             group: options.text(GROUP)?,
             fetch_wait: options.number(POLL, 0..=5000)?,
         })
@@ -188,11 +196,7 @@ impl Config {
     }
 
     pub fn lost(&self, why: impl std::fmt::Display) -> Error {
-        let statement = format!("ALTER FLOW {} SET STATE = CLEAN_AND_RESTART", names::quoted(&self.flow));
         Error::new("offset-lost", format!("messages of `{}` are lost to this flow: {why}", self.topic.value))
-            .fix(format!(
-                "archive the table and read what the topic has now:\nweir sql '{}' && weir run",
-                statement.replace('\'', r"'\''")
-            ))
+            .fix(&self.rebuild_advice)
     }
 }

@@ -66,8 +66,10 @@ impl Decoder {
                 let text = std::str::from_utf8(key).map_err(|_| "the key of the tombstone is not UTF-8")?;
                 match (unwrapped(key), wanted) {
                     (Some((object, schema)), _) if object.starts_with('{') => (object.to_owned(), schema),
-                    (Some((value, _)), &[column]) => (format!("{{{}:{value}}}", name(column)), None),
-                    (None, &[column]) => (format!("{{{}:{}}}", name(column), Value::from(text)), None),
+                    (Some((value, _)), &[column]) if value != "null" => {
+                        (format!("{{{}:{value}}}", name(column)), None)
+                    }
+                    (_, &[column]) => (format!("{{{}:{}}}", name(column), Value::from(text)), None),
                     _ => {
                         return Err("the key of the tombstone is not an object with the key's columns".into());
                     }

@@ -42,11 +42,12 @@ impl Learner {
         (position.inferred, position.key) = (self.columns.position(), self.key.clone());
     }
 
-    /// `None` until there are columns.
+    /// `None` until there are columns, and a message has shown the key if that is where it comes from.
     pub fn table(&self) -> Option<SourceTable> {
         let own = self.columns.schema.fields().iter().cloned();
         let declared = Some(self.config.source.key.clone()).filter(|key| !key.is_empty());
-        (!self.columns.is_empty()).then(|| SourceTable {
+        let awaits_key = self.config.format == Format::Debezium && !self.config.has_key && self.key.is_none();
+        (!self.columns.is_empty() && !awaits_key).then(|| SourceTable {
             name: self.config.topic.as_str().into(),
             path: None,
             schema: Arc::new(Schema::new(own.chain(hidden_fields().map(Arc::new)).collect::<Vec<_>>())),

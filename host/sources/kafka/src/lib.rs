@@ -60,7 +60,8 @@ impl Source for Kafka {
         }
         inspection.tables.extend(learner.table());
         if inspection.tables.is_empty() {
-            let warning = "there are no messages to take columns from yet, so its stages are not checked";
+            let warning =
+                "there are no messages to take columns or a key from yet, so its stages are not checked";
             inspection.warnings.push(warning.into());
         }
         Ok(inspection)

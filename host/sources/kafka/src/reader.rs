@@ -1,6 +1,6 @@
 //! Reads every partition of a topic from the offsets of a position.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use weir_core::{Error, Result, ResultExt};
 use crate::client::{Client, Polled};
 use crate::config::Config;
 use crate::learner::Learner;
-use crate::messages::Messages;
+use crate::messages::{Message, Messages};
 use crate::position::Position;
 
 const JOB_BYTES: usize = 4 << 20;
@@ -32,6 +32,8 @@ pub struct TopicReader {
     /// What each partition had to read when the flow started, until that is read.
     backlog: BTreeMap<i32, Range<i64>>,
     backlog_size: i64,
+    /// The partitions whose last message is being read again, to see that it is the same.
+    unproven: BTreeSet<i32>,
     caught_up: bool,
     /// The time of the last message, if more were coming.
     behind_since: Option<i64>,
@@ -48,13 +50,16 @@ impl TopicReader {
         let mut position = known.unwrap_or_default();
         (position.topic, position.cluster) = (config.topic.value.clone(), client.cluster());
         let skips = is_new && config.latest && !request.from_start;
-        let mut backlog = BTreeMap::new();
+        let (mut backlog, mut starts, mut unproven) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
         for (partition, range) in ranges {
             let next =
                 *position.offsets.entry(partition).or_insert(if skips { range.end } else { range.start });
             backlog.extend((next < range.end).then_some((partition, next..range.end)));
+            let last = position.last.get(&partition).map(|last| last.0).filter(|last| range.contains(last));
+            unproven.extend(last.map(|_| partition));
+            starts.push((partition, last.unwrap_or(next)));
         }
-        client.assign(position.offsets.clone().into_iter())?;
+        client.assign(starts.into_iter())?;
         learner.table().map(|table| (request.announce)(&table)).transpose()?;
         let mut reader = Self {
             backlog_size: backlog.values().map(|range| range.end - range.start).sum(),
@@ -66,6 +71,7 @@ impl TopicReader {
             gathered: Messages::default(),
             events: VecDeque::new(),
             backlog,
+            unproven,
             caught_up: false,
             behind_since: None,
             reviewed: Instant::now(),
@@ -106,6 +112,19 @@ impl TopicReader {
         Ok(())
     }
 
+    /// Takes back the message that has just come, if it was read before.
+    fn prove(&mut self) -> Result<()> {
+        let is_old = |it: &mut Message| {
+            self.unproven.remove(&it.partition) && it.offset < self.position.offsets[&it.partition]
+        };
+        match self.gathered.all.pop_if(is_old) {
+            Some(Message { partition, offset, time, .. }) if self.position.last[&partition] != (offset, time) => Err(self.config.lost(format_args!(
+                "offset {offset} of partition {partition} is not the message that was read there, so the topic was made anew"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// Says whether anything came, and whether more is waiting.
     fn gather(&mut self, wait: Duration) -> Result<(bool, bool)> {
         let (count, size) = (self.gathered.len(), self.gathered.size());
@@ -114,7 +133,8 @@ impl TopicReader {
         {
             let left = first.map_or(wait, |first| self.request.gather.saturating_sub(first.elapsed()));
             match self.client.poll(left, &mut self.gathered)? {
-                Polled::Message => {}
+                Polled::Message if self.unproven.is_empty() => {}
+                Polled::Message => self.prove()?,
                 Polled::End(partition) => drop(self.backlog.remove(&partition)),
                 Polled::Nothing => return Ok((first.is_some(), false)),
             }
@@ -143,6 +163,9 @@ impl TopicReader {
             _ if self.gathered.len() == 0 => {}
             Some(table) => {
                 let key = (self.request.announce)(&table)?;
+                self.position
+                    .last
+                    .extend(self.gathered.all.iter().map(|it| (it.partition, (it.offset, it.time))));
                 let job = self.learner.job(std::mem::take(&mut self.gathered), &table, &key);
                 self.events.push_back(Event::Job(job));
             }

@@ -68,6 +68,14 @@ impl Source for Postgres {
         self.0.choice.excluded(table, |name| name)
     }
 
+    /// The slot's name is the flow's own, so a database that has it is the same one.
+    fn resumes(&self, position: &serde_json::Value) -> Result<bool> {
+        let Some(known) = Position::parse(position).ok().filter(|known| known.lsn > 0) else {
+            return Ok(false);
+        };
+        Ok(setup::slot_problem(&mut Connection::open(&self.0.address()?, false)?, &self.0, &known)?.is_none())
+    }
+
     fn release(&self) -> Result<()> {
         setup::release(&self.0)
     }

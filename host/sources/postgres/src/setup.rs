@@ -257,7 +257,11 @@ fn lost(config: &Config, why: String) -> Error {
         .fix(&config.rebuild_advice)
 }
 
-fn slot_problem(connection: &mut Connection, config: &Config, position: &Position) -> Result<Option<Error>> {
+pub fn slot_problem(
+    connection: &mut Connection,
+    config: &Config,
+    position: &Position,
+) -> Result<Option<Error>> {
     let slot = &config.own_name;
     let sql = format!(
         "SELECT wal_status, confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = {} \

@@ -30,7 +30,9 @@ use weir_core::Result;
 use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source, SourceTable};
 
 use crate::config::Config;
-use crate::position::Position;
+use crate::connection::Connection;
+use crate::position::{DatabaseState, Position};
+use crate::pulse::Pulse;
 
 pub const CONNECTOR: Connector = Connector {
     name: "sqlserver",
@@ -56,6 +58,16 @@ impl Source for SqlServer {
 
     fn excluded(&self, table: &SourceTable) -> Vec<String> {
         self.0.choice.excluded(table, |name| shape::origin(&table.schema, name))
+    }
+
+    fn resumes(&self, position: &serde_json::Value) -> Result<bool> {
+        let Ok(Position { databases }) = Position::parse(Some(position)) else { return Ok(false) };
+        let address = self.0.address()?;
+        let is_same = |state: &DatabaseState| {
+            let mut connection = Connection::open(&address, Some(&state.name))?;
+            Ok(Pulse::take(&mut connection, state)?.proves(state, &pulse::recovery_fork(&mut connection)?))
+        };
+        databases.iter().try_fold(!databases.is_empty(), |so_far, state| Ok(so_far && is_same(state)?))
     }
 
     /// A flow holds nothing in the server. Capture instances stay, because others may read them.

@@ -55,6 +55,12 @@ impl Pulse {
         self.newest.unwrap_or_default().0
     }
 
+    /// Whether this is surely the database that was read: it has the same fork, or the same last commit.
+    pub fn proves(&self, state: &DatabaseState, fork: &str) -> bool {
+        (!fork.is_empty() && fork == state.fork)
+            || state.mark.is_some_and(|(_, time)| self.marked == Some(time))
+    }
+
     /// `fork` is the database's recovery fork, or empty.
     pub fn lineage(&self, state: &DatabaseState, fork: &str) -> Lineage {
         let forked = !fork.is_empty() && !state.fork.is_empty() && fork != state.fork;

@@ -1,12 +1,11 @@
-//! Corrections to DataFusion's expressions, which would otherwise change values or exhaust memory.
+//! Corrections to DataFusion's expressions, which would otherwise change values.
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, exec_err};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -16,16 +15,14 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum;
 
-/// Characters or items that one call may make for a batch. A batch that asks for more is split.
-const MOST_MADE: u64 = 1 << 26;
-
 #[derive(Debug)]
 pub enum Correction {
     /// A decimal that meets a float becomes a float, and a date or text that meets a timestamp becomes
-    /// one like it. DataFusion would round the float, and move to nanoseconds. Runs before its coercion.
+    /// one like it. DataFusion would round the float, and move to nanoseconds. Decimals that are compared get
+    /// the digits that they need. Runs before its coercion.
     CommonTypes,
-    /// Integers fail where they would wrap around, and values where they would be huge. Runs after.
-    Limits,
+    /// Integers fail where they would wrap around. Runs after.
+    Overflow,
 }
 
 impl AnalyzerRule for Correction {
@@ -40,7 +37,7 @@ impl AnalyzerRule for Correction {
                 Self::CommonTypes => {
                     common_types(expr, &schema).transform_data(|expr| zone_afterwards(expr, &schema))
                 }
-                Self::Limits => overflow_fails(expr, &schema)?.transform_data(|expr| Ok(limit_size(expr))),
+                Self::Overflow => overflow_fails(expr, &schema),
             };
             let rewritten = plan.map_expressions(|expr| {
                 let name = names.save(&expr);
@@ -53,6 +50,20 @@ impl AnalyzerRule for Correction {
 }
 
 fn common_types(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    // This is how AT TIME ZONE is planned.
+    if let (Expr::Cast(zoning), Ok(DataType::Timestamp(TimeUnit::Nanosecond, Some(zone)))) =
+        (&expr, expr.get_type(schema))
+        && let Ok(DataType::Timestamp(TimeUnit::Microsecond, _)) = zoning.expr.get_type(schema)
+    {
+        return Transformed::yes(cast(
+            *zoning.expr.clone(),
+            DataType::Timestamp(TimeUnit::Microsecond, Some(zone)),
+        ));
+    }
+    let compares = match &expr {
+        Expr::BinaryExpr(binary) => binary.op.negate().is_some(),
+        other => matches!(other, Expr::Between(_) | Expr::InList(_)),
+    };
     let arithmetic = matches!(&expr, Expr::BinaryExpr(binary) if binary.op.is_numerical_operators());
     let peers: Vec<&mut Expr> = match &mut expr {
         Expr::BinaryExpr(binary) if binary.op != Operator::StringConcat => {
@@ -80,6 +91,9 @@ fn common_types(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let is_micros =
         |data_type: &&DataType| matches!(data_type, DataType::Timestamp(TimeUnit::Microsecond, _));
     let timestamp = types.iter().filter(is_micros).max().filter(|_| !arithmetic);
+    let digits =
+        types.iter().filter_map(weir_core::types::digits).fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)));
+    let wide = (compares && digits.0 + digits.1 > 38).then_some(DataType::Decimal256(76, digits.1 as i8));
     let mut changed = false;
     for (peer, own) in peers.into_iter().zip(&types) {
         *peer = match (own, float, timestamp) {
@@ -89,6 +103,9 @@ fn common_types(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
             }
             (DataType::Date32 | DataType::Utf8, _, Some(timestamp)) => {
                 cast(std::mem::take(peer), timestamp.clone())
+            }
+            (DataType::Decimal128(..), ..) if let Some(wide) = &wide => {
+                cast(std::mem::take(peer), wide.clone())
             }
             _ => continue,
         };
@@ -127,29 +144,6 @@ fn overflow_fails(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         Arc::new(evaluate),
     );
     Ok(Transformed::yes(checked.call(operands)))
-}
-
-/// Guards the arguments that say how much a function is to make.
-fn limit_size(mut expr: Expr) -> Transformed<Expr> {
-    let Expr::ScalarFunction(call) = &mut expr else { return Transformed::no(expr) };
-    if !["lpad", "rpad", "repeat", "array_repeat", "array_resize"].contains(&call.name())
-        || call.args.len() < 2
-    {
-        return Transformed::no(expr);
-    }
-    let name = call.name().to_owned();
-    let check = move |operands: &[ColumnarValue]| {
-        let counts = operands[0].to_array(1)?;
-        let counts = counts.as_primitive::<Int64Type>().iter().flatten();
-        if counts.map(|count| count.max(0) as u64).fold(0, u64::saturating_add) > MOST_MADE {
-            return exec_err!("{name} may make at most {MOST_MADE} characters or items");
-        }
-        Ok(operands[0].clone())
-    };
-    let limited =
-        create_udf("limited", vec![DataType::Int64], DataType::Int64, Volatility::Immutable, Arc::new(check));
-    call.args[1] = limited.call(vec![cast(std::mem::take(&mut call.args[1]), DataType::Int64)]);
-    Transformed::yes(expr)
 }
 
 /// `to_timestamp` of a text column plans a time zone and then returns none.

@@ -100,7 +100,17 @@ impl ScalarUDFImpl for Function {
 fn named_type(name: Option<&str>) -> Result<DataType> {
     let place = Place { file: "".into(), line: 1, column: 1 };
     let parsed = weir_sql::parse_type(&Located { value: name.unwrap_or_default().into(), place });
-    parsed.map_err(|error| plan_datafusion_err!("{}", error.message))
+    parsed.map_err(|error| {
+        plan_datafusion_err!(
+            "{}",
+            [Some(&error.message), error.fix.as_ref()]
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect::<Vec<_>>()
+                .join("; ")
+        )
+    })
 }
 
 fn failed(error: weir_core::Error) -> DataFusionError {

@@ -3,6 +3,7 @@
 mod corrections;
 mod flatten;
 mod functions;
+pub mod growth;
 mod json;
 mod program;
 mod query;

@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 use weir_core::{ResultExt, types};
 
 use super::corrections::Correction;
-use super::{functions, json};
+use super::{functions, growth, json};
 
 const DAY: i64 = 86_400_000_000;
 
@@ -33,12 +33,13 @@ pub fn session(running_clock: bool, runtime: Arc<RuntimeEnv>) -> weir_core::Resu
     options.execution.sort_spill_reservation_bytes = 0;
     let mut rules = Analyzer::new().rules;
     rules.insert(0, Arc::new(Correction::CommonTypes));
-    rules.push(Arc::new(Correction::Limits));
+    rules.push(Arc::new(Correction::Overflow));
     let state =
         SessionStateBuilder::new().with_config(config).with_default_features().with_analyzer_rules(rules);
     let state = state.with_runtime_env(runtime).with_type_planner(Arc::new(Types));
     let mut context = SessionContext::new_with_state(state.build());
     json::register(&mut context).or_bug()?;
+    growth::limit(&context);
     functions::all().for_each(|function| context.register_udf(function));
     type Clock = fn(i64) -> ScalarValue;
     let clocks: [(&str, Clock); 5] = [

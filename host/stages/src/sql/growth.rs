@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Float64Type, IntervalMonthDayNanoType, IntervalUnit};
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, exec_err};
 use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -17,15 +17,17 @@ use weir_core::types;
 const NAMES: [&str; 7] =
     ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series"];
 
+/// What one call may make for a batch. A stage splits a batch that asks for more.
+const MOST_BYTES: usize = 512 << 20;
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Limited {
     function: Arc<ScalarUDF>,
-    bytes: usize,
 }
 
-pub fn limit(context: &SessionContext, bytes: usize) {
+pub fn limit(context: &SessionContext) {
     for function in NAMES.iter().filter_map(|name| context.udf(name).ok()) {
-        context.register_udf(Limited { function, bytes }.into());
+        context.register_udf(Limited { function }.into());
     }
 }
 
@@ -108,8 +110,8 @@ impl ScalarUDFImpl for Limited {
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let values = arguments.args.iter().map(|value| value.to_array(arguments.number_rows.max(1)));
-        if self.estimate(&values.collect::<Result<Vec<_>>>()?)? > self.bytes as f64 {
-            return Err(DataFusionError::ResourcesExhausted(self.name().into()));
+        if self.estimate(&values.collect::<Result<Vec<_>>>()?)? > MOST_BYTES as f64 {
+            return exec_err!("{} may make at most {} MiB", self.name(), MOST_BYTES >> 20);
         }
         self.function.invoke_with_args(arguments)
     }
