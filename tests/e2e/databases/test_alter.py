@@ -10,6 +10,7 @@ from e2e.operating.common import alter, archives, described, refusal, serving, s
 from harness import judge
 from harness.flows import counts, source
 from harness.journals import history
+from harness.project import wait_until
 
 BEFORE = [(1, "one", 10), (2, "two", 20), (3, "three", 30)]
 CLEAN = "STATE = CLEAN_AND_RESTART"
@@ -198,14 +199,16 @@ def test_another_source_for_the_same_database_keeps_the_position(items):
 @on_postgres
 def test_a_copy_of_another_table_that_starts_over_keeps_the_earlier_rows_and_repeats_none(items, mode):
     items.create_table("id int PRIMARY KEY, name varchar(300), amount int", "second")
-    items.execute("INSERT INTO second SELECT n, 'second', 0 FROM generate_series(11, 3010) n")
-    items.define(f"WRITE_MODE = '{mode}'", {"flow.batchRows": 100, "source.maxRowsPerSecond": 2000})
-    items.sync()
-    items.project.sql(set_source(items, {"source.table": "public.second"}))
-    items.project.run_once(-signal.SIGABRT, WEIR_FAULT="committed:4:kill")
+    items.execute("INSERT INTO second SELECT n, repeat('x', 200), 0 FROM generate_series(11, 3010) n")
+    items.define(f"WRITE_MODE = '{mode}'", {"flow.batchRows": 100, "source.maxRowsPerSecond": "${RATE}"})
+    items.sync(RATE="0")
+    items.project.weir("sql", set_source(items, {"source.table": "public.second"}), RATE="0")
+    with items.project.running(RATE="500"):
+        wait_until(lambda: status(items.project)["read"] > len(BEFORE), "a part is copied")
+    assert items.project.rows("items") == BEFORE
     items.execute("DELETE FROM second WHERE id = 11")
     items.execute("VACUUM FULL second")
-    items.sync()
+    items.sync(RATE="0")
 
     assert items.project.rows("items", "SELECT id FROM t ORDER BY id") == [
         (key,) for key in [1, 2, 3, *range(12, 3011)]

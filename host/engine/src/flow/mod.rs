@@ -13,6 +13,7 @@ mod orders;
 mod outputs;
 mod plan;
 mod planner;
+mod planning;
 pub mod quarantine;
 mod schedule;
 mod seed;

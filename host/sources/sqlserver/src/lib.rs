@@ -63,7 +63,7 @@ impl Source for SqlServer {
     fn resumes(&self, position: &serde_json::Value) -> Result<bool> {
         let Ok(Position { databases }) = Position::parse(Some(position)) else { return Ok(false) };
         let address = self.0.address()?;
-        let is_same = |state: &DatabaseState| {
+        let is_same = |state: &DatabaseState| -> Result<bool> {
             let mut connection = Connection::open(&address, Some(&state.name))?;
             Ok(Pulse::take(&mut connection, state)?.proves(state, &pulse::recovery_fork(&mut connection)?))
         };
