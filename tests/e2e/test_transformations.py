@@ -354,3 +354,14 @@ def test_now_is_the_time_of_the_batch_and_not_of_the_plan(project):
         wait_until(lambda: len(project.rows("items")) == 2, "the second row arrives")
     (_, first), (_, second) = project.rows("items")
     assert first < between < second < datetime.now(UTC)
+
+
+@pytest.mark.parametrize(
+    ("column", "cast", "good", "bad"),
+    [("TEXT[]", "INT[]", ["1"], ["x"]), ("BYTEA", "TEXT", "\\x41", "\\xff")],
+)
+def test_a_list_or_bytes_that_cannot_be_cast_cost_only_their_row(project, column, cast, good, bad):
+    define(project, f"id BIGINT, v {column}", f"SELECT id, CAST(v AS {cast}) AS v FROM input")
+    send_values(project, good, good, bad, good)
+    project.run_once()
+    assert (len(project.rows("items")), quarantined(project, "row_id")) == (3, [(3,)])

@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray, UInt32Array,
+    new_null_array,
+};
+use arrow::compute::take;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Field, Fields, Schema, SchemaRef, TimeUnit,
     TimestampMicrosecondType,
 };
+use arrow::error::ArrowError;
 
 use crate::{Error, Result, names, text};
 
@@ -96,6 +101,20 @@ pub fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
         _ if a == b => Some(a.clone()),
         (T::Float32, T::Float64) | (T::Float64, T::Float32) => Some(T::Float64),
         (T::List(a), T::List(b)) => wider(a.data_type(), b.data_type()).map(list),
+        (T::Map(a, _), T::Map(b, _)) => {
+            let (a, b) = (map_parts(a)?, map_parts(b)?);
+            Some(map(wider(a.0, b.0)?, wider(a.1, b.1)?))
+        }
+        (T::Struct(a), T::Struct(b)) => {
+            let mut members: Vec<Field> = a.iter().map(|member| member.as_ref().clone()).collect();
+            for new in b {
+                match members.iter_mut().find(|member| names::same(member.name(), new.name())) {
+                    Some(member) => member.set_data_type(wider(member.data_type(), new.data_type())?),
+                    None => members.push(new.as_ref().clone()),
+                }
+            }
+            Some(T::Struct(members.into()))
+        }
         _ => {
             let (x, y) = (digits(a)?, digits(b)?);
             if a.is_integer() && b.is_integer() {
@@ -151,11 +170,74 @@ pub fn require(schema: &Schema, name: &str) -> Result<usize> {
     find(schema, name).ok_or_else(|| Error::unknown("column", name, column_names(schema)))
 }
 
+/// Lists and bytes without what is beyond their rows; other values as they are.
+pub fn compact(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if !(values.data_type().is_nested() || values.data_type().is_binary()) {
+        return Ok(values.clone());
+    }
+    take(values, &UInt32Array::from_iter_values(0..values.len() as u32), None)
+}
+
+/// Casts to a type that is [`wider`] by members of structs, which are matched by name.
+fn grow(values: &ArrayRef, to: &DataType) -> Option<Result<ArrayRef, String>> {
+    let made = |made: Result<ArrayRef, ArrowError>| made.map_err(|error| error.to_string());
+    Some(match (values.data_type(), to) {
+        (DataType::Struct(own), DataType::Struct(wanted))
+            if own.iter().all(|it| wanted.iter().any(|other| names::same(it.name(), other.name()))) =>
+        {
+            let members = values.as_struct();
+            let member =
+                |field: &Arc<Field>| match own.iter().position(|it| names::same(it.name(), field.name())) {
+                    Some(index) => cast_exactly(members.column(index), field.data_type()),
+                    None => Ok(new_null_array(field.data_type(), members.len())),
+                };
+            let columns = wanted.iter().map(member).collect::<Result<_, _>>();
+            columns.and_then(|it| {
+                made(
+                    StructArray::try_new(wanted.clone(), it, members.nulls().cloned())
+                        .map(|it| Arc::new(it) as _),
+                )
+            })
+        }
+        (DataType::List(_), DataType::List(item)) if item.data_type().is_nested() => {
+            let (_, offsets, items, nulls) = values.as_list::<i32>().clone().into_parts();
+            cast_exactly(&items, item.data_type()).and_then(|it| {
+                made(ListArray::try_new(item.clone(), offsets, it, nulls).map(|it| Arc::new(it) as _))
+            })
+        }
+        (DataType::Map(..), DataType::Map(entry, sorted)) => {
+            let ((key, value), (_, offsets, entries, nulls, _)) =
+                (map_parts(entry)?, values.as_map().clone().into_parts());
+            let DataType::Struct(parts) = entry.data_type() else { return None };
+            let columns = entries
+                .columns()
+                .iter()
+                .zip([key, value])
+                .map(|(column, to)| cast_exactly(column, to))
+                .collect::<Result<_, _>>();
+            columns.and_then(|columns| {
+                let entries = StructArray::try_new(parts.clone(), columns, None);
+                made(
+                    entries
+                        .and_then(|it| MapArray::try_new(entry.clone(), offsets, it, nulls, *sorted))
+                        .map(|it| Arc::new(it) as _),
+                )
+            })
+        }
+        _ => return None,
+    })
+}
+
 /// Casts, and fails where a value would change. The error is for the quarantine.
 pub fn cast_exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> {
     let from = values.data_type();
     if from == to {
         return Ok(values.clone());
+    }
+    // Arrow casts all that a slice of lists or bytes was cut from.
+    let values = &compact(values).map_err(|error| error.to_string())?;
+    if let Some(grown) = grow(values, to) {
+        return grown;
     }
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let converted = cast_with_options(values, to, &strict).map_err(|error| error.to_string())?;

@@ -65,6 +65,8 @@ pub struct RunOptions<'a> {
     pub stop: &'a AtomicBool,
     /// Called when the files are applied, with a project whose statements wait for the flows.
     pub ready: &'a mut dyn FnMut(Project) -> Result<()>,
+    /// Called with the number of flows, before any that are new start.
+    pub counted: &'a dyn Fn(usize),
     /// Called now and then, with the flows that have a backlog.
     pub progress: &'a mut dyn FnMut(&[Report]),
 }
@@ -112,6 +114,7 @@ impl Runner {
         let (claims, clusters, running, leaving) = Default::default();
         let mut flows =
             Flows { project: project.clone(), link, once, owner, claims, clusters, running, leaving };
+        (options.counted)(catalog.all(Kind::Flow).count());
         flows.follow(&catalog, false)?;
         let (mut reported, mut polled) = (Instant::now(), Instant::now());
         while !(options.stop.load(Ordering::Relaxed)
@@ -132,6 +135,7 @@ impl Runner {
             if !once && catalog.is_outdated().unwrap_or(false) {
                 let followed = Catalog::load(&project.lake)
                     .map(Arc::new)
+                    .inspect(|newer| (options.counted)(newer.all(Kind::Flow).count()))
                     .and_then(|newer| flows.follow(&newer, true).map(|()| catalog = newer));
                 followed.unwrap_or_else(|error| tracing::warn!("{error}"));
             }

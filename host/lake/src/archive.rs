@@ -12,7 +12,7 @@ impl Table {
     pub fn archive(&self, to: Store, writer: &str, number: u64) -> Result<bool> {
         let (from, mut archive) = (&self.snapshot, Snapshot::load(to)?);
         if archive.exists() {
-            return Ok(archive.archive_number(writer) == Some(number));
+            return Ok(archive.transactions.get(&mark(writer)) == Some(&(number as i64)));
         }
         let anew =
             |old| Metadata { id: uuid::Uuid::new_v4().to_string(), created_time: Some(now_ms()), ..old };
@@ -44,9 +44,9 @@ impl Table {
 }
 
 impl Snapshot {
-    /// As given to [`Table::archive`], if `writer` made this table so.
-    pub fn archive_number(&self, writer: &str) -> Option<u64> {
-        self.transactions.get(&mark(writer)).map(|&number| number as u64)
+    /// Whether [`Table::archive`] made this table.
+    pub fn is_archive(&self) -> bool {
+        self.transactions.keys().any(|writer| writer.starts_with(&mark("")))
     }
 }
 

@@ -132,6 +132,18 @@ pub fn write(
     Ok(Some(add))
 }
 
+/// Copies the rows of scans of one partition into a new file.
+pub fn rewrite(scans: Vec<Scan>, schema: &SchemaRef, layout: &crate::Layout) -> Result<Option<Add>> {
+    let Some(first) = scans.first() else { return Ok(None) };
+    let (store, add) =
+        (first.store.clone(), new_file(first.add.partition_values.clone(), &layout.partitions));
+    // The copy takes its original's place in the order of files.
+    let add = Add { modification_time: first.add.modification_time, ..add };
+    let bytes = scans.iter().map(|scan| scan.add.size).sum::<u64>().min(CHUNK_BYTES as u64) as usize;
+    let batches = scans.into_iter().flat_map(|scan| scan.read(schema.clone()));
+    write(&store, add, bytes, schema, &layout.profile, sorted(batches, &layout.sorting))
+}
+
 /// Sorts each chunk's worth of `batches` by `columns`.
 pub fn sorted<'a>(
     mut batches: impl Iterator<Item = Result<RecordBatch>> + 'a,

@@ -2,6 +2,7 @@
 
 mod archive;
 mod branch;
+mod compaction;
 mod data;
 mod delta;
 mod draft;
@@ -15,6 +16,7 @@ mod store;
 mod table;
 mod upkeep;
 
+pub use compaction::Pace;
 pub use data::Scan;
 pub use delta::log::Snapshot;
 pub use delta::partition::can_partition_by;

@@ -223,22 +223,7 @@ impl Table {
         Ok(masked)
     }
 
-    /// Copies the rows of scans of one partition into a new file.
     pub(crate) fn rewrite(&self, scans: Vec<Scan>) -> Result<Option<Add>> {
-        let Some(first) = scans.first() else { return Ok(None) };
-        let add = data::new_file(first.add.partition_values.clone(), &self.layout.partitions);
-        // The copy takes its original's place in the order of files.
-        let add = Add { modification_time: first.add.modification_time, ..add };
-        let bytes =
-            scans.iter().map(|scan| scan.add.size).sum::<u64>().min(data::CHUNK_BYTES as u64) as usize;
-        let batches = scans.into_iter().flat_map(|scan| scan.read(self.schema.clone()));
-        data::write(
-            &self.snapshot.store,
-            add,
-            bytes,
-            &self.schema,
-            &self.layout.profile,
-            data::sorted(batches, &self.layout.sorting),
-        )
+        data::rewrite(scans, &self.schema, &self.layout)
     }
 }

@@ -12,6 +12,7 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use weir_core::{Key, KeyHasher, Result, types};
 
+use crate::compaction::Compacting;
 use crate::data::{Rows, Scan};
 use crate::delta::log::FileId;
 use crate::delta::schema;
@@ -57,6 +58,7 @@ pub struct Table {
     pub(crate) draft: Draft,
     pub(crate) index: Index,
     pub(crate) vacuumed: Option<Instant>,
+    pub(crate) compacting: Option<Compacting>,
     pub(crate) hasher: KeyHasher,
     pub(crate) cache: PathBuf,
 }
@@ -76,7 +78,17 @@ impl Table {
         let index = open_index(&cache, hasher, &key);
         let layout = Layout { key, partitions: snapshot.partitions().to_vec(), ..Layout::default() };
         let schema = snapshot.schema.clone();
-        Ok(Self { snapshot, layout, schema, draft: Draft::default(), index, vacuumed: None, hasher, cache })
+        Ok(Self {
+            snapshot,
+            layout,
+            schema,
+            draft: Draft::default(),
+            index,
+            vacuumed: None,
+            compacting: None,
+            hasher,
+            cache,
+        })
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -241,11 +253,7 @@ impl Table {
 
     /// The key of each of `rows`, which have the key columns.
     pub fn keys_of(&self, rows: &RecordBatch) -> Result<Vec<Option<Key>>> {
-        let rows = types::conform(rows, &self.key_schema()?)?;
-        if self.layout.key == [Key::COLUMN] && *rows.column(0).data_type() == DataType::Binary {
-            return Ok(Key::from_column(rows.column(0)));
-        }
-        self.hasher.rows(rows.columns())
+        keys_of(&types::conform(rows, &self.key_schema()?)?, &self.layout, self.hasher)
     }
 
     /// False if no row has a key, which spares the caller a lookup.
@@ -299,6 +307,14 @@ impl Table {
         }
         Ok(scans)
     }
+}
+
+/// `rows` have just the key columns.
+pub(crate) fn keys_of(rows: &RecordBatch, layout: &Layout, hasher: KeyHasher) -> Result<Vec<Option<Key>>> {
+    if layout.key == [Key::COLUMN] && *rows.column(0).data_type() == DataType::Binary {
+        return Ok(Key::from_column(rows.column(0)));
+    }
+    hasher.rows(rows.columns())
 }
 
 fn open_index(cache: &std::path::Path, hasher: KeyHasher, key: &[String]) -> Index {

@@ -1,6 +1,9 @@
 //! The built-in stages, each of which is shorthand for SQL.
 
 use arrow::datatypes::{DataType, Field};
+use sqlparser::ast::{Expr, SelectItem};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
 use weir_core::names::literal;
 use weir_core::{Error, Located, Options, Place, Result, text, types};
 
@@ -57,35 +60,13 @@ struct Given<'a> {
 
 /// In backticks, a name matches in any case, and may be a keyword.
 fn name(text: &str) -> String {
-    const PLAIN_BUT_TAKEN: [&str; 24] = [
-        "all",
-        "array",
-        "case",
-        "cast",
-        "current_date",
-        "current_time",
-        "current_timestamp",
-        "current_user",
-        "date",
-        "distinct",
-        "exists",
-        "false",
-        "from",
-        "interval",
-        "map",
-        "not",
-        "null",
-        "select",
-        "session_user",
-        "struct",
-        "time",
-        "top",
-        "true",
-        "user",
-    ];
-    let plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        && !PLAIN_BUT_TAKEN.contains(&&*text.to_lowercase());
+    let is_column =
+        |item: &SelectItem| matches!(item, SelectItem::UnnamedExpr(Expr::Identifier(it)) if it.value == text);
+    let sql = format!("SELECT {text}, {text}, CAST({text} AS TEXT) AS {text} FROM input");
+    let select = Parser::new(&GenericDialect).try_with_sql(&sql).and_then(|mut parser| parser.parse_select());
+    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && !text.to_lowercase().starts_with("current_")
+        && select.is_ok_and(|select| select.projection.iter().filter(|item| is_column(item)).count() == 2);
     if plain { text.into() } else { format!("`{}`", text.replace('`', "``")) }
 }
 

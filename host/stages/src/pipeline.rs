@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::compute::concat_batches;
-use arrow::datatypes::SchemaRef;
-use weir_core::{Action, Error, Located, Result, State};
+use arrow::datatypes::{FieldRef, SchemaRef};
+use weir_core::{Action, Error, KeyHasher, Located, Result, State};
 use weir_sandbox::Role;
 
 use crate::isolate::isolate;
@@ -41,6 +41,8 @@ pub struct Pipeline {
     pub output: SchemaRef,
     /// For each output column, the source column that it carries unchanged.
     pub lineage: Vec<Option<usize>>,
+    /// The output columns that are the record key, if no source columns are.
+    pub made_key: Option<(Vec<usize>, KeyHasher)>,
 }
 
 impl Pipeline {
@@ -57,6 +59,7 @@ impl Pipeline {
             input: input.clone(),
             output: input.clone(),
             lineage,
+            made_key: None,
         };
         for spec in transformations {
             pipeline
@@ -90,6 +93,13 @@ impl Pipeline {
             Logic::Checks(_) => return Err(Error::bug("checks as a transformation")),
             Logic::Query(query) => {
                 let program = Program::query(query, &self.output, &hidden.beside(&self.output, false))?;
+                // The source's hidden columns are numbered on from its others.
+                let of_source = |field: &FieldRef| {
+                    Some(self.input.fields().len() + hidden.of_source.iter().position(|it| it == &**field)?)
+                };
+                self.lineage.extend(
+                    program.input.fields()[self.lineage.len()..].iter().map(of_source).collect::<Vec<_>>(),
+                );
                 (program.output.clone(), program.lineage.clone(), Transform::Sql(program))
             }
             Logic::Plugin(plugin) => {
@@ -122,6 +132,10 @@ impl Pipeline {
         if work.stages_done == self.transforms.len()
             && (in_order || !self.validations.iter().any(Validation::is_stateful))
         {
+            if let Some((columns, hasher)) = &self.made_key {
+                let keys = work.origins.iter().zip(hasher.rows(work.rows.project(columns)?.columns())?);
+                work.made_keys = keys.filter_map(|(&change, key)| Some((change, key?))).collect();
+            }
             validate(&self.validations, work)?;
             work.stages_done += 1;
         }

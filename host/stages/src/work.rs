@@ -50,6 +50,8 @@ pub struct Work {
     pub changes: Changes,
     /// The record key of each change, if the source's columns give one; else empty.
     pub keys: Vec<Option<Key>>,
+    /// If transformations make the record key: each change with each key that they made of it.
+    pub made_keys: Vec<(u32, Key)>,
     /// What the stages so far have made of the changes.
     pub rows: RecordBatch,
     /// For each row its change, never descending.
@@ -68,6 +70,7 @@ impl Work {
         Self {
             changes,
             keys,
+            made_keys: Vec::new(),
             rows,
             origins,
             rejected: BTreeMap::new(),

@@ -215,6 +215,26 @@ def test_a_copy_of_another_table_that_starts_over_keeps_the_earlier_rows_and_rep
     ]
 
 
+@pytest.mark.parametrize("cause", ["RESTART TABLE", "a column with a default"])
+@on_postgres
+def test_a_reload_after_a_change_of_source_keeps_the_earlier_rows_in_an_archive(items, cause):
+    items.create_table("id int PRIMARY KEY, name varchar(300), amount int", "second")
+    items.execute("INSERT INTO second VALUES (4, 'four', 40)")
+    items.define()
+    items.sync()
+    items.project.sql(set_source(items, {"source.table": "public.second"}))
+    items.sync()
+    if cause == "RESTART TABLE":
+        items.project.sql("ALTER FLOW items RESTART TABLE second")
+    else:
+        items.execute("ALTER TABLE second ADD colour int DEFAULT 3; UPDATE second SET amount = 41")
+    said = items.project.run_once().stderr
+
+    (archive,) = archives(items.project)
+    assert archive in said and items.project.rows(archive)[:3] == BEFORE
+    items.assert_mirrored("SELECT * FROM second")
+
+
 @on_postgres
 def test_files_take_over_from_a_database_without_its_options(items):
     files = source("id INT PRIMARY KEY, name TEXT", "csv")

@@ -199,3 +199,41 @@ def test_the_statements_work_while_the_source_is_down(items, with_server):
         items.project.sql("DISCARD QUARANTINE items; PURGE items KEY (3)")
         assert (amounts(items), states(items)) == ([(1, 1)], ["replayed", "discarded"])
         alter(items.project, "STATE = PAUSE")
+
+
+@on_postgres
+def test_a_large_value_of_a_version_that_was_given_up_is_not_taken_from_the_table(items):
+    items.execute("ALTER TABLE items ALTER name TYPE text, ALTER name SET STORAGE EXTERNAL")
+    items.execute("UPDATE items SET name = repeat('a', 9000)")
+    items.define(CHECKED, {"flow.quarantine.retention": "0 seconds"}, SMALL)
+    items.sync()
+    items.execute("UPDATE items SET name = repeat('b', 9000), amount = 100 WHERE id < 3")
+    items.sync()
+    items.project.sql("DISCARD QUARANTINE items WHERE key ->> 'id' = '1'")
+    assert replay(items.project, "SET id = 20, amount = 1") == (1, 0, 0)
+    items.sync()
+    assert items.quarantined() == []
+
+    for amount in (5, 6):
+        items.execute(f"UPDATE items SET amount = {amount}")
+        items.sync()
+    initials = items.project.rows("items", "SELECT id, name[1] FROM t ORDER BY id")
+    assert initials == [(1, "b"), (2, "b"), (3, "a"), (20, "b")]
+
+
+@on_postgres
+def test_a_row_of_a_copy_that_started_over_is_replayed_once(items):
+    items.execute("INSERT INTO items SELECT n, repeat('x', 200), 0 FROM generate_series(4, 3000) n")
+    items.execute("UPDATE items SET amount = 100 WHERE id = 1")
+    items.execute("CLUSTER items USING items_pkey")
+    throttled = {"flow.batchRows": 100, "source.maxRowsPerSecond": "${RATE}", "source.snapshotParallelism": 1}
+    items.define(f"{CHECKED} WRITE_MODE = 'IMMUTABLE'", throttled, SMALL)
+    items.project.environment["RATE"] = "0"
+    with items.project.running(RATE="500"):
+        wait_until(lambda: items.project.rows("quarantine.items"), "the row is held")
+    items.execute("VACUUM FULL items")
+    items.sync()
+
+    assert states(items) == ["superseded", "held"]
+    assert replay(items.project, REPAIR) == (1, 0, 0)
+    items.assert_mirrored("SELECT id FROM items", columns="id")

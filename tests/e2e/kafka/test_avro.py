@@ -176,3 +176,36 @@ def test_what_cannot_be_decoded_is_quarantined_and_its_neighbours_are_not(bus, r
     ]
     assert bus.rows() == [(number, "ok", [1]) for number in range(len(bad))]
     assert "99" in bus.held("reason")[3][0]
+
+
+def test_nested_records_gain_and_lose_members(bus, register):
+    def order(**members):
+        inner = record("Inner", **members)
+        return register(
+            record(id="int", one=inner, many=array("Inner"), named={"type": "map", "values": "Inner"})
+        )
+
+    def message(schema, number, **value):
+        return schema(id=number, one=value, many=[value], named={"k": value})
+
+    first = order(x="int", old="string")
+    bus.define(clauses=KEYED)
+    bus.load(message(first, 1, x=1, old="o"))
+    second = order(new="string", x="long")
+    bus.load(message(second, 2, x=2**40, new="n"), message(first, 3, x=3, old="p"))
+
+    expected = [(1, "o", None), (2**40, None, "n"), (3, "p", None)]
+    for column in ("one", "many[1]", "named['k']"):
+        found = bus.rows(f"id, {column}.x, {column}.old, {column}.new")
+        assert [row[1:] for row in found] == expected
+
+
+def test_a_renamed_field_keeps_its_column_and_text_may_become_bytes(bus, register):
+    first = register(record(id="int", name="string", blob=["null", "bytes"]))
+    bus.define(clauses=KEYED)
+    bus.load(first(id=1, name="a", blob=b"\xff"))
+    schema = record(id="int", title="bytes", blob=["null", "string"])
+    schema["fields"][1]["aliases"] = ["name"]
+    bus.load(register(schema)(id=2, title=b"hi", blob="\\x41"), first(id=3, name="c", blob=None))
+
+    assert bus.rows() == [(1, "a", b"\xff"), (2, "hi", b"\\x41"), (3, "c", None)]

@@ -66,3 +66,22 @@ def test_an_append_only_table_has_each_change_at_the_time_of_its_database(bus):
         (bus.position(0), "insert", moments[1], 1, Decimal(1234), moments[3].replace(tzinfo=None)),
         (bus.position(1), "delete", moments[2], 1, None, None),
     ]
+
+
+def test_the_key_is_learnt_from_the_first_event_about_a_row(bus):
+    def routed(change):
+        return Message(change, keyed(change).key | {"__dbz__physicalTableIdentifier": "shop.orders"})
+
+    bus.define("id INT, line INT, name TEXT", options=DEBEZIUM)
+    bus.load(truncate(), b"junk")
+    bus.load(routed(insert(id=1, line=1, name="first")), routed(update(id=1, line=1, name="second")))
+    assert bus.rows() == [(1, 1, "second")]
+
+
+def test_keys_that_name_no_columns_need_a_declared_key_and_then_delete(bus):
+    bus.send(Message(insert(id=1), "1"), Message(insert(id=2), "2"), tombstone("1"))
+    bus.define("id INT", options=DEBEZIUM)
+    assert "RECORD_KEY_FIELDS" in bus.failure()
+    bus.define("id INT PRIMARY KEY", options=DEBEZIUM)
+    bus.load()
+    assert bus.ids() == [2]

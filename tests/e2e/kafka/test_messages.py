@@ -156,3 +156,9 @@ def test_a_replayed_row_still_has_what_kafka_said_about_it(bus):
         (4, 4, "k4", b"k4", "t4", 1, 3, MOMENT, bus.position(3, 1)),
     ]
     assert bus.rows("state", "quarantine.orders") == [("replayed",)] * 3
+
+
+def test_json_may_follow_a_byte_order_mark_or_the_id_of_its_schema(bus):
+    bus.define()
+    bus.load(b'\xef\xbb\xbf{"id": 1}', b'\0\0\0\0\7{"id": 2}')
+    assert bus.ids() == [1, 2]

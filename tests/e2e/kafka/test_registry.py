@@ -69,3 +69,15 @@ def test_an_outage_of_the_registry_quarantines_nothing_and_is_outlasted(bus, reg
         bus.await_ids(1, 2, 3)
         bus.await_state("RUNNING")
     assert bus.held() == []
+
+
+def test_an_id_that_the_registry_did_not_know_is_asked_for_again(bus, registry, register):
+    known = register(record(id="int"))
+    early = b"\0" + (known.id + 1).to_bytes(4) + known(id=1)[5:] + b"\2"
+    bus.define(clauses="RECORD_KEY_FIELDS = ('id')")
+    bus.send(known(id=0), early)
+    with bus.project.running():
+        wait_until(bus.held, "the message is held")
+        late = register(record(id="int", extra="int"))
+        assert late.id == known.id + 1
+        wait_until(lambda: bus.send(late(id=2, extra=2)) and 2 in bus.ids(), "its messages are read")

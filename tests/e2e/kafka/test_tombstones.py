@@ -77,3 +77,17 @@ def test_an_append_only_flow_drops_tombstones(bus):
     bus.load({"id": 1}, tombstone(1), tombstone(b"\xff"), {"id": 1})
     assert bus.rows() == [(1,), (1,)] and bus.held() == []
     assert counts(bus.project, "orders") == (4, 2, 0, 2)
+
+
+def test_a_key_that_a_transformation_selects_from_the_message_deletes(bus):
+    named = "CREATE TRANSFORMATION named AS SELECT _kafka_key AS id, v FROM input;"
+    bus.define("v INT", "TRANSFORMATIONS = ('named') RECORD_KEY_FIELDS = ('id')", also=named)
+    bus.load(Message({"v": 1}, "a"), Message({"v": 2}, "b"))
+    bus.load(tombstone("a"))
+    assert bus.rows() == [("b", 2)] and bus.held() == []
+
+
+def test_spaces_around_a_key_are_part_of_it(bus):
+    bus.define("id TEXT PRIMARY KEY")
+    bus.load({"id": "7"}, {"id": " 7"}, tombstone(" 7"))
+    assert bus.ids() == ["7"]

@@ -151,3 +151,46 @@ def test_a_key_of_several_columns_is_given_in_order_or_by_name(project):
 
     assert values(project, columns="note") == [("row-1-1",), ("row-2-2",)]
     assert traces(project, "row-1-2") == traces(project, "row-2-1") == []
+
+
+def test_a_key_is_found_under_each_name_that_it_has_had(project):
+    renamed = "CREATE TRANSFORMATION renamed AS SELECT name AS who, v, note FROM input;"
+    project.define(PEOPLE + renamed + quick_flow(APPEND))
+    send(project, person("a"), person())
+    project.run_once()
+    alter(project, "TRANSFORMATIONS = ('renamed')")
+    send(project, person("b"), person())
+    project.run_once()
+    project.sql(PURGE)
+    assert_erased(project)
+
+    alter(project, "ADVANCED_CONFIGS WITH 'flow.deduplicationPolicy' = 'drop'")
+    send(project, person("a"), person("b"), person("c"))
+    project.run_once()
+    assert values(project, columns="coalesce(name, who)") == [("a",), ("b",), ("c",)]
+
+
+@pytest.mark.parametrize("clauses", [CHECKED, JOURNALED], ids=["no journal", "journal"])
+def test_the_original_of_a_row_whose_key_was_repaired_is_erased(project, clauses):
+    project.define(PEOPLE + quick_flow(clauses))
+    send(project, person("a"), update(name="misspelt", v=-1, note=SECRET))
+    project.run_once()
+    assert replay(project, f"SET v = 1, name = '{KEY}'") == (1, 0, 0)
+    project.sql(PURGE)
+
+    assert_erased(project)
+
+
+def test_the_archive_of_an_earlier_flow_is_searched_by_the_present_key(project):
+    project.define(PEOPLE + quick_flow())
+    file = send(project, update(name="a", v=1, note="b"), update(name="b", v=2, note="a"))
+    project.run_once()
+    alter(project, "STATE = CLEAN_AND_RESTART")
+    project.run_once()
+    project.sql("DROP FLOW items WITH TABLES")
+    file.unlink()
+    project.define(PEOPLE + quick_flow("RECORD_KEY_FIELDS = ('note')"))
+    project.run_once()
+    project.sql("PURGE items KEY ('a')")
+
+    assert names(project, *archives(project)) == [("a", 1)]

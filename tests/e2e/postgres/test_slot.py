@@ -120,7 +120,7 @@ def test_a_lost_slot_fails_loudly(items, made_again):
 
     for command in (["check"], ["run", "--once"], ["run", "--once"]):
         failure = items.project.weir(*command, status=1).stderr
-        assert slot in failure and "DROP FLOW" in failure
+        assert slot in failure and "CLEAN_AND_RESTART" in failure
     assert slot in items.project.sql("SHOW FLOWS")[0]["error"]
     assert items.project.rows("items") == before
     assert items.slots() == [slot] * made_again
@@ -151,7 +151,7 @@ def test_a_slot_whose_log_was_removed_fails_loudly(items):
         items.execute("SELECT pg_reload_conf()")
 
     failure = items.project.run_once(status=1).stderr
-    assert slot in failure and "DROP FLOW" in failure
+    assert slot in failure and "CLEAN_AND_RESTART" in failure
 
 
 @pytest.mark.parametrize("damage", ["DROP PUBLICATION {}", "ALTER PUBLICATION {} DROP TABLE items"])

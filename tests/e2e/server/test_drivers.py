@@ -86,6 +86,12 @@ def test_a_prepared_statement_is_described_before_it_is_bound(connection):
     assert (result.ntuples, result.get_value(0, 0).decode()) == (1, "Zoë")
     assert connection.pgconn.exec_prepared(b"", [b"2"]).status == pq.ExecStatus.FATAL_ERROR
 
+    shown_otherwise = "SELECT $1::int, left(customer, $2) FROM orders WHERE id = ANY($3) LIMIT $4 OFFSET $5"
+    assert described(shown_otherwise)[0] == ["int4", "int8", "int8", "int8", "int8"]
+    assert (
+        connection.pgconn.describe_prepared(b"").param_type(2) == connection.adapters.types["int8"].array_oid
+    )
+
     for statement in ("SHOW FLOWS", "SHOW TABLES", "DESCRIBE FLOW orders", "SHOW SYNCS FOR orders"):
         columns = connection.execute(statement).description
         assert described(statement) == ([], {column.name: column.type_display for column in columns})
@@ -223,3 +229,9 @@ def test_changes_from_many_clients_at_once_are_all_kept(own):
         list(pool.map(create, range(8)))
     names = [row["name"] for row in own.sql("SHOW VALIDATIONS")]
     assert names == ["not_negative", *(f"v{number}" for number in range(8))]
+
+
+def test_what_pools_and_toolkits_send_is_understood(connection):
+    connection.execute("SELECT pg_advisory_unlock_all(); CLOSE ALL; UNLISTEN *; RESET ALL")
+    assert psycopg.types.TypeInfo.fetch(connection, "int8").oid == 20
+    assert psycopg.types.TypeInfo.fetch(connection, "hstore") is None

@@ -67,7 +67,9 @@ def test_a_long_query_holds_up_nothing_and_ends_when_cancelled(own, endless):
 def test_a_session_shortens_its_own_time_limit(shop, connection, endless):
     connection.execute("SET statement_timeout = '100ms'")
     recursive = "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n FROM r) SELECT count(*) FROM r"
-    for query, prepare in ((endless, False), (f"EXPLAIN ANALYZE {endless}", True), (recursive, False)):
+    constant = "SELECT levenshtein(repeat('a', 4000), repeat('b', 4000))"
+    slow = [(endless, False), (f"EXPLAIN ANALYZE {endless}", True), (recursive, False), (constant, False)]
+    for query, prepare in slow:
         with pytest.raises(errors.QueryCanceled, match="(?i)time"):
             connection.execute(query, prepare=prepare)
     connection.execute("RESET statement_timeout")
@@ -99,6 +101,9 @@ def test_a_query_that_needs_too_much_memory_fails_alone_and_gives_it_back(own, t
                 connection.execute(query)
             assert connection.execute("SELECT n FROM numbers ORDER BY n DESC").fetchone() == (19_999,)
         assert not list(scratch.iterdir())
+        for query in ("SELECT repeat(name, 5000000) FROM people", "SELECT cardinality(range(10000000000))"):
+            with pytest.raises(psycopg.DatabaseError, match="at most 6 MiB"):
+                connection.execute(query)
         own.write("customers/2.csv", "id,name\n3,Eve\n")
         wait_until(lambda: len(own.rows("crm.people")) == 3, "a flow goes on")
 

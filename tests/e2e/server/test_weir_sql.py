@@ -24,7 +24,7 @@ VALUES = """SELECT 9007199254740993 AS id, 99999999999999999999999999999999999.9
     named_struct('a', [1.50], 'b', 'x') AS nested, MAP {'k': 1} AS lookup"""
 GOOD = f"""{VALUES}; SELECT * FROM orders ORDER BY id; SELECT n FROM numbers WHERE n < 9000 ORDER BY n;
     SELECT * FROM orders WHERE false; SELECT * FROM quarantine.orders; SHOW TABLES; DESCRIBE orders;
-    CREATE FLOW extra SOURCE = 'customers' WITH 'flow.softDelete' = 'true'; DROP FLOW extra WITH TABLES"""
+    CREATE FLOW extra SOURCE = 'nothing' WITH 'flow.softDelete' = 'true'; DROP FLOW extra"""
 BAD = ["SELECT 1 AS a;\nSELECT id,\n  amuont FROM orders; SELECT 2", "SELECT 1; CRAETE FLOW f"]
 NEEDS_FOLDER = (
     "CREATE SOURCE s TYPE = 'files' WITH 'path' = '${FOLDER}', 'format' = 'csv'; CREATE FLOW f SOURCE = s"
@@ -37,6 +37,8 @@ def test_the_output_is_the_same_through_the_server(own):
         runs += [own.weir("sql", statements, status=1) for statements in BAD]
         return [(done.stdout.splitlines(), done.stderr) for done in runs]
 
+    (own.folder / "nothing").mkdir()
+    own.sql("CREATE SOURCE nothing TYPE = 'files' WITH 'path' = 'nothing/', 'format' = 'csv'")
     alone = outcomes()
     with own.running():
         own.address()
@@ -176,3 +178,11 @@ def test_the_shell_outlives_the_server(own):
             session.answer("SELECT 6 * 7 AS a;\r", r"\| 42 ")
             assert server.stop() == 0
             session.answer("SELECT count(*) * 111 AS n FROM orders;\r", r"\| 222 ")
+
+
+def test_a_flow_that_has_only_just_written_its_table_is_dropped_with_it(own):
+    with own.running():
+        own.address()
+        for _ in range(5):
+            own.sql("CREATE FLOW extra SOURCE = 'customers'; DROP FLOW extra WITH TABLES")
+            assert own.rows("extra") == []

@@ -94,6 +94,16 @@ pub fn seal(options: &mut Options, create_key: bool) -> Result<()> {
         if SECRET_KEYS.iter().any(|word| key.contains(word)) {
             ranges = std::iter::once(0..value.len()).collect();
         }
+        if key == "flow.notifyurl" {
+            // A webhook's token is its query, or a long path.
+            let path = value.match_indices('/').nth(2).map(|(at, _)| at + 1..value.len());
+            let is_token =
+                |path: &std::ops::Range<usize>| path.len() > 20 || value[path.clone()].contains('?');
+            if let Some(path) = path.filter(is_token) {
+                ranges.retain(|range| range.end < path.start);
+                ranges.push(path);
+            }
+        }
         for range in ranges.into_iter().rev() {
             let password = &value[range.clone()];
             if password.is_empty()

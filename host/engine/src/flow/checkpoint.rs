@@ -62,9 +62,12 @@ pub struct TableRecord {
     /// As it was last read, for statements that must work while the source is away.
     #[serde(default)]
     pub source: Option<LastSeen>,
-    /// The policy of deduplication that has seen all its rows.
+    /// The policy of deduplication that has seen all its rows, or nothing. Early records do not say.
     #[serde(default)]
     pub deduplicated_by: Option<String>,
+    /// It may have rows of an earlier source, which a reload would not bring back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_former_rows: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -105,12 +108,12 @@ impl TableRecord {
         Ok(!shape.mutable
             && !shape.key.is_empty()
             && shape.key.iter().all(is_in_source)
-            && shape.carried_key().is_none())
+            && shape.key_carriers().is_empty())
     }
 
     pub fn vacate(&mut self) {
         self.shape.vacate();
-        self.source = None;
+        (self.source, self.has_former_rows) = (None, true);
     }
 }
 
@@ -136,6 +139,9 @@ pub struct Checkpoint {
     pub journals: Vec<Record>,
     pub quarantine: Standing,
     pub last_quarantine_id: i64,
+    /// The number of keys that the state marks as given up.
+    #[serde(default)]
+    pub given_up: u64,
     /// Since the flow was created or cleaned.
     pub counts: Counts,
     pub definition_version: u64,

@@ -69,6 +69,10 @@ fn mark(
     if marker == Op::Reload && table.branch().is_none() {
         table.start_branch(true)?;
     }
+    if marker == Op::StartOver && !plan.shape.former.contains(&plan.source.name) {
+        // What they stand for comes again, if the source still has it.
+        quarantine.supersede_all(|table| *table == *plan.source.name)?;
+    }
     if marker == Op::StartOver && !plan.shape.former.is_empty() {
         // The rows of an earlier source stay, and so do those that deduplication remembers.
         return if plan.dedup.is_none() && table.branch().is_some() {
@@ -100,7 +104,7 @@ fn mark(
         let columns = plan.stored.fields().iter().zip(rows.columns()).map(column).collect::<Result<_>>()?;
         return table.write(Write::append(types::batch(plan.stored.clone(), columns, 1)?));
     }
-    quarantine.supersede_all(plan)?;
+    quarantine.supersede_all(|table| plan.shape.was_filled_by(table))?;
     if plan.shape.soft_deletes {
         versions::mark_all_deleted(table, work.changes.times[0])
     } else {

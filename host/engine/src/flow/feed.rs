@@ -14,9 +14,9 @@ use super::{Context, Flow};
 
 /// How long the source is waited for at a time, before looking for a stop. Changes end the wait.
 const POLL: Duration = Duration::from_millis(50);
-const IDLE_POLL: Duration = Duration::from_millis(500);
+const IDLE_POLL: Duration = Duration::from_secs(1);
 /// A flow that has read nothing for this long is idle.
-const IDLE_AFTER: Duration = Duration::from_secs(3);
+const IDLE_AFTER: Duration = Duration::from_secs(2);
 /// How long a stop waits for the end of a transaction or file. What is left is read again.
 const GRACE: Duration = Duration::from_secs(10);
 

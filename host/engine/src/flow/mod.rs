@@ -1,5 +1,6 @@
 //! A flow: changes read from a position, passed through stages and written to tables.
 
+mod archive;
 mod checkpoint;
 mod context;
 mod delay;

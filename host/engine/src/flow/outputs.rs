@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use weir_core::{Error, Result, fault, names};
-use weir_lake::{SyncNumber, Table};
+use weir_core::source::SourceTable;
+use weir_core::{Error, Op, Result, fault, names, types};
+use weir_lake::{Pace, StateStore, SyncNumber, Table};
 use weir_stages::{Step, Work};
 
 use super::checkpoint::{Checkpoint, LastSeen, Standing, TableRecord};
@@ -13,7 +14,7 @@ use super::plan::Plan;
 use super::quarantine::Quarantine;
 use super::shape::Shape;
 use super::status::Counts;
-use super::{Context, Flow, collision, destination, seed, unchanged};
+use super::{Context, Flow, archive, collision, destination, seed, unchanged};
 use crate::tables::TableName;
 
 const QUARANTINE_NOTICE_EVERY: Duration = Duration::from_secs(60);
@@ -68,7 +69,12 @@ fn lost(name: &TableName, flow: &Flow, path: Option<&[String; 3]>) -> Error {
 
 impl<'a> Outputs<'a> {
     /// Publishes what the checkpoint's sync left.
-    pub fn recover(context: &'a Context, flow: Arc<Flow>, checkpoint: &Checkpoint) -> Result<Self> {
+    pub fn recover(
+        context: &'a Context,
+        flow: Arc<Flow>,
+        checkpoint: &Checkpoint,
+        state: &StateStore,
+    ) -> Result<Self> {
         let sync = checkpoint.sync;
         let reopen = |name: &TableName, standing: &mut Standing| {
             let (mut table, sync) =
@@ -86,13 +92,8 @@ impl<'a> Outputs<'a> {
             let mut table = reopen(&record.shape.destination, &mut record.standing)?;
             // A sync may come before the table's first change. One that lacks these columns is lost, or is being replaced.
             let _ = table.evolve(&table.schema().clone(), record.shape.layout.clone());
-            // A record from before the policy was noted in it.
-            if record.source.is_none()
-                && !record.shape.vacant
-                && checkpoint.definition_version == flow.version
-            {
-                record.deduplicated_by = flow.dedup_policy().map(str::to_owned);
-            }
+            let policy = flow.dedup_policy().filter(|_| checkpoint.definition_version == flow.version);
+            record.deduplicated_by.get_or_insert_with(|| policy.unwrap_or_default().into());
             Ok(Destination { record, table, shaped_for: None })
         };
         let destinations = checkpoint.tables.iter().cloned().map(destination).collect::<Result<_>>()?;
@@ -102,9 +103,8 @@ impl<'a> Outputs<'a> {
         if quarantine_standing.stranded.is_some() {
             return Err(lost(&name, &flow, None));
         }
-        let last_id = (sync > SyncNumber(0)).then_some(checkpoint.last_quarantine_id);
         Ok(Self {
-            quarantine: Quarantine::new(quarantine, last_id, &flow)?,
+            quarantine: Quarantine::new(quarantine, checkpoint, &flow, state)?,
             context,
             flow,
             destinations,
@@ -134,6 +134,7 @@ impl<'a> Outputs<'a> {
                 standing: Standing::default(),
                 source: None,
                 deduplicated_by: None,
+                has_former_rows: false,
             };
             self.destinations.push(Destination { record, table, shaped_for: None });
         }
@@ -153,6 +154,7 @@ impl<'a> Outputs<'a> {
                 }
             }
             if record.shape.gives_way_to(&plan.source) {
+                archive::before_reload(self.context, &self.flow, record)?;
                 table.start_branch(false)?;
                 record.shape = plan.shape.clone();
             }
@@ -160,8 +162,19 @@ impl<'a> Outputs<'a> {
             self.quarantine.prepare(plan.shape.mutable)?;
             record.shape.remember_origins(&plan.shape);
             record.shape.stay = record.shape.stay.max(plan.shape.stay);
+            let key_types = |source: &SourceTable| {
+                let type_of = |name: &String| {
+                    Some(source.schema.field(types::find(&source.schema, name)?).data_type().clone())
+                };
+                plan.shape.key.iter().map(type_of).collect::<Vec<_>>()
+            };
+            if plan.shape.mutable
+                && record.source_table()?.is_none_or(|old| key_types(&old) != key_types(&plan.source))
+            {
+                self.quarantine.follow_anew(plan)?;
+            }
             record.source = Some(LastSeen::of(&plan.source)?);
-            let policy = self.flow.dedup_policy().map(str::to_owned);
+            let policy = Some(self.flow.dedup_policy().unwrap_or_default().to_owned());
             if std::mem::replace(&mut record.deduplicated_by, policy) != record.deduplicated_by {
                 seed::deduplication(plan, &record.shape, table)?;
             }
@@ -184,7 +197,10 @@ impl<'a> Outputs<'a> {
 
     pub fn apply(&mut self, plan: &Arc<Plan>, mut work: Work) -> Result<()> {
         let index = self.shape_for(plan)?;
-        let table = &mut self.destinations[index].table;
+        let Destination { record, table, .. } = &mut self.destinations[index];
+        if work.changes.marker() == Some(Op::Reload) {
+            archive::before_reload(self.context, &self.flow, record)?;
+        }
         self.counts += destination::apply(plan, &mut work, table, &mut self.quarantine, &mut self.clock)?;
         self.note_findings(&mut work);
         self.context.report.lock().uncommitted = self.counts.read;
@@ -231,6 +247,7 @@ impl<'a> Outputs<'a> {
         checkpoint.tables = self.records().cloned().collect();
         checkpoint.quarantine = self.quarantine_standing.clone();
         (checkpoint.last_quarantine_id, checkpoint.clock) = (self.quarantine.last_id, self.clock);
+        checkpoint.given_up = self.quarantine.given_up;
         checkpoint.counts += self.counts;
         Ok(())
     }
@@ -259,11 +276,11 @@ impl<'a> Outputs<'a> {
         }
     }
 
-    pub fn upkeep(&mut self, behind: bool) -> Result<()> {
+    pub fn upkeep(&mut self, pace: Pace) -> Result<()> {
         let (retention, owner) = (self.flow.settings.retention, &self.context.owner);
         if let Some(age) = self.flow.settings.quarantine_retention {
             owner.check().and_then(|()| self.quarantine.remove_settled(age))?;
         }
-        self.tables().try_for_each(|table| table.upkeep(retention, behind, &|| owner.check()))
+        self.tables().try_for_each(|table| table.upkeep(retention, pace, &|| owner.check()))
     }
 }

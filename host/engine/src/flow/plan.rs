@@ -64,6 +64,10 @@ impl Plan {
         {
             return Err(error.fix(format!("undo the change, or {}", self.reload_advice())).waiting());
         }
+        if what == "source table" {
+            let name = &known.source_table;
+            return Err(error.fix(format!("name the source of {name}, which it reads now; ALTER FLOW … SET SOURCE moves a flow to another.\nOr {}", rebuild_advice(&self.flow))));
+        }
         Err(error.fix(format!("undo the change, or {}", rebuild_advice(&self.flow))))
     }
 

@@ -44,7 +44,10 @@ impl Flow {
         });
         let identity = known.map_or(&table.name, Shape::identity).clone();
         let state = |owner: &str| state.map(|state| state.namespace(&format!("{owner}/{identity}")));
-        let (key, pipeline) = self.key_and_pipeline(table, &state)?;
+        let (key, mut pipeline) = self.key_and_pipeline(table, &state)?;
+        if let RecordKey::Output(columns) = &key {
+            pipeline.made_key = Some((columns.clone(), self.hasher));
+        }
         let output = &pipeline.output;
         let key_names = match &key {
             RecordKey::None => Vec::new(),
@@ -144,6 +147,7 @@ impl Flow {
                 stay: table.stay,
                 former: known.map(|shape| shape.former.clone()).unwrap_or_default(),
                 vacant: false,
+                key_lost: false,
             },
             source: table.clone(),
             dedup_state: self.dedup_policy().and_then(|policy| state(&format!("dedup/{policy}"))),
@@ -155,6 +159,7 @@ impl Flow {
             stored,
             hasher: self.hasher,
         };
+        plan.shape.key_lost = plan.shape.key_carriers().is_empty();
         if let Some(known) = known {
             plan.refuse_other_shape(known)?;
             plan.shape.remember_origins(known);

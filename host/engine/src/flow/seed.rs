@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{Schema, TimestampMicrosecondType};
-use weir_core::{Changes, Metadata, Op, Positions, Result, types};
+use weir_core::{Changes, Key, KeyHasher, Metadata, Op, Positions, Result, types};
 use weir_lake::Table;
 use weir_stages::Work;
 
@@ -15,20 +15,18 @@ use super::shape::Shape;
 pub fn deduplication(plan: &Plan, shape: &Shape, table: &mut Table) -> Result<()> {
     let Some((dedup, state)) = plan.dedup.as_ref().zip(plan.dedup_state.as_ref()) else { return Ok(()) };
     let (schema, scans) = (table.schema().clone(), table.scans()?);
-    let key = match &plan.key {
-        RecordKey::Source(_) => shape.carried_key(),
-        _ => Some(shape.key.clone()),
+    let carriers = match &plan.key {
+        RecordKey::Source(_) => shape.key_carriers(),
+        RecordKey::Output(_) => vec![shape.key.clone()],
+        RecordKey::None => Vec::new(),
     };
-    let Some(key) = key else {
-        if !scans.is_empty() {
-            let (flow, table) = (&plan.flow, &shape.destination);
-            tracing::warn!(
-                "flow `{flow}`: {table} does not carry the record key, so deduplication does not know its rows so far"
-            );
-        }
+    if carriers.is_empty() && !shape.key.is_empty() && !scans.is_empty() {
+        let (flow, table) = (&plan.flow, &shape.destination);
+        tracing::warn!(
+            "flow `{flow}`: {table} does not carry the record key, so deduplication does not know its rows so far"
+        );
         return Ok(());
-    };
-    let key = key.iter().map(|name| types::require(&schema, name)).collect::<Result<Vec<_>>>()?;
+    }
     for scan in scans {
         let written_at = scan.written_at();
         for rows in scan.read(schema.clone()) {
@@ -38,13 +36,29 @@ pub fn deduplication(plan: &Plan, shape: &Shape, table: &mut Table) -> Result<()
                     Some(times) => times.iter().map(|time| time.unwrap_or(written_at)).collect(),
                     None => vec![written_at; rows.num_rows()],
                 };
-            let keys = if key.is_empty() { Vec::new() } else { plan.keys(&rows, &key)? };
+            let keys = if carriers.is_empty() { Vec::new() } else { keys_in(&rows, &carriers, plan.hasher)? };
             let mut work = Work::new(blank_changes(plan, &rows, times.clone())?, keys.clone());
             work.rows = as_output(&rows, &plan.pipeline.output)?;
             dedup.apply(&mut work, &keys, &times, state)?;
         }
     }
     Ok(())
+}
+
+/// The key of each row, from the first set of columns that gives one.
+pub fn keys_in(rows: &RecordBatch, carriers: &[Vec<String>], hasher: KeyHasher) -> Result<Vec<Option<Key>>> {
+    let mut keys = vec![None; rows.num_rows()];
+    for names in carriers {
+        let Some(columns) =
+            names.iter().map(|name| types::find(rows.schema_ref(), name)).collect::<Option<Vec<_>>>()
+        else {
+            continue;
+        };
+        keys.iter_mut()
+            .zip(hasher.rows(rows.project(&columns)?.columns())?)
+            .for_each(|(key, found)| *key = key.or(found));
+    }
+    Ok(keys)
 }
 
 /// The table no longer knows what these rows were in the source.

@@ -31,6 +31,9 @@ pub struct Shape {
     /// The flow has another source, whose table for this destination has yet to appear.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub vacant: bool,
+    /// Some plan has not passed on the source's columns of the record key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub key_lost: bool,
 }
 
 impl Shape {
@@ -67,16 +70,24 @@ impl Shape {
         }
     }
 
-    /// The table's columns that have always had the values of the record key, if there are such.
-    pub fn carried_key(&self) -> Option<Vec<String>> {
-        let carrier = |name: &String| {
+    /// The sets of the table's columns that hold the record key: one for each row, if there are any.
+    pub fn key_carriers(&self) -> Vec<Vec<String>> {
+        let extend = |sets: Vec<Vec<String>>, name: &String| {
             let has_it = |origin: &Option<String>| origin.as_ref().is_some_and(|it| names::same(it, name));
-            self.origins.iter().find(|(_, origin)| has_it(origin)).map(|(column, _)| column.clone())
+            let carriers = self.origins.iter().filter(|(_, origin)| has_it(origin)).map(|(column, _)| column);
+            carriers
+                .flat_map(|column| sets.iter().map(|set| [&set[..], std::slice::from_ref(column)].concat()))
+                .collect()
         };
-        self.key.iter().map(carrier).collect::<Option<Vec<_>>>().filter(|columns| !columns.is_empty())
+        if self.key.is_empty() || self.key_lost {
+            Vec::new()
+        } else {
+            self.key.iter().fold(vec![Vec::new()], extend)
+        }
     }
 
     pub fn remember_origins(&mut self, other: &Self) {
+        self.key_lost |= other.key_lost;
         for (column, origin) in &other.origins {
             let known = self.origins.entry(column.clone()).or_insert_with(|| origin.clone());
             known.take_if(|known| Some(&*known) != origin.as_ref());

@@ -1,5 +1,6 @@
 //! `SELECT` over the lake's tables, journals and quarantines.
 
+mod parameters;
 mod rows;
 mod scan;
 
@@ -16,7 +17,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use weir_core::{Error, Located, Result, ResultExt};
 use weir_lake::Snapshot;
-use weir_stages::sql::{Query, explain, session};
+use weir_stages::sql::{Query, explain, growth, session};
 
 pub use self::rows::Rows;
 use self::scan::LakeTable;
@@ -26,7 +27,7 @@ use crate::tables::TableName;
 
 /// What the queries of some sessions share. By default there is no limit.
 #[derive(Clone, Default)]
-pub struct QueryMemory(Arc<RuntimeEnv>);
+pub struct QueryMemory(Arc<RuntimeEnv>, Option<usize>);
 
 impl QueryMemory {
     /// Nothing spills, because that would put rows in files outside the lake.
@@ -34,11 +35,16 @@ impl QueryMemory {
         let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
         let environment =
             RuntimeEnvBuilder::new().with_memory_limit(bytes, 1.0).with_disk_manager_builder(no_disk);
-        environment.build_arc().map(Self).or_bug()
+        environment.build_arc().map(|environment| Self(environment, Some(bytes))).or_bug()
     }
 
     pub fn environment(&self) -> Arc<RuntimeEnv> {
         self.0.clone()
+    }
+
+    /// The pool does not count values, so each call that makes large ones may have a quarter as much.
+    pub fn guard(&self, context: &SessionContext) {
+        self.1.into_iter().for_each(|bytes| growth::limit(context, (bytes / 4).min(growth::MOST_BYTES)));
     }
 }
 
@@ -58,8 +64,9 @@ impl Session {
     }
 
     /// The types that the query's `$n` must have, as far as it shows them.
-    pub fn parameter_types(&self, sql: &Located) -> Result<HashMap<String, Option<DataType>>> {
-        self.plan(sql)?.2.get_parameter_types().or_bug()
+    pub fn parameter_types(&self, sql: &Located) -> Result<HashMap<String, DataType>> {
+        let (_, context, plan) = self.plan(sql)?;
+        Ok(parameters::types(&context, plan))
     }
 
     /// Runs a plan that reads none of the lake, under the same limits as any query.
@@ -92,6 +99,7 @@ impl Session {
     fn plan(&self, sql: &Located) -> Result<(Query, SessionContext, LogicalPlan)> {
         let (lake, mut query, context) =
             (&self.project.lake, Query::parse(sql)?, session(false, self.memory.environment())?);
+        self.memory.guard(&context);
         let catalog = context.catalog("datafusion").ok_or_else(|| Error::bug("no default catalog"))?;
         let mut schemas = Vec::new();
         for parts in query.tables() {

@@ -28,7 +28,7 @@ const TICK: Duration = Duration::from_millis(25);
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread()
         .thread_name("weir-query")
-        .thread_stack_size(64 << 20)
+        .thread_stack_size(256 << 20)
         .enable_time()
         .build()
 });
@@ -46,6 +46,10 @@ struct Running {
     /// A permit for each batch that is wanted.
     wanted: Arc<Semaphore>,
     failed: Box<dyn Fn(DataFusionError) -> Error>,
+    patience: Patience,
+}
+
+struct Patience {
     cancelled: Arc<AtomicBool>,
     timeout: Option<Duration>,
     since: Instant,
@@ -81,11 +85,16 @@ impl Rows {
         names: Vec<String>,
         failed: Box<dyn Fn(DataFusionError) -> Error>,
     ) -> Result<Self> {
-        let (runtime, since) = (RUNTIME.as_ref().or_bug()?, Instant::now());
-        let plan = runtime
-            .block_on(context.state().create_physical_plan(plan))
-            .and_then(interruptible)
-            .map_err(&failed)?;
+        let (runtime, state, plan) = (RUNTIME.as_ref().or_bug()?, context.state(), plan.clone());
+        let patience = Patience {
+            cancelled: session.cancelled.clone(),
+            timeout: session.timeout,
+            since: Instant::now(),
+        };
+        // Planning works out constants, which can take any time.
+        let (planner, planned) = unbounded();
+        runtime.spawn_blocking(move || planner.send(runtime.block_on(state.create_physical_plan(&plan))));
+        let plan = patience.wait_for(&planned)?.and_then(interruptible).map_err(&failed)?;
         let planned = plan.schema();
         let fields = planned
             .fields()
@@ -112,8 +121,7 @@ impl Rows {
                 let _ = sender.send(next);
             }
         });
-        let (cancelled, timeout) = (session.cancelled.clone(), session.timeout);
-        let running = Running { task, batches, wanted, failed, cancelled, timeout, since };
+        let running = Running { task, batches, wanted, failed, patience };
         Ok(Self {
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
             ready: None,
@@ -123,13 +131,12 @@ impl Rows {
 
     /// For a client that comes back for more, whose time away does not count.
     pub fn restart_clock(&mut self) {
-        self.running.iter_mut().for_each(|running| running.since = Instant::now());
+        self.running.iter_mut().for_each(|running| running.patience.since = Instant::now());
     }
 }
 
-impl Running {
-    fn next(&self) -> Result<Option<RecordBatch>> {
-        self.wanted.add_permits(1);
+impl Patience {
+    fn wait_for<T>(&self, results: &Receiver<T>) -> Result<T> {
         loop {
             if self.cancelled.load(Ordering::Relaxed) {
                 return Err(Error::new("cancelled", "the query was cancelled"));
@@ -139,8 +146,8 @@ impl Running {
                     Error::new("timeout", format!("the query has reached its time limit of {limit:?}"));
                 return Err(error.fix("statement_timeout sets that, up to --query-timeout of `weir run`"));
             }
-            match self.batches.recv_timeout(TICK) {
-                Ok(next) => return next.transpose().map_err(&self.failed),
+            match results.recv_timeout(TICK) {
+                Ok(next) => return Ok(next),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(Error::new("sql", "a function could not handle its values"));
@@ -155,7 +162,12 @@ impl Iterator for Rows {
 
     fn next(&mut self) -> Option<Self::Item> {
         let Some(running) = &self.running else { return self.ready.take().map(Ok) };
-        let next = running.next().transpose();
+        running.wanted.add_permits(1);
+        let next = running
+            .patience
+            .wait_for(&running.batches)
+            .and_then(|next| next.transpose().map_err(&running.failed))
+            .transpose();
         self.running.take_if(|_| !matches!(next, Some(Ok(_))));
         next.map(|rows| {
             rows.and_then(|rows| types::batch(self.schema.clone(), rows.columns().to_vec(), rows.num_rows()))

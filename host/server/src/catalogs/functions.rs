@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, StringArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int32Type};
 use datafusion::common::{Result, ScalarValue};
@@ -107,6 +107,8 @@ pub fn register(context: &SessionContext, user: &str) {
         ("obj_description", 1, None),
         ("col_description", 2, None),
         ("shobj_description", 2, None),
+        ("pg_advisory_unlock_all", 0, None),
+        ("pg_get_serial_sequence", 2, None),
         ("pg_table_size", 1, None),
         ("pg_size_pretty", 1, None),
     ];
@@ -133,6 +135,16 @@ pub fn register(context: &SessionContext, user: &str) {
         texts(numbers(arguments, 0)?.into_iter().zip(numbers(arguments, 1)?).map(name))
     };
     add(context, "format_type", 2, DataType::Utf8, Box::new(type_name));
+    let type_oid = |arguments: &[ArrayRef]| {
+        let names = cast(&arguments[0], &DataType::Utf8)?;
+        let oid = |name: &str| {
+            (1..4000).filter_map(Type::from_oid).find(|it| it.name() == name).map(|it| it.oid().cast_signed())
+        };
+        Ok(ColumnarValue::Array(Arc::new(
+            names.as_string::<i32>().iter().map(|name| oid(name?)).collect::<Int32Array>(),
+        )))
+    };
+    add(context, "to_regtype", 1, DataType::Int32, Box::new(type_oid));
     // psql joins lists of rights, which here are NULL and no lists.
     if let Ok(join) = context.udf("array_to_string") {
         let body = move |arguments: &[ArrayRef]| {

@@ -18,7 +18,7 @@ use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
 use datafusion_pg_catalog::pg_catalog::{PG_CATALOG_TABLES, setup_pg_catalog};
 use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 use futures::executor::block_on;
-use sqlparser::ast::{Expr, Function, FunctionArguments, Value, visit_expressions_mut};
+use sqlparser::ast::{BinaryOperator, Expr, Function, FunctionArguments, Value, visit_expressions_mut};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 use weir_core::{Error, Result, ResultExt};
@@ -71,6 +71,9 @@ fn without_options(expr: &mut Expr) {
                 .any(|empty| query.to_string().to_lowercase().contains(empty))
         }
         Expr::CompoundIdentifier(parts) => parts.last().is_some_and(|column| column.value == "reloptions"),
+        Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => {
+            [left, right].iter().all(|it| ***it == Expr::value(Value::Null))
+        }
         _ => false,
     };
     if is_empty {
@@ -118,7 +121,7 @@ fn make(session: &Session, user: &str) -> Result<(SessionContext, Arc<Amended>)>
     let context = SessionContext::new_with_config_rt(config, session.memory.environment());
     setup_pg_catalog(&context, DATABASE, EmptyContextProvider).or_bug()?;
     functions::register(&context, user);
-    weir_stages::sql::growth::limit(&context);
+    session.memory.guard(&context);
     let catalog = context.catalog(DATABASE).ok_or_else(|| Error::bug("no catalog"))?;
     let amended =
         Arc::new(Amended::new(catalog.schema(PG_CATALOG).ok_or_else(|| Error::bug("no pg_catalog"))?));
@@ -166,7 +169,7 @@ fn refresh(
     let (databases, names) = (column(&namespaces, "nspname")?, column(&classes, "relname")?);
     let databases: HashMap<i32, Option<&str>> =
         numbers(&namespaces, "oid")?.into_iter().zip(databases.as_string::<i32>()).collect();
-    let mut by_oid = HashMap::new();
+    let (mut by_oid, mut standard) = (HashMap::new(), Vec::new());
     for ((oid, namespace), name) in numbers(&classes, "oid")?
         .into_iter()
         .zip(numbers(&classes, "relnamespace")?)
@@ -175,6 +178,7 @@ fn refresh(
         let is_it = |table: &&(TableName, SchemaRef)| {
             databases.get(&namespace) == Some(&Some(&table.0.database)) && name == Some(&table.0.table)
         };
+        standard.extend((databases.get(&namespace) == Some(&Some(INFORMATION_SCHEMA))).then_some(oid));
         by_oid.extend(all.iter().find(is_it).map(|table| (oid, table)));
     }
     amended.set_attributes(read("pg_attribute")?, &by_oid)?;
@@ -187,7 +191,7 @@ fn refresh(
     };
     functions::register_visibility(
         context,
-        by_oid.iter().filter(|(_, table)| is_hidden(&table.0)).map(|(oid, _)| *oid).collect(),
+        by_oid.iter().filter(|(_, table)| is_hidden(&table.0)).map(|(oid, _)| *oid).chain(standard).collect(),
     );
     Ok(())
 }

@@ -19,8 +19,8 @@ fn has(words: &[String], phrase: &[&str]) -> bool {
 pub fn is_command(words: &[String]) -> bool {
     match words.first().map(|verb| verb.to_uppercase()).as_deref() {
         Some("BEGIN" | "START" | "COMMIT" | "END" | "ROLLBACK" | "ABORT" | "SAVEPOINT" | "RELEASE") => true,
-        Some("SET" | "RESET" | "DEALLOCATE") => true,
-        Some("DISCARD") => words.len() == 2 && has(words, &["ALL"]),
+        Some("SET" | "RESET" | "DEALLOCATE" | "UNLISTEN") => true,
+        Some("DISCARD" | "CLOSE") => words.len() == 2 && has(words, &["ALL"]),
         Some("SHOW") => settings::named(&words[1..]).is_some(),
         _ => false,
     }
@@ -47,6 +47,11 @@ impl Connection {
             }
             "SAVEPOINT" => "SAVEPOINT",
             "RELEASE" => "RELEASE",
+            "UNLISTEN" => "UNLISTEN",
+            "CLOSE" => {
+                self.portals.clear();
+                "CLOSE CURSOR ALL"
+            }
             "DISCARD" => {
                 (self.settings, self.statements, self.portals) =
                     (self.defaults.clone(), Default::default(), Default::default());

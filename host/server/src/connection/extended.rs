@@ -109,8 +109,7 @@ impl Connection {
             if let Ok(Some(Located { value: Statement::Query(sql), .. })) = self.parse_one(&partly) {
                 let inferred = self.session.parameter_types(&sql).unwrap_or_default();
                 for Placeholder { number, is_list, .. } in &placeholders {
-                    parameters[*number]
-                        .infer(inferred.get(&format!("${}", number + 1)).and_then(Option::as_ref), *is_list);
+                    parameters[*number].infer(inferred.get(&format!("${}", number + 1)), *is_list);
                 }
             }
         }

@@ -54,7 +54,8 @@ pub struct Config {
     pub declared: Option<SchemaRef>,
     key: Vec<String>,
     pub settle: Option<Duration>,
-    pub poll: Duration,
+    /// By default it depends on how long ago a file came.
+    pub poll: Option<Duration>,
     pub encoding: Option<&'static Encoding>,
     pub delimiter: Option<u8>,
     pub header: bool,
@@ -96,7 +97,7 @@ impl Config {
             declared: declaration.columns.clone(),
             key: declaration.key.clone(),
             settle: options.number("settleMs", 0..=86_400_000)?.map(Duration::from_millis),
-            poll: Duration::from_millis(flow.number(POLL, 1..=86_400_000)?.unwrap_or(250)),
+            poll: flow.number(POLL, 1..=86_400_000)?.map(Duration::from_millis),
             encoding: options.parsed(
                 "encoding",
                 "a name such as 'utf-8', 'utf-16le' or 'windows-1252'",

@@ -19,6 +19,9 @@ use crate::parquet;
 use crate::survey::{sample, survey};
 
 const RECHECK: Duration = Duration::from_millis(25);
+const POLL: Duration = Duration::from_millis(250);
+const IDLE_POLL: Duration = Duration::from_secs(1);
+const IDLE_AFTER: Duration = Duration::from_secs(2);
 
 type Jobs = Box<dyn FnMut() -> Result<Option<Job>> + Send>;
 
@@ -33,6 +36,7 @@ pub struct FileReader {
     /// The file being read, with a handle that shares the reader's offset.
     current: Option<(File, std::fs::File, Jobs)>,
     next_poll: Instant,
+    last_arrival: Instant,
     /// Whether the last poll left nothing that is about to be ready.
     complete: bool,
     caught_up: bool,
@@ -57,6 +61,7 @@ impl FileReader {
             progress: (0, 0),
             current: None,
             next_poll,
+            last_arrival: next_poll,
             complete: false,
             caught_up: false,
         })
@@ -194,7 +199,12 @@ impl Reader for FileReader {
             let (ready, held_back) = self.arrivals.poll()?;
             self.progress = (ready.iter().map(|file| file.stamp.size).sum(), 0);
             (self.queue, self.complete) = (ready.into(), !held_back);
-            let pause = if held_back && !self.caught_up { RECHECK } else { self.config.poll };
+            if held_back || !self.queue.is_empty() {
+                self.last_arrival = started;
+            }
+            let usual = if self.last_arrival.elapsed() < IDLE_AFTER { POLL } else { IDLE_POLL };
+            let pause =
+                if held_back && !self.caught_up { RECHECK } else { self.config.poll.unwrap_or(usual) };
             // A huge folder is looked at less often, so that looking does not take a core.
             self.next_poll = Instant::now() + pause.max(started.elapsed() * 4);
         }

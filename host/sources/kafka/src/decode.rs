@@ -34,9 +34,17 @@ pub fn is_utf8(bytes: &[u8]) -> bool {
     simdutf8::basic::from_utf8(bytes).is_ok()
 }
 
+/// JSON without a byte order mark, or the id of its schema in a registry.
+pub fn unframed(bytes: &[u8]) -> &[u8] {
+    match bytes {
+        [0, _, _, _, _, b'{', ..] => &bytes[5..],
+        _ => bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes),
+    }
+}
+
 /// A key without what Kafka Connect may have put around it, and the schema from there.
 fn unwrapped(key: &[u8]) -> Option<(&str, Option<Value>)> {
-    let whole: &RawValue = serde_json::from_slice(key).ok()?;
+    let whole: &RawValue = serde_json::from_slice(unframed(key)).ok()?;
     let members: HashMap<String, &RawValue> = serde_json::from_str(whole.get()).unwrap_or_default();
     Some(match members.get("payload").zip(members.get("schema")).filter(|_| members.len() == 2) {
         Some((payload, schema)) => (payload.get(), serde_json::from_str(schema.get()).ok()),
@@ -66,7 +74,7 @@ impl Decoder {
                 let text = std::str::from_utf8(key).map_err(|_| "the key of the tombstone is not UTF-8")?;
                 match (unwrapped(key), wanted) {
                     (Some((object, schema)), _) if object.starts_with('{') => (object.to_owned(), schema),
-                    (Some((value, _)), &[column]) if value != "null" => {
+                    (Some((value, _)), &[column]) if value != "null" && text.trim() == text => {
                         (format!("{{{}:{value}}}", name(column)), None)
                     }
                     (_, &[column]) => (format!("{{{}:{}}}", name(column), Value::from(text)), None),
@@ -91,7 +99,7 @@ impl Decoder {
             let outcome = match messages.value(message) {
                 Some(value) if self.format == Format::Avro => self.schemas.transcode(value, true, &mut made),
                 Some(value) => {
-                    texts.push((Text::Given(value), number));
+                    texts.push((Text::Given(unframed(value)), number));
                     continue;
                 }
                 // The delete before it has said all that can be known.
@@ -117,10 +125,13 @@ impl Decoder {
 
     fn has_key_columns(&self, key: Option<&[u8]>) -> bool {
         let (wanted, columns) = (&self.origin.key, &self.origin.columns);
-        !wanted.is_empty()
-            && key.and_then(key_fields).is_some_and(|fields| {
+        match key.map(key_fields).filter(|_| !wanted.is_empty()) {
+            Some(Some(fields)) => {
                 wanted.iter().all(|column| fields.iter().any(|name| columns.find(name) == Some(*column)))
-            })
+            }
+            Some(None) => wanted.len() == 1,
+            None => false,
+        }
     }
 
     /// Gives changes that are numbered by their messages all that those say of them.
@@ -139,6 +150,7 @@ impl Decoder {
             if let Unusable::Record { raw, .. } = &mut flaw.unusable {
                 *raw = messages.value(message).or(messages.key(message)).unwrap_or_default().to_vec();
             }
+            flaw.reason = flaw.reason.replace(", and JSON Lines has one on each line", "");
             reasons.get(&numbers[flaw.row]).into_iter().for_each(|reason| flaw.reason.clone_from(reason));
         }
         let now = chrono::Utc::now().timestamp_micros();

@@ -1,6 +1,7 @@
 //! Finds a topic's columns, key and schemas as its messages come.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::{DataType, Schema};
 use weir_core::source::{Job, SourceTable};
@@ -11,8 +12,10 @@ use weir_records::{Columns, Origin, fold, json};
 use crate::avro::{Schemas, registry::Registry};
 use crate::config::{Config, Format};
 use crate::decode::{self, Decoder};
-use crate::messages::{HIDDEN, Messages, hidden_fields};
+use crate::messages::{HIDDEN, Message, Messages, hidden_fields};
 use crate::position::Position;
+
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Learner {
     config: Arc<Config>,
@@ -20,6 +23,7 @@ pub struct Learner {
     key: Option<Vec<String>>,
     registry: Option<Registry>,
     schemas: Arc<Schemas>,
+    forgot: Instant,
 }
 
 impl Learner {
@@ -29,6 +33,7 @@ impl Learner {
             columns: Columns::new(config.source.columns.as_ref(), position.map(|it| &it.inferred))?,
             key: position.and_then(|it| it.key.clone()),
             schemas: Arc::default(),
+            forgot: Instant::now(),
             registry,
             config,
         };
@@ -66,14 +71,21 @@ impl Learner {
     /// Takes the columns and defaults of a schema of values.
     fn use_schema(&mut self, id: u32) -> Result<()> {
         self.fetch(id)?;
-        let Some(fields) = Arc::make_mut(&mut self.schemas).use_for_values(id) else { return Ok(()) };
+        let Some(fields) = Arc::make_mut(&mut self.schemas).use_for_values(id, &self.columns) else {
+            return Ok(());
+        };
         if !self.columns.inferred {
             return Ok(());
         }
-        // The table cannot take a struct with more members, and says so, where they would else be dropped.
+        // A struct that has new members and cannot be widened fails the table, where they would else be dropped.
         let grown = |known: &Arc<arrow::datatypes::Field>| {
             let new = fields.fields().iter().find(|new| fold(new.name()) == fold(known.name()));
-            let new = new.filter(|new| has_more(new.data_type(), known.data_type())).unwrap_or(known);
+            let new = new
+                .filter(|new| {
+                    has_more(new.data_type(), known.data_type())
+                        && types::wider(known.data_type(), new.data_type()).is_none()
+                })
+                .unwrap_or(known);
             known.as_ref().clone().with_data_type(new.data_type().clone())
         };
         let known: Vec<_> = self.columns.schema.fields().iter().map(grown).collect();
@@ -96,6 +108,11 @@ impl Learner {
     pub fn learn(&mut self, messages: &Messages) -> Result<()> {
         let values = messages.all.iter().filter_map(|message| messages.value(message));
         if self.config.format == Format::Avro {
+            // A registry may lag behind its producers.
+            if self.forgot.elapsed() >= ASK_AGAIN_AFTER {
+                self.forgot = Instant::now();
+                Arc::make_mut(&mut self.schemas).forget_failures();
+            }
             let mut ids: Vec<u32> = values.filter_map(Schemas::id_of).collect();
             ids.sort_unstable();
             ids.dedup();
@@ -106,7 +123,8 @@ impl Learner {
                 .try_for_each(|id| self.fetch(id));
         }
         if self.columns.inferred {
-            let (records, mut survey) = (values.map(|it| (it, 0, decode::is_utf8(it))), Survey::default());
+            let (records, mut survey) =
+                (values.map(decode::unframed).map(|it| (it, 0, decode::is_utf8(it))), Survey::default());
             match self.config.format {
                 Format::Debezium => json::debezium::survey(records, &mut survey),
                 _ => json::survey(records, &mut survey),
@@ -114,14 +132,39 @@ impl Learner {
             self.extend(survey);
         }
         if self.config.format == Format::Debezium && self.key.is_none() && !self.columns.is_empty() {
-            let fields = |key| {
-                let fields = decode::key_fields(key)?.into_iter().map(|name| self.columns.find(&name));
-                fields.map(|column| Some(self.columns.schema.field(column?).name().clone())).collect()
-            };
-            let found = messages.all.iter().find_map(|message| fields(messages.key(message)?));
-            self.key = found.or((messages.len() > 0).then(Vec::new));
+            self.key = self.key_of(messages)?;
         }
         Ok(())
+    }
+
+    /// As the first event about a row shows it, if there is one.
+    fn key_of(&self, messages: &Messages) -> Result<Option<Vec<String>>> {
+        let is_about_row = |message: &&Message| {
+            let mut survey = Survey::default();
+            json::debezium::survey(
+                messages
+                    .value(message)
+                    .map(decode::unframed)
+                    .map(|it| (it, 0, decode::is_utf8(it)))
+                    .into_iter(),
+                &mut survey,
+            );
+            !survey.columns.is_empty()
+        };
+        let Some(first) = messages.all.iter().find(is_about_row) else { return Ok(None) };
+        let Some(key) = messages.key(first) else { return Ok(Some(Vec::new())) };
+        // Debezium adds a field of its own where it routes several tables to one topic.
+        let fields = decode::key_fields(key)
+            .map(|fields| fields.into_iter().filter(|name| !name.starts_with("__dbz__")));
+        let column = |name: String| Some(self.columns.schema.field(self.columns.find(&name)?).name().clone());
+        let found = fields.and_then(|fields| fields.map(column).collect::<Option<Vec<_>>>());
+        found.or(self.config.has_key.then(Vec::new)).map(Some).ok_or_else(|| {
+            let message = format!(
+                "the keys of the messages of `{}` are not objects of its columns",
+                self.config.topic.value
+            );
+            Error::new("key", message).fix("name the key's columns in RECORD_KEY_FIELDS")
+        })
     }
 
     /// `key` are the columns of `table` by which a tombstone deletes.

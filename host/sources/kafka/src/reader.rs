@@ -86,7 +86,7 @@ impl TopicReader {
         status.behind_since = self.behind_since;
         if self.gathered.len() > 0 {
             status.warnings.push(format!(
-                "no message of `{}` so far gives columns, so they wait; check 'kafka.format', or declare the columns",
+                "no message of `{}` so far gives columns or a key, so they wait; check 'kafka.format', or declare the columns",
                 self.config.topic.value
             ));
         }

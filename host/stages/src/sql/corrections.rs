@@ -60,6 +60,11 @@ fn common_types(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
             DataType::Timestamp(TimeUnit::Microsecond, Some(zone)),
         ));
     }
+    if let (Expr::Cast(casting), Ok(DataType::Binary)) = (&expr, expr.get_type(schema))
+        && let Some(bytes) = hex_literal(&casting.expr)
+    {
+        return Transformed::yes(bytes);
+    }
     let compares = match &expr {
         Expr::BinaryExpr(binary) => binary.op.negate().is_some(),
         other => matches!(other, Expr::Between(_) | Expr::InList(_)),
@@ -107,11 +112,21 @@ fn common_types(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
             (DataType::Decimal128(..), ..) if let Some(wide) = &wide => {
                 cast(std::mem::take(peer), wide.clone())
             }
+            _ if types.contains(&DataType::Binary)
+                && let Some(bytes) = hex_literal(peer) =>
+            {
+                bytes
+            }
             _ => continue,
         };
         changed = true;
     }
     Transformed::new_transformed(expr, changed)
+}
+
+/// `'\x00ff'`, as Postgres and its clients write bytes.
+fn hex_literal(expr: &Expr) -> Option<Expr> {
+    hex::decode(expr.as_literal()?.try_as_str()??.strip_prefix("\\x")?).ok().map(lit)
 }
 
 fn overflow_fails(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {

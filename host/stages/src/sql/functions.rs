@@ -189,12 +189,29 @@ fn times(values: &ArrayRef, format: Option<&str>, strict: bool) -> Result<ArrayR
 
 fn micros(value: &str, format: Option<&str>) -> Option<i64> {
     let micros = match format {
-        None => text::timestamp(value.as_bytes())?.0,
+        None => {
+            // Digits beyond the microsecond are dropped.
+            let (whole, rest) = value.split_once('.').unwrap_or((value, ""));
+            let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+            let cut = (digits > 6).then(|| format!("{whole}.{}{}", &rest[..6], &rest[digits..]));
+            text::timestamp(cut.as_deref().unwrap_or(value).as_bytes())?.0
+        }
+        // chrono would pass over a zone's name.
+        Some(format)
+            if format.replace("%%", "").contains("%Z")
+                && !["UTC", "GMT", " Z"].iter().any(|it| value.contains(it)) =>
+        {
+            return None;
+        }
         Some("epoch_seconds") => text::decimal(value.as_bytes(), 6)?.try_into().ok()?,
         Some("epoch_millis") => text::decimal(value.as_bytes(), 3)?.try_into().ok()?,
         Some(format) => {
             let mut parsed = Parsed::new();
             chrono::format::parse(&mut parsed, value, StrftimeItems::new(format)).ok()?;
+            // chrono takes the `24` of `01/02/24` for a whole year.
+            if parsed.year().is_some_and(|year| !value.contains(&format!("{year:04}"))) {
+                return None;
+            }
             if parsed.timestamp().is_none() {
                 // These fail for what the format has given.
                 let _ = (parsed.hour_mod_12().is_none().then(|| parsed.set_hour(0)), parsed.set_minute(0));

@@ -18,16 +18,17 @@ const NAMES: [&str; 7] =
     ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series"];
 
 /// What one call may make for a batch. A stage splits a batch that asks for more.
-const MOST_BYTES: usize = 512 << 20;
+pub const MOST_BYTES: usize = 512 << 20;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Limited {
     function: Arc<ScalarUDF>,
+    bytes: usize,
 }
 
-pub fn limit(context: &SessionContext) {
+pub fn limit(context: &SessionContext, bytes: usize) {
     for function in NAMES.iter().filter_map(|name| context.udf(name).ok()) {
-        context.register_udf(Limited { function }.into());
+        context.register_udf(Limited { function, bytes }.into());
     }
 }
 
@@ -110,8 +111,8 @@ impl ScalarUDFImpl for Limited {
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let values = arguments.args.iter().map(|value| value.to_array(arguments.number_rows.max(1)));
-        if self.estimate(&values.collect::<Result<Vec<_>>>()?)? > MOST_BYTES as f64 {
-            return exec_err!("{} may make at most {} MiB", self.name(), MOST_BYTES >> 20);
+        if self.estimate(&values.collect::<Result<Vec<_>>>()?)? > self.bytes as f64 {
+            return exec_err!("{} may make at most {} MiB", self.name(), self.bytes >> 20);
         }
         self.function.invoke_with_args(arguments)
     }

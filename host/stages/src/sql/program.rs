@@ -150,7 +150,21 @@ impl Program {
 
     /// The output, and the input row of each of its rows. A failure may be any one row's.
     pub fn run(&self, rows: RecordBatch) -> Result<(RecordBatch, Vec<u32>), Trap> {
-        let (rows, picked) = catch_unwind(AssertUnwindSafe(|| self.evaluate(rows)))
+        // A function may fail on what a slice was cut from, which is no fault of these rows.
+        let compacted = || {
+            batch_like(
+                rows.schema_ref(),
+                rows.columns().iter().map(types::compact).collect::<Result<_, _>>()?,
+                rows.num_rows(),
+            )
+        };
+        let may_be_cut =
+            rows.columns().iter().any(|it| it.data_type().is_nested() || it.data_type().is_binary());
+        let attempt = || {
+            self.evaluate(rows.clone())
+                .or_else(|error| if may_be_cut { self.evaluate(compacted()?) } else { Err(error) })
+        };
+        let (rows, picked) = catch_unwind(AssertUnwindSafe(attempt))
             .map_err(|_| "a function could not handle this row's values".to_owned())?
             .map_err(|error| explain(&error))?;
         let store = |(column, field): (&ArrayRef, &Arc<Field>)| {

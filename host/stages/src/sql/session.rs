@@ -39,7 +39,7 @@ pub fn session(running_clock: bool, runtime: Arc<RuntimeEnv>) -> weir_core::Resu
     let state = state.with_runtime_env(runtime).with_type_planner(Arc::new(Types));
     let mut context = SessionContext::new_with_state(state.build());
     json::register(&mut context).or_bug()?;
-    growth::limit(&context);
+    growth::limit(&context, growth::MOST_BYTES);
     functions::all().for_each(|function| context.register_udf(function));
     type Clock = fn(i64) -> ScalarValue;
     let clocks: [(&str, Clock); 5] = [

@@ -100,10 +100,10 @@ impl<'a> Driver<'a> {
         let checkpoint = checkpoints.load()?;
         let journals =
             Journals::recover(context, flow.clone(), checkpoint.journals.clone(), checkpoint.sync)?;
-        let outputs = Outputs::recover(context, flow.clone(), &checkpoint)?;
+        let state = open_state(context, &flow, &checkpoint.state)?;
+        let outputs = Outputs::recover(context, flow.clone(), &checkpoint, &state)?;
         context.owner.check()?;
         checkpoints.remove_before(checkpoint.sync)?;
-        let state = open_state(context, &flow, &checkpoint.state)?;
         let last = checkpoint.history.last_read().filter(|_| checkpoint.counts.read > 0);
         let since = last.map(|at| (chrono::Utc::now().timestamp_micros() - at).max(0));
         let least = flow.settings.least_interval;
@@ -162,7 +162,12 @@ impl<'a> Driver<'a> {
             if let Some(begun) = self.begun {
                 self.context.report.lock().delay.expect_sync(due.max(begun));
             }
-            let nap = if unscheduled { IDLE.min(self.flow.settings.upkeep_every()) } else { Duration::ZERO };
+            let is_compacting = self.is_compacting();
+            let nap = if unscheduled && !is_compacting {
+                IDLE.min(self.flow.settings.upkeep_every())
+            } else {
+                Duration::ZERO
+            };
             let idle = Instant::now() + nap.max(SCHEDULED_IDLE);
             match items.recv_deadline(if at_boundary && self.dirty { due.min(idle) } else { idle }) {
                 Ok(Item::Table(route)) => {
@@ -200,10 +205,14 @@ impl<'a> Driver<'a> {
                 }
                 Ok(Item::End(outcome)) => {
                     let synced = if at_boundary && self.dirty { self.sync(unscheduled) } else { Ok(()) };
-                    return outcome.and(synced);
+                    // What is still being compacted is worth keeping.
+                    self.acknowledge = None;
+                    let keeps = outcome.is_ok() && synced.is_ok() && !self.dirty && self.is_compacting();
+                    return outcome.and(synced).and(if keeps { self.upkeep(unscheduled) } else { Ok(()) });
                 }
                 Err(RecvTimeoutError::Timeout)
-                    if !self.dirty && last_upkeep.elapsed() > self.flow.settings.upkeep_every() =>
+                    if !self.dirty
+                        && (is_compacting || last_upkeep.elapsed() > self.flow.settings.upkeep_every()) =>
                 {
                     last_upkeep = Instant::now();
                     self.upkeep(unscheduled || in_window)?;
@@ -212,6 +221,10 @@ impl<'a> Driver<'a> {
                 Err(RecvTimeoutError::Disconnected) => return Err(Error::bug("the source's thread is gone")),
             }
         }
+    }
+
+    fn is_compacting(&mut self) -> bool {
+        self.outputs.tables().chain(self.journals.tables()).any(|table| table.is_compacting())
     }
 
     /// A table appeared or its columns changed.

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use weir_core::source::{TableState, TableStatus};
 use weir_core::{Error, Result, fault};
-use weir_lake::Table;
+use weir_lake::{Pace, Table};
 
 use super::Driver;
 use crate::flow::history::PastSync;
@@ -94,8 +94,13 @@ impl Driver<'_> {
     }
 
     pub(super) fn upkeep(&mut self, of_destinations: bool) -> Result<()> {
-        self.journals.upkeep()?;
-        if of_destinations { self.outputs.upkeep(self.behind) } else { Ok(()) }
+        let pace = match self.acknowledge {
+            _ if self.behind => Pace::Backlog,
+            Some(_) if !self.context.once => Pace::Live,
+            _ => Pace::Last,
+        };
+        self.journals.upkeep(pace)?;
+        if of_destinations { self.outputs.upkeep(pace) } else { Ok(()) }
     }
 
     /// Records the tables' states as of the last sync, if they have changed or `anyway`.

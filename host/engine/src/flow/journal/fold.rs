@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use roaring::RoaringBitmap;
 use weir_core::{Key, KeyHasher, Result, fault, types};
-use weir_lake::{Scan, SeenKeys, Table};
+use weir_lake::{Pace, Scan, SeenKeys, Table};
 
 use super::record::Record;
 use super::{open_table, rows};
@@ -48,7 +48,7 @@ pub fn fold(context: &Context, flow: &Flow, record: &mut Record, cutoff: i64) ->
     let closed = tables.len().saturating_sub(1);
     tables[..closed]
         .iter_mut()
-        .try_for_each(|table| table.upkeep(flow.settings.retention, false, &|| context.owner.check()))
+        .try_for_each(|table| table.upkeep(flow.settings.retention, Pace::Last, &|| context.owner.check()))
 }
 
 /// The journal's own columns, and then `more` of the source's.

@@ -15,7 +15,7 @@ use std::time::Instant;
 use arrow::datatypes::{Schema, SchemaRef};
 use weir_core::source::SourceTable;
 use weir_core::{Changes, Error, Op, Result, fault, types};
-use weir_lake::{Layout, Scan, SyncNumber, Table, Write};
+use weir_lake::{Layout, Pace, Scan, SyncNumber, Table, Write};
 
 use self::record::{Generation, Origin, Record};
 use super::checkpoint::Standing;
@@ -293,7 +293,7 @@ impl<'a> Journals<'a> {
     }
 
     /// Call between syncs, with everything published.
-    pub fn upkeep(&mut self) -> Result<()> {
+    pub fn upkeep(&mut self, pace: Pace) -> Result<()> {
         let (context, settings) = (self.context, &self.flow.settings);
         let (retention, history) = (settings.retention, settings.journal_retention);
         if self.folded_at.is_none_or(|last| last.elapsed() >= history / 4) && !self.records.is_empty() {
@@ -303,7 +303,7 @@ impl<'a> Journals<'a> {
                 fold::fold(context, &self.flow, record, cutoff)?;
             }
         }
-        self.tables().try_for_each(|table| table.upkeep(retention, false, &|| context.owner.check()))
+        self.tables().try_for_each(|table| table.upkeep(retention, pace, &|| context.owner.check()))
     }
 }
 

@@ -10,7 +10,7 @@ use weir_core::{Changes, Error, Flaw, Metadata, Op, Positions, Result, ResultExt
 /// The places of the columns that come before the source's.
 pub const SEQUENCE: usize = 0;
 pub const OP: usize = 1;
-const POSITION: usize = 2;
+pub const POSITION: usize = 2;
 pub const TIME: usize = 3;
 const FLAWS: usize = 4;
 pub const LEADING: usize = 5;
@@ -66,6 +66,7 @@ pub fn times(rows: &RecordBatch) -> &[i64] {
 pub fn ops(rows: &RecordBatch) -> Result<Vec<Op>> {
     let op = |name: Option<&str>| {
         let found = Op::ALL.into_iter().find(|op| Some(op.name()) == name);
+        // Folding takes them for versions of their key.
         let found = found.or(matches!(name, Some(REPAIR | DISCARD)).then_some(Op::Update));
         found.ok_or_else(|| Error::new("damaged", format!("a journal has the unknown operation {name:?}")))
     };

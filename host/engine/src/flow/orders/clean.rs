@@ -1,20 +1,13 @@
 //! Starting again: `CLEAN_AND_RESTART`, and the change to another source.
 
 use weir_core::{Error, Result, fault, names};
-use weir_lake::Table;
 use weir_sql::Body;
 
 use crate::catalog::{Entry, read_definition};
-use crate::flow::bind_to;
 use crate::flow::driver::{Driver, open_state};
 use crate::flow::outputs::open_table;
-use crate::flow::quarantine::settle::Fate;
 use crate::flow::status::Counts;
-use crate::tables::TableName;
-
-pub fn archive_prefix(table: &TableName) -> String {
-    format!("{}_archive_", table.table)
-}
+use crate::flow::{archive, bind_to};
 
 impl Driver<'_> {
     /// The tables are emptied before the sync that forgets the position. Until that is committed the
@@ -27,22 +20,19 @@ impl Driver<'_> {
             // Opened anew, because the flow's own may be in a branch.
             let mut table = open_table(self.context, &self.flow, &name)?;
             if table.snapshot().exists() {
-                archives.push(self.archive(&table, &name, order, at)?.to_string());
+                archives.push(archive::make(self.context, &self.flow, &table, &name, order, at)?.to_string());
                 fault::point("archived")?;
                 self.context.owner.check()?;
                 table.clear()?;
                 fault::point("cleared")?;
             }
         }
-        for picked in self.outputs.quarantine.pick(None)? {
-            let picked = picked?;
-            self.outputs.quarantine.settle(&picked, &vec![Fate::Superseded; picked.entries.num_rows()])?;
-        }
+        self.outputs.quarantine.supersede_all(|_| true)?;
         self.journals.close();
         self.state = open_state(self.context, &self.flow, &[])?;
         let checkpoint = &mut self.checkpoint;
         (checkpoint.position, checkpoint.from_start, checkpoint.counts) = (None, true, Counts::default());
-        self.outputs.clock = 0;
+        (self.outputs.clock, self.outputs.quarantine.given_up) = (0, 0);
         self.context.report.lock().forget_tables(&self.context.project, &self.flow.id)?;
         let kept = if archives.is_empty() {
             String::new()
@@ -50,17 +40,6 @@ impl Driver<'_> {
             format!("; its rows so far are in {}", names::list(&archives))
         };
         Ok(format!("the flow {} reads from the start{kept}", self.flow.name.value))
-    }
-
-    fn archive(&self, table: &Table, name: &TableName, order: u64, mut second: i64) -> Result<TableName> {
-        loop {
-            let archive =
-                TableName::destination(&name.database, &format!("{}{second}", archive_prefix(name)))?;
-            if table.archive(archive.store(&self.context.project.lake)?, &self.flow.id, order)? {
-                return Ok(archive);
-            }
-            second += 1;
-        }
     }
 
     /// `before` are the definitions of the source and the flow by which it read so far.

@@ -1,21 +1,22 @@
 //! `PURGE`: no file keeps a row of one key.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use weir_core::source::{TableState, TableStatus};
-use weir_core::{Error, Key, Located, Result, fault, names, types};
-use weir_lake::Table;
+use weir_core::{Error, Key, KeyHasher, Located, Result, fault, names, types};
+use weir_lake::{Snapshot, Table};
 
-use super::clean::archive_prefix;
 use super::known::{Known, KnownTable};
 use crate::catalog::order::Task;
 use crate::flow::driver::Driver;
 use crate::flow::journal::record::Origin;
+use crate::flow::journal::rows;
 use crate::flow::quarantine::{self, entry};
 use crate::flow::status::TableReport;
-use crate::flow::{Flow, tables};
+use crate::flow::{Flow, archive, seed, tables};
 use crate::tables::TableName;
 
 /// The source's columns that are the record key.
@@ -29,7 +30,7 @@ fn key_columns(table: &KnownTable) -> Result<SchemaRef> {
     match columns {
         _ if shape.key.is_empty() => Err(refuse("has no record key")),
         None => Err(refuse("has a record key that a transformation makes")),
-        Some(_) if !shape.mutable && shape.carried_key().is_none() => {
+        Some(_) if !shape.mutable && shape.key_carriers().is_empty() => {
             Err(refuse("does not carry its record key unchanged"))
         }
         Some(columns) => Ok(Arc::new(source.schema.project(&columns)?)),
@@ -98,7 +99,8 @@ impl Driver<'_> {
     /// Each table is rewritten in commits of its own, so doing it again does no harm.
     pub(super) fn purge(&mut self, name: &Arc<str>, key: Key) -> Result<String> {
         if self.journals.waiting().any(|record| record.source_table == *name) {
-            self.merge(name)?;
+            self.merge(name)
+                .map_err(|error| error.within("the changes that wait in the journal must be merged first"))?;
             self.sync(false)?;
         }
         let records: Vec<_> = self.outputs.records().cloned().collect();
@@ -114,63 +116,38 @@ impl Driver<'_> {
                 || shape.was_filled_by(source)
                 || *source == *table.source.name
         };
-        let is_key =
-            |keys: Vec<Option<Key>>| keys.into_iter().map(|other| other == Some(key)).collect::<Vec<_>>();
-        let by_columns = |table: &mut Table, wanted: &[String]| {
-            let found: Option<Vec<usize>> =
-                wanted.iter().map(|name| types::find(table.schema(), name)).collect();
-            let Some(found) = found.filter(|found| !found.is_empty()) else { return Ok(0) };
-            let holds_hashes = wanted == [Key::COLUMN];
-            table.erase(&Arc::new(table.schema().project(&found)?), |rows| {
-                Ok(is_key(if holds_hashes {
-                    Key::from_column(rows.column(0))
-                } else {
-                    flow.hasher.rows(rows.columns())?
-                }))
-            })
-        };
-        let in_destination = |table: &mut Table| {
-            let stored = table.layout().key.clone();
-            by_columns(
-                table,
-                &if stored.is_empty() {
-                    shape.carried_key().unwrap_or_else(|| shape.key.clone())
-                } else {
-                    stored
-                },
-            )
-        };
-        let (lake, prefix) = (&self.context.project.lake, archive_prefix(&shape.destination).to_lowercase());
-        let mut erased = [self.erase(&shape.destination, in_destination)?, 0, 0, 0];
-        for archive in TableName::all(lake)? {
-            if names::same(&archive.database, &shape.destination.database)
-                && archive.table.to_lowercase().starts_with(&prefix)
-                && weir_lake::Snapshot::load(archive.store(lake)?)?.archive_number(&flow.id).is_some()
-            {
-                erased[1] += self.erase(&archive, in_destination)?;
-            }
-        }
+        let (lake, mut journals) = (&self.context.project.lake, Vec::new());
         for journal in TableName::journals(lake)? {
-            let origin = Origin::load(lake, journal.table.rsplit_once('_').unwrap_or_default().0)?;
-            if origin.is_some_and(|it| names::same(&it.flow, &flow.name) && is_own(&it.source_table)) {
-                erased[2] += self.erase(&journal, |table| by_columns(table, &shape.key))?;
+            let (stem, generation) = journal.table.rsplit_once('_').unwrap_or_default();
+            if Origin::load(lake, stem)?
+                .is_some_and(|it| names::same(&it.flow, &flow.name) && is_own(&it.source_table))
+            {
+                journals.push((generation.parse::<u64>().ok(), journal));
             }
         }
-        let wanted = Arc::new(Schema::new(
-            ["source_table", "key"].map(|name| Field::new(name, DataType::Utf8, true)).to_vec(),
-        ));
-        let is_entry = |entries: &RecordBatch| {
-            let keys = flow
-                .hasher
-                .rows(entry::parse_objects(quarantine::texts(entries, "key")?, &columns)?.columns())?;
-            let tables = quarantine::texts(entries, "source_table")?.iter();
-            Ok(is_key(keys)
-                .into_iter()
-                .zip(tables)
-                .map(|(is_key, table)| is_key && table.is_some_and(is_own))
-                .collect())
-        };
-        erased[3] = self.erase(&TableName::quarantine(&flow.name), |table| table.erase(&wanted, is_entry))?;
+        // A repair may be all that links its original to the key, so it goes last.
+        journals.sort_by_key(|(generation, _)| *generation);
+        let mut search =
+            Search { key, hasher: flow.hasher, repaired: HashSet::new(), unsearched: Vec::new() };
+        let in_source = [shape.key.clone()];
+        for (_, journal) in &journals {
+            search.note_repairs(&Snapshot::load(journal.store(lake)?)?, &in_source)?;
+        }
+        let entries = self.erase(&TableName::quarantine(&flow.name), |table| {
+            search.in_quarantine(table, &columns, &is_own)
+        })?;
+        let (carriers, mut journaled, mut archived) = (shape.key_carriers(), 0, 0);
+        for (_, journal) in &journals {
+            journaled += self.erase(journal, |table| search.in_table(journal, table, &in_source))?;
+        }
+        let stored = if shape.mutable { vec![shape.layout.key.clone()] } else { carriers.clone() };
+        let rows =
+            self.erase(&shape.destination, |table| search.in_table(&shape.destination, table, &stored))?;
+        // An archive is from before, when its key may have been another.
+        let in_archives = if carriers.is_empty() { stored } else { [carriers, in_source.into()].concat() };
+        for archive in archive::all_of(lake, &shape.destination)? {
+            archived += self.erase(&archive, |table| search.in_table(&archive, table, &in_archives))?;
+        }
         self.state.namespace(&format!("dedup/drop/{}", shape.identity())).put_until(
             &key.to_bytes(),
             None,
@@ -178,11 +155,17 @@ impl Driver<'_> {
         )?;
         self.checkpoint.outcomes.retain(|outcome| outcome.result.is_ok());
         self.context.report.lock().forget_errors(&self.context.project, &self.flow.id)?;
-        let [rows, archived, journaled, entries] = erased;
-        Ok(format!(
+        let mut answer = format!(
             "purged {rows} row(s) from {}, {archived} from archives, {journaled} from journals and {entries} from the quarantine",
             shape.destination
-        ))
+        );
+        if !search.unsearched.is_empty() {
+            answer += &format!(
+                "; NOT from {}, where the key's columns are missing: drop them",
+                names::list(&search.unsearched)
+            );
+        }
+        Ok(answer)
     }
 
     fn erase(&self, name: &TableName, erase: impl FnOnce(&mut Table) -> Result<u64>) -> Result<u64> {
@@ -200,5 +183,103 @@ impl Driver<'_> {
         self.context.owner.check()?;
         table.forget_history()?;
         fault::point("history-forgotten").map(|()| erased)
+    }
+}
+
+/// Finds one key's rows.
+struct Search {
+    key: Key,
+    hasher: KeyHasher,
+    /// The positions of the changes that a repair gave this key.
+    repaired: HashSet<String>,
+    unsearched: Vec<String>,
+}
+
+/// The `leading` columns, then those of each set that the schema has in full. `None` if it has no set.
+fn with_key(schema: &Schema, leading: &[usize], sets: &[Vec<String>]) -> Result<Option<SchemaRef>> {
+    let find =
+        |names: &Vec<String>| names.iter().map(|name| types::find(schema, name)).collect::<Option<Vec<_>>>();
+    let found: BTreeSet<usize> = sets.iter().filter_map(find).flatten().collect();
+    let columns = schema.project(&leading.iter().chain(&found).copied().collect::<Vec<_>>());
+    Ok(if found.is_empty() { None } else { Some(Arc::new(columns?)) })
+}
+
+impl Search {
+    fn matches(&self, rows: &RecordBatch, sets: &[Vec<String>]) -> Result<Vec<bool>> {
+        let keys = match rows.column_by_name(Key::COLUMN).filter(|_| sets == [[Key::COLUMN]]) {
+            Some(hashes) => Key::from_column(hashes),
+            None => seed::keys_in(rows, sets, self.hasher)?,
+        };
+        Ok(keys.into_iter().map(|key| key == Some(self.key)).collect())
+    }
+
+    fn or_repaired(&self, matches: Vec<bool>, positions: &ArrayRef) -> Vec<bool> {
+        let is_repaired = |position: Option<&str>| position.is_some_and(|it| self.repaired.contains(it));
+        matches
+            .into_iter()
+            .zip(positions.as_string::<i32>())
+            .map(|(is_key, position)| is_key || is_repaired(position))
+            .collect()
+    }
+
+    fn note_repairs(&mut self, journal: &Snapshot, key: &[Vec<String>]) -> Result<()> {
+        let Some(columns) = with_key(journal.schema(), &[rows::OP, rows::POSITION], key)? else {
+            return Ok(());
+        };
+        for changes in journal.scans()?.into_iter().flat_map(|scan| scan.read(columns.clone())) {
+            let changes = changes?;
+            let (ops, positions) =
+                (changes.column(0).as_string::<i32>(), changes.column(1).as_string::<i32>());
+            let own = self
+                .matches(&changes, key)?
+                .into_iter()
+                .enumerate()
+                .filter(|(row, is_key)| *is_key && ops.value(*row) == rows::REPAIR);
+            self.repaired.extend(own.map(|(row, _)| positions.value(row).to_owned()));
+        }
+        Ok(())
+    }
+
+    fn in_table(&mut self, name: &TableName, table: &mut Table, sets: &[Vec<String>]) -> Result<u64> {
+        let leading = if name.is_journal() { &[rows::POSITION][..] } else { &[] };
+        let Some(columns) = with_key(table.schema(), leading, sets)? else {
+            self.unsearched.extend(table.snapshot().has_rows().then(|| name.to_string()));
+            return Ok(0);
+        };
+        table.erase(&columns, |rows| {
+            self.matches(rows, sets)
+                .map(|found| if name.is_journal() { self.or_repaired(found, rows.column(0)) } else { found })
+        })
+    }
+
+    /// An entry's `key` may be of other columns than the key is now, and its `record` may be missing.
+    fn in_quarantine(
+        &self,
+        table: &mut Table,
+        key: &SchemaRef,
+        is_own: &dyn Fn(&str) -> bool,
+    ) -> Result<u64> {
+        let wanted =
+            ["source_table", "position", "key", "record"].map(|name| Field::new(name, DataType::Utf8, true));
+        table.erase(&Arc::new(Schema::new(wanted.to_vec())), |entries| {
+            let by = |column| {
+                self.matches(
+                    &entry::parse_objects(quarantine::texts(entries, column)?, key)?,
+                    &[types::column_names(key)],
+                )
+            };
+            let found = by("key")?
+                .into_iter()
+                .zip(by("record")?)
+                .map(|(by_key, by_record)| by_key || by_record)
+                .collect();
+            let tables = quarantine::texts(entries, "source_table")?;
+            Ok(self
+                .or_repaired(found, entries.column(1))
+                .into_iter()
+                .zip(tables)
+                .map(|(is_key, table)| is_key && table.is_some_and(is_own))
+                .collect())
+        })
     }
 }

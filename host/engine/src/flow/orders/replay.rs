@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray};
 use arrow::compute::{filter, filter_record_batch};
-use arrow::datatypes::{Int64Type, Schema};
+use arrow::datatypes::{Field, Int64Type, Schema};
 use serde::{Deserialize, Serialize};
-use weir_core::{Changes, Error, Flaw, Key, KeyMap, Located, Metadata, Place, Positions, Result};
+use weir_core::source::SourceTable;
+use weir_core::{Changes, Error, Flaw, Key, KeyMap, Located, Metadata, Place, Positions, Result, types};
 use weir_stages::sql::{Program, Query};
 use weir_stages::{Step, Work};
 
 use super::REQUESTS;
-use super::known::Known;
+use super::known::{Known, KnownTable};
 use super::repair::Repair;
 use crate::flow::driver::Driver;
 use crate::flow::journal::rows::{DISCARD, REPAIR};
@@ -84,7 +85,7 @@ impl Driver<'_> {
                 let way = match known.filled_by(name) {
                     Some(table) => ways
                         .entry(table.source.name.clone())
-                        .or_insert_with(|| self.way(&table.source, set.as_deref()))
+                        .or_insert_with(|| self.way(table, set.as_deref()))
                         .as_mut()
                         .map_err(|error| error.clone()),
                     None => Err(known
@@ -99,13 +100,13 @@ impl Driver<'_> {
                 };
                 for fate in &fates {
                     counts[match fate {
-                        Fate::Replayed => 0,
-                        Fate::Rejected(_) | Fate::Stuck(_) => 1,
+                        Fate::Replayed | Fate::Moved(_) => 0,
+                        Fate::Rejected(_) | Fate::Stuck(_) | Fate::Followed(_) => 1,
                         Fate::Superseded => 2,
                         Fate::Discarded => 3,
                     }] += 1;
                 }
-                self.outputs.quarantine.settle(&own, &fates)?;
+                self.outputs.quarantine.settle(&own, &fates, self.flow.source.has_changes())?;
                 self.relieve_memory()?;
             }
         }
@@ -135,11 +136,36 @@ impl Driver<'_> {
         names.iter().chain(&successors).try_for_each(|table| self.merge(table))
     }
 
-    fn way(
-        &self,
-        source: &weir_core::source::SourceTable,
-        set: Option<&[(Located, Located)]>,
-    ) -> Result<Way> {
+    /// The source's columns, with those that an earlier source had and a held record may too.
+    fn columns_of(&self, KnownTable { shape, source }: &KnownTable) -> SourceTable {
+        let (own, hidden) = self.flow.split(source, false);
+        let stored = self
+            .outputs
+            .destinations
+            .iter()
+            .find(|it| it.record.shape.destination == shape.destination && !shape.former.is_empty());
+        let earlier = stored.into_iter().flat_map(|it| it.table.schema().fields()).filter_map(|field| {
+            let origin = shape
+                .origins
+                .get(field.name())?
+                .as_ref()
+                .filter(|it| types::find(&source.schema, it).is_none())?;
+            Some(field.as_ref().clone().with_name(origin))
+        });
+        let mut fields: Vec<Field> = own.fields().iter().map(|field| field.as_ref().clone()).collect();
+        for field in earlier.chain(hidden.of_source) {
+            fields.extend(fields.iter().all(|other| other.name() != field.name()).then_some(field));
+        }
+        let excluded = self
+            .flow
+            .source
+            .excluded(&SourceTable { schema: Arc::new(Schema::new(fields.clone())), ..source.clone() });
+        fields.retain(|field| !excluded.contains(field.name()));
+        SourceTable { schema: Arc::new(Schema::new(fields)), ..source.clone() }
+    }
+
+    fn way(&self, table: &KnownTable, set: Option<&[(Located, Located)]>) -> Result<Way> {
+        let source = &self.columns_of(table);
         let stages = self
             .planner
             .plan(source)
@@ -185,7 +211,8 @@ impl Driver<'_> {
         if plan.shape.mutable {
             self.guard_newer_states(plan, index, &work, picked, &mut way.brought, &mut fates)?;
         }
-        let passed: Vec<bool> = fates.iter().map(|fate| matches!(fate, Fate::Replayed)).collect();
+        let passed: Vec<bool> =
+            fates.iter().map(|fate| matches!(fate, Fate::Replayed | Fate::Moved(_))).collect();
         for change in (0..).zip(&passed).filter(|(_, passed)| !**passed).map(|(change, _)| change) {
             work.reject(change, Step::Write, None, String::new());
         }
@@ -227,7 +254,7 @@ impl Driver<'_> {
             return Ok(());
         }
         let keys: Vec<Key> = strange.iter().map(|(_, key)| *key).collect();
-        let withheld = self.outputs.quarantine.withheld(plan, &keys)?;
+        let held = self.outputs.quarantine.held(plan, &keys)?;
         let table = &mut self.outputs.destinations[index].table;
         let columns: Arc<Schema> = table.key_schema()?;
         let stored: KeyMap<()> =
@@ -237,11 +264,15 @@ impl Driver<'_> {
         for (change, key) in strange {
             if brought.get(&key).map_or(stored.contains_key(&key), |&other| other > ids[change]) {
                 fates[change] = Fate::Superseded;
-            } else if withheld.get(&key) == Some(&true) {
+            } else if held.contains_key(&key) {
                 fates[change] =
                     Fate::Stuck("another entry is held for that key; replay or discard it first".into());
             } else {
                 brought.insert(key, ids[change]);
+                if let Fate::Replayed = fates[change] {
+                    let text = entry::key_texts(plan, work, &vec![change as u32].into())?;
+                    fates[change] = Fate::Moved(text.iter().flatten().next().map(str::to_owned));
+                }
             }
         }
         Ok(())

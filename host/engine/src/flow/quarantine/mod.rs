@@ -1,9 +1,9 @@
 //! A flow's quarantine: a table of the changes that were rejected, and why.
 //!
-//! In a mutable flow an entry that is held or discarded has a `_key` for as long as it is its key's
-//! latest version. By that a later change finds it.
+//! In a mutable flow a held entry has a `_key`, by which a later change finds and supersedes it.
 
 pub mod entry;
+mod follow;
 pub mod settle;
 
 use std::sync::{Arc, LazyLock};
@@ -11,15 +11,17 @@ use std::time::Instant;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
-    UInt32Array, new_null_array,
+    UInt32Array,
 };
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
-use weir_core::{Error, Key, KeyMap, Metadata, Result, Unusable, types};
-use weir_lake::{Found, Layout, Table, Write};
+use weir_core::{Error, Key, Metadata, Result, State, Unusable, types};
+use weir_lake::{Layout, StateStore, Table, Write};
 use weir_stages::{Rejection, Work};
 
 use self::entry::{flaws_of, key_texts};
+use self::follow::Followed;
 use super::Flow;
+use super::checkpoint::Checkpoint;
 use super::plan::Plan;
 
 const HELD: &str = "held";
@@ -67,18 +69,22 @@ pub struct Quarantine {
     enabled: bool,
     copy_on_write: bool,
     swept: Option<Instant>,
+    /// Marks the keys whose latest version was given up, so that the table's values are no guide to the source's.
+    marks: Arc<dyn State>,
+    pub given_up: u64,
 }
 
 impl Quarantine {
-    /// Without `last_id`, numbering goes on from what an earlier flow of this name left.
-    pub fn new(table: Table, last_id: Option<i64>, flow: &Flow) -> Result<Self> {
+    /// Without a sync so far, numbering goes on from what an earlier flow of this name left.
+    pub fn new(table: Table, checkpoint: &Checkpoint, flow: &Flow, state: &StateStore) -> Result<Self> {
         let (enabled, copy_on_write) = (flow.settings.quarantine, flow.settings.copy_on_write);
-        let mut quarantine =
-            Self { table, last_id: last_id.unwrap_or(0), enabled, copy_on_write, swept: None };
+        let (last_id, given_up, marks) =
+            (checkpoint.last_quarantine_id, checkpoint.given_up, state.namespace("given up"));
+        let mut quarantine = Self { table, last_id, enabled, copy_on_write, swept: None, marks, given_up };
         if quarantine.table.snapshot().exists() {
             quarantine.prepare(false)?;
         }
-        if last_id.is_none() {
+        if checkpoint.sync.0 == 0 {
             let ids = Arc::new(SCHEMA.project(&[0])?);
             for rows in
                 quarantine.table.snapshot().scans()?.into_iter().flat_map(|scan| scan.read(ids.clone()))
@@ -102,50 +108,6 @@ impl Quarantine {
         self.table.evolve(&SCHEMA, Layout { key, copy_on_write: self.copy_on_write, ..Layout::default() })
     }
 
-    /// Those of `keys` whose latest version is here and not in the table, and whether it is still held.
-    pub fn withheld(&mut self, plan: &Plan, keys: &[Key]) -> Result<KeyMap<bool>> {
-        if !self.table.may_have_keys()? {
-            return Ok(KeyMap::default());
-        }
-        let (namespace, columns) = (namespace(plan), Arc::new(SCHEMA.project(&[SCHEMA.index_of("state")?])?));
-        let Found { rows, keys } =
-            self.table.current(keys.iter().map(|key| key.within(namespace)).collect(), &columns)?;
-        let is_held = texts(&rows, "state")?.iter().map(|state| state == Some(HELD));
-        Ok(keys.into_iter().map(|key| key.within(namespace)).zip(is_held).collect())
-    }
-
-    fn supersede(&mut self, keys: Vec<Key>) -> Result<()> {
-        let Found { rows, keys } = self.table.current(keys, &SCHEMA)?;
-        let states = texts(&rows, "state")?
-            .iter()
-            .map(|state| state.map(|it| if it == HELD { SUPERSEDED } else { it }));
-        let states: ArrayRef = Arc::new(states.collect::<StringArray>());
-        let rows = with_columns(
-            &rows,
-            vec![("state", states), (Key::COLUMN, new_null_array(&DataType::Binary, keys.len()))],
-        )?;
-        self.table.write(Write { new_keys: keys.is_empty(), keys, ..Write::append(rows) })
-    }
-
-    /// After a truncate.
-    pub fn supersede_all(&mut self, plan: &Plan) -> Result<()> {
-        if !self.table.may_have_keys()? {
-            return Ok(());
-        }
-        for rows in self.table.scans()?.into_iter().flat_map(|scan| scan.read(SCHEMA.clone())) {
-            let rows = rows?;
-            let tables = texts(&rows, "source_table")?;
-            let own = self
-                .table
-                .keys_of(&rows)?
-                .into_iter()
-                .zip(tables)
-                .filter(|(_, table)| table.is_some_and(|table| plan.shape.was_filled_by(table)));
-            self.supersede(own.filter_map(|(key, _)| key).collect())?;
-        }
-        Ok(())
-    }
-
     /// Adds the batch's rejected changes, and supersedes what its changes replace.
     pub fn record(&mut self, plan: &Plan, work: &Work) -> Result<()> {
         if let Some((&change, rejection)) =
@@ -153,21 +115,12 @@ impl Quarantine {
         {
             return Err(refusal(plan, work, change, rejection)?);
         }
-        let namespace = namespace(plan);
-        let keys = || {
-            work.keys.iter().map(|key| key.filter(|_| plan.shape.mutable).map(|key| key.within(namespace)))
-        };
-        if plan.shape.mutable && self.table.may_have_keys()? {
-            self.supersede(keys().flatten().collect())?;
-        }
+        let Followed { keys, latest } = self.follow(plan, work)?;
         if work.rejected.is_empty() {
             return Ok(());
         }
-        let last_change: KeyMap<u32> =
-            keys().zip(0..).filter_map(|(key, change)| Some((key?, change))).collect();
-        let keys: Vec<Option<Key>> = keys().collect();
-        let key_of = |change: u32| keys.get(change as usize).copied().flatten();
-        let is_held = |change: u32| key_of(change).is_none_or(|key| last_change[&key] == change);
+        let key_of = |change: u32| keys.get(&change).copied();
+        let is_held = |change: u32| key_of(change).is_none_or(|key| latest.get(&key) == Some(&change));
         let changes = UInt32Array::from_iter_values(work.rejected.keys().copied());
         let held_keys: Vec<Option<Key>> =
             changes.values().iter().map(|&it| key_of(it).filter(|_| is_held(it))).collect();

@@ -18,12 +18,16 @@ const LONGEST_BETWEEN_SWEEPS: Duration = Duration::from_secs(3600);
 #[derive(Clone)]
 pub enum Fate {
     Replayed,
+    /// Replayed under a key by which it was not followed, and which may be given as JSON.
+    Moved(Option<String>),
     Superseded,
     Discarded,
     /// It stays held, because a stage has rejected it again.
     Rejected(Rejection),
     /// It stays held, for this reason, without having reached a stage.
     Stuck(String),
+    /// It stays held, and has this key from now on.
+    Followed(Key),
 }
 
 /// Held entries of one file.
@@ -42,6 +46,10 @@ impl Picked {
             scan: self.scan.clone(),
             numbers: numbers.collect(),
         })
+    }
+
+    pub fn of_tables(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Self> {
+        self.filter(&texts(&self.entries, "source_table")?.iter().map(|table| table.map(wanted)).collect())
     }
 
     /// The key by which each is followed.
@@ -82,7 +90,8 @@ impl Quarantine {
         Ok(all.filter(|picked| !picked.as_ref().is_ok_and(|it| it.numbers.is_empty())))
     }
 
-    pub fn settle(&mut self, picked: &Picked, fates: &[Fate]) -> Result<()> {
+    /// `marks`: the source may leave values out of a later change, which must then not be taken from the table.
+    pub fn settle(&mut self, picked: &Picked, fates: &[Fate], marks: bool) -> Result<()> {
         let column = |name: &'static str, new: &dyn Fn(&Fate) -> Option<Option<String>>| {
             let old = texts(&picked.entries, name)?.iter().zip(fates);
             let values: StringArray =
@@ -93,19 +102,26 @@ impl Quarantine {
             Fate::Rejected(rejection) => Some(Some(text(rejection)).filter(|text| !text.is_empty())),
             _ => None,
         };
-        let is_followed = |fate: &Fate| !matches!(fate, Fate::Replayed | Fate::Superseded);
-        let keys: Vec<Option<Key>> = picked
-            .keys()?
-            .into_iter()
-            .zip(fates)
-            .map(|(key, fate)| key.filter(|_| is_followed(fate)))
-            .collect();
+        let mut keys = picked.keys()?;
+        for (key, fate) in keys.iter_mut().zip(fates) {
+            match (fate, key.take()) {
+                (Fate::Rejected(_) | Fate::Stuck(_), old) => *key = old,
+                (Fate::Followed(new), _) => *key = Some(*new),
+                (Fate::Moved(_) | Fate::Superseded | Fate::Discarded, Some(old)) if marks => {
+                    self.give_up(old)?
+                }
+                _ => {}
+            }
+        }
         let columns = vec![
             column("state", &|fate| match fate {
-                Fate::Replayed => Some(Some("replayed".into())),
+                Fate::Replayed | Fate::Moved(_) => Some(Some("replayed".into())),
                 Fate::Superseded => Some(Some(SUPERSEDED.into())),
                 Fate::Discarded => Some(Some("discarded".into())),
-                Fate::Rejected(_) | Fate::Stuck(_) => None,
+                Fate::Rejected(_) | Fate::Stuck(_) | Fate::Followed(_) => None,
+            })?,
+            column("key", &|fate| {
+                if let Fate::Moved(Some(key)) = fate { Some(Some(key.clone())) } else { None }
             })?,
             column("stage", &|fate| rejection(fate, |it| it.step.name().into()))?,
             column("rule", &|fate| rejection(fate, |it| it.rules.join(", ")))?,

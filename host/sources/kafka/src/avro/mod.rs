@@ -11,8 +11,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use weir_records::Columns;
 
-use self::schema::Type;
+use self::schema::{Member, Type};
 
 #[derive(Clone, Default)]
 pub struct Schemas {
@@ -35,17 +36,42 @@ impl Schemas {
         self.by_id.insert(id, schema.map(Arc::new));
     }
 
-    fn members(&self, id: u32) -> Option<&[schema::Member]> {
+    fn members(&self, id: u32) -> Option<&[Member]> {
         match &**self.by_id.get(&id)?.as_ref().ok()? {
             Type::Record(members) => Some(members),
             _ => None,
         }
     }
 
-    /// Gives its columns, the first time.
-    pub fn use_for_values(&mut self, id: u32) -> Option<Schema> {
-        let members = self.members(id).filter(|_| !self.lacking.contains_key(&id))?;
-        let columns = Schema::new(members.iter().map(schema::Member::field).collect::<Vec<_>>());
+    pub fn forget_failures(&mut self) {
+        self.by_id.retain(|_, schema| schema.is_ok());
+    }
+
+    /// The member as the column that it is, or was or will be under another name.
+    fn adapted(&self, member: &Member, siblings: &[Member], columns: &Columns) -> Member {
+        let all = self.lacking.keys().filter_map(|id| self.members(*id)).flatten();
+        let later = all.filter(|other| other.aliases.contains(&member.name)).map(|other| &other.name);
+        let others =
+            member.aliases.iter().chain(later).filter(|name| siblings.iter().all(|it| it.name != **name));
+        let mut names = [&member.name].into_iter().chain(others);
+        let Some((name, column)) =
+            names.find_map(|name| Some((name, columns.schema.field(columns.find(name)?))))
+        else {
+            return member.clone();
+        };
+        let kind =
+            if columns.inferred { member.kind.read_as(column.data_type()) } else { member.kind.clone() };
+        let aliases = member.aliases.iter().chain([&member.name]).cloned().collect();
+        Member { name: name.clone(), aliases, kind, default: member.default.clone() }
+    }
+
+    /// Gives its columns, the first time. `known` are those so far.
+    pub fn use_for_values(&mut self, id: u32, known: &Columns) -> Option<Schema> {
+        let written = self.members(id).filter(|_| !self.lacking.contains_key(&id))?;
+        let members: Arc<[Member]> =
+            written.iter().map(|member| self.adapted(member, written, known)).collect();
+        self.add(id, Ok(Type::Record(members.clone())));
+        let columns = Schema::new(members.iter().map(Member::field).collect::<Vec<_>>());
         let ids: Vec<u32> = self.lacking.keys().copied().chain([id]).collect();
         let newest = self.members(*ids.iter().max()?)?;
         let lacking = |id: u32| {

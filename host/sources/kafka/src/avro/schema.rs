@@ -42,8 +42,10 @@ pub enum Type {
     Union(Arc<[Type]>),
 }
 
+#[derive(Clone)]
 pub struct Member {
     pub name: String,
+    pub aliases: Vec<String>,
     pub kind: Type,
     pub default: Option<Value>,
 }
@@ -55,6 +57,18 @@ impl Member {
 }
 
 impl Type {
+    /// Strings and bytes are written alike, and a schema may change one into the other.
+    pub fn read_as(&self, column: &DataType) -> Self {
+        match (self, column) {
+            (Self::Bytes(None), DataType::Utf8) => Self::String,
+            (Self::String, DataType::Binary) => Self::Bytes(None),
+            (Self::Union(choices), _) if self.data_type() != *column => {
+                Self::Union(choices.iter().map(|it| it.read_as(column)).collect())
+            }
+            _ => self.clone(),
+        }
+    }
+
     fn data_type(&self) -> DataType {
         match self {
             Self::Boolean => DataType::Boolean,
@@ -153,7 +167,18 @@ impl Parser {
             _ => {
                 let member = |field: &Value| {
                     let kind = self.read(&field["type"], space, depth + 1)?;
-                    Ok(Member { name: text(&field["name"])?, kind, default: field.get("default").cloned() })
+                    let aliases = field["aliases"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .map(text)
+                        .collect::<Result<_, _>>()?;
+                    Ok(Member {
+                        name: text(&field["name"])?,
+                        aliases,
+                        kind,
+                        default: field.get("default").cloned(),
+                    })
                 };
                 Type::Record(list("fields")?.iter().map(member).collect::<Result<_, String>>()?)
             }

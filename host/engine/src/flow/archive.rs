@@ -1,0 +1,60 @@
+//! Archives: a table's rows as they were before something that would remove them.
+
+use weir_core::{Result, names};
+use weir_lake::{Snapshot, Store, Table};
+
+use super::checkpoint::TableRecord;
+use super::outputs::open_table;
+use super::{Context, Flow};
+use crate::tables::TableName;
+
+fn prefix(table: &TableName) -> String {
+    format!("{}_archive_", table.table)
+}
+
+/// Named after `second`, or the first later one that is free. With the same `order` it is made once.
+pub fn make(
+    context: &Context,
+    flow: &Flow,
+    table: &Table,
+    name: &TableName,
+    order: u64,
+    mut second: i64,
+) -> Result<TableName> {
+    loop {
+        let archive = TableName::destination(&name.database, &format!("{}{second}", prefix(name)))?;
+        if table.archive(archive.store(&context.project.lake)?, &flow.id, order)? {
+            return Ok(archive);
+        }
+        second += 1;
+    }
+}
+
+/// A reload leaves only what the present source has.
+pub fn before_reload(context: &Context, flow: &Flow, record: &mut TableRecord) -> Result<()> {
+    if !(record.shape.is_replaceable() && std::mem::take(&mut record.has_former_rows)) {
+        return Ok(());
+    }
+    let name = &record.shape.destination;
+    let archive =
+        make(context, flow, &open_table(context, flow, name)?, name, 0, chrono::Utc::now().timestamp())?;
+    tracing::warn!(
+        "flow `{}`: reloading {name} removes the rows of its earlier source; {archive} keeps them",
+        flow.name.value
+    );
+    Ok(())
+}
+
+/// Whichever flow made them.
+pub fn all_of(lake: &Store, table: &TableName) -> Result<Vec<TableName>> {
+    let (prefix, mut found) = (prefix(table).to_lowercase(), Vec::new());
+    for other in TableName::all(lake)? {
+        if names::same(&other.database, &table.database)
+            && other.table.to_lowercase().starts_with(&prefix)
+            && Snapshot::load(other.store(lake)?)?.is_archive()
+        {
+            found.push(other);
+        }
+    }
+    Ok(found)
+}
