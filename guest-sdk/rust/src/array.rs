@@ -97,6 +97,32 @@ impl Array {
         Ok(())
     }
 
+    /// Gives an empty array the values of another of its type, a buffer at a time.
+    pub(crate) fn copy_from(&mut self, source: &Self) {
+        self.len = source.len;
+        if !source.validity.is_empty() {
+            copy_bits(&mut self.validity, &source.validity, self.len);
+        }
+        let mut end = self.len * self.data_type.width().unwrap_or(0);
+        if self.data_type.has_offsets() && self.len > 0 {
+            self.offsets.extend_from_slice(&source.offsets[4..4 * (self.len + 1)]);
+            end = source.range(self.len - 1).end;
+        }
+        match self.data_type {
+            DataType::Boolean => copy_bits(&mut self.data, &source.data, self.len),
+            DataType::Text => self.text.push_str(&source.text[..end]),
+            DataType::List(_) | DataType::Map(..) | DataType::Struct(_) => {
+                self.children.iter_mut().zip(&source.children).for_each(|(own, other)| own.copy_from(other));
+            }
+            _ => self.data.extend_from_slice(&source.data[..end]),
+        }
+    }
+
+    /// Whether it has no values, nor the beginning of a nested one.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.len == 0 && self.children.iter().all(Self::is_blank)
+    }
+
     #[inline]
     pub(crate) fn is_valid(&self, index: usize) -> bool {
         self.validity.is_empty() || bit(&self.validity, index)
@@ -167,6 +193,14 @@ impl Array {
 #[inline]
 pub(crate) fn bit(bits: &[u8], index: usize) -> bool {
     bits[index / 8] & (1 << (index % 8)) != 0
+}
+
+/// The bits after the last are left clear, as [`push_bit`] needs them.
+fn copy_bits(bits: &mut Vec<u8>, source: &[u8], len: usize) {
+    bits.extend_from_slice(&source[..len / 8]);
+    if !len.is_multiple_of(8) {
+        bits.push(source[len / 8] & ((1 << (len % 8)) - 1));
+    }
 }
 
 /// Appends to a bitmap that holds `len` bits.

@@ -2,7 +2,7 @@
 
 use crate::array::Array;
 use crate::bindings::types as wire;
-use crate::{Any, Column, DataType, Reads, Result, Type, Value};
+use crate::{Any, Column, DataType, Reads, Rejection, Result, Type, Value};
 
 /// Some rows of the columns that the plugin reads. Where a batch ends must not change a result.
 pub struct Batch {
@@ -15,13 +15,6 @@ pub struct Batch {
 pub struct Row<'a> {
     batch: &'a Batch,
     index: usize,
-}
-
-/// A row for the quarantine, and why.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rejection {
-    pub row: usize,
-    pub reason: String,
 }
 
 impl Batch {
@@ -55,6 +48,11 @@ impl Batch {
         Column::<Any>::new(array).cast()
     }
 
+    /// Each of its columns, in order.
+    pub(crate) fn reads(&self) -> Vec<Reads> {
+        (0..self.columns.len()).map(Reads::at).collect()
+    }
+
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         (0..self.rows).map(|index| Row { batch: self, index })
     }
@@ -62,6 +60,14 @@ impl Batch {
     /// Rejects each row for which `check` fails, with the error as the reason.
     pub fn check_rows<'a>(&'a self, mut check: impl FnMut(Row<'a>) -> Result<()>) -> Vec<Rejection> {
         self.rows().filter_map(|row| check(row).err().map(|error| Rejection::new(row.index, error))).collect()
+    }
+
+    /// Like [`Self::check_rows`], but only [`reject`](crate::reject) rejects. Any other error ends the call.
+    pub fn try_check_rows<'a>(
+        &'a self,
+        mut check: impl FnMut(Row<'a>) -> Result<()>,
+    ) -> Result<Vec<Rejection>> {
+        self.rows().filter_map(|row| check(row).err().map(|error| Rejection::of(row.index, error))).collect()
     }
 }
 
@@ -78,15 +84,5 @@ impl<'a> Row<'a> {
 
     pub fn value<T: Type>(self, column: Reads<T>) -> Value<'a> {
         self.batch.column(column).value(self.index)
-    }
-}
-
-impl Rejection {
-    pub fn new(row: usize, reason: impl ToString) -> Self {
-        Self { row, reason: reason.to_string() }
-    }
-
-    pub(crate) fn into_wire(self) -> wire::Rejection {
-        wire::Rejection { row: self.row as u32, reason: self.reason }
     }
 }

@@ -8,8 +8,8 @@ mod shared {
         inline: "
             package weir:sdk;
             world shared {
-                include weir:plugin/imports@0.1.0;
-                import weir:plugin/types@0.1.0;
+                include weir:plugin/imports@0.1.1;
+                import weir:plugin/types@0.1.1;
             }
         ",
         world: "weir:sdk/shared",
@@ -30,9 +30,9 @@ macro_rules! world {
                 pub_export_macro: true,
                 export_macro_name: $export,
                 with: {
-                    "weir:plugin/logging@0.1.0": crate::bindings::logging,
-                    "weir:plugin/state@0.1.0": crate::bindings::state,
-                    "weir:plugin/types@0.1.0": crate::bindings::types,
+                    "weir:plugin/logging@0.1.1": crate::bindings::logging,
+                    "weir:plugin/state@0.1.1": crate::bindings::state,
+                    "weir:plugin/types@0.1.1": crate::bindings::types,
                 },
             });
             pub use self::exports::weir::plugin::$interface::*;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use crate::array::Array;
 use crate::column::find_member;
 use crate::types::expect;
-use crate::{Any, DataType, Decimal, List, Map, Result, Scalar, Struct, Text, Type, Value};
+use crate::{Any, Column, DataType, Decimal, List, Map, Result, Scalar, Struct, Text, Type, Value};
 
 /// Appends values to a column. It is only a reference, so it costs nothing to get one for each row.
 pub struct Builder<'a, T = Any> {
@@ -30,6 +30,16 @@ impl<'a, T: Type> Builder<'a, T> {
     pub fn push_value(&mut self, value: &Value<'_>) -> Result<()> {
         value.check(self.data_type())?;
         value.write(self.array);
+        Ok(())
+    }
+
+    /// Appends a column's values, and stops at one that does not fit. A whole column of the same type
+    /// goes into an empty builder as a plain copy of memory.
+    pub fn extend<U: Type>(&mut self, column: Column<'_, U>) -> Result<()> {
+        match column.whole().filter(|it| self.array.is_blank() && it.data_type == self.array.data_type) {
+            Some(source) => self.array.copy_from(source),
+            None => (0..column.len()).try_for_each(|row| self.push_value(&column.value(row)))?,
+        }
         Ok(())
     }
 

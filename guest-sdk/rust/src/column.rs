@@ -73,6 +73,11 @@ impl<'a, T: Type> Column<'a, T> {
         identity::write(self.array, self.index(row), out);
     }
 
+    /// Its array, unless it is only a part of that.
+    pub(crate) fn whole(self) -> Option<&'a Array> {
+        (self.len == self.array.len).then_some(self.array)
+    }
+
     #[inline]
     fn index(self, row: usize) -> usize {
         assert!(row < self.len, "there is no row {row} in a column of {}", self.len);

@@ -2,6 +2,10 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::ops::Neg;
+use std::str::FromStr;
+
+use crate::{Error, Result};
 
 /// The number `unscaled / 10^scale`. Comparisons are numeric: 1.50 equals 1.5.
 #[derive(Clone, Copy, Debug)]
@@ -9,6 +13,10 @@ pub struct Decimal {
     pub unscaled: i128,
     pub scale: u8,
 }
+
+/// A `decimal(PRECISION, SCALE)`, as a [`plain`](crate::plain) function returns it or takes it from SQL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fixed<const PRECISION: u8, const SCALE: u8>(pub Decimal);
 
 impl Decimal {
     pub const fn new(unscaled: i128, scale: u8) -> Self {
@@ -29,6 +37,29 @@ impl Decimal {
         Some(Self::new(unscaled, scale))
     }
 
+    /// The exact sum, at the larger scale, unless it overflows.
+    pub fn checked_add(self, other: Self) -> Option<Self> {
+        let scale = self.scale.max(other.scale);
+        Some(Self::new(self.rescale(scale)?.unscaled.checked_add(other.rescale(scale)?.unscaled)?, scale))
+    }
+
+    /// The exact product, at the sum of the scales, unless it overflows.
+    pub fn checked_mul(self, other: Self) -> Option<Self> {
+        Some(Self::new(self.unscaled.checked_mul(other.unscaled)?, self.scale.checked_add(other.scale)?))
+    }
+
+    /// The nearest number with at most `scale` places. A half goes away from zero.
+    pub fn round(self, scale: u8) -> Self {
+        if scale >= self.scale {
+            return self;
+        }
+        let Some(factor) = 10_i128.checked_pow((self.scale - scale).into()) else {
+            return Self::new(0, scale);
+        };
+        let carry = (self.unscaled % factor).abs() >= factor / 2;
+        Self::new(self.unscaled / factor + self.unscaled.signum() * i128::from(carry), scale)
+    }
+
     /// The same number at the smallest scale that holds it.
     pub fn normalize(mut self) -> Self {
         while self.scale > 0 && self.unscaled % 10 == 0 {
@@ -42,6 +73,33 @@ impl Decimal {
         let unscaled = self.rescale(scale)?.unscaled;
         let limit = 10_u128.checked_pow(precision.into());
         limit.is_none_or(|limit| unscaled.unsigned_abs() < limit).then_some(unscaled)
+    }
+}
+
+impl From<i64> for Decimal {
+    fn from(number: i64) -> Self {
+        Self::new(number.into(), 0)
+    }
+}
+
+/// Reads plain digits, such as `-12.50`.
+impl FromStr for Decimal {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (whole, places) = text.split_once('.').unwrap_or((text, ""));
+        match (format!("{whole}{places}").parse(), places.len().try_into()) {
+            (Ok(unscaled), Ok(scale)) if !places.starts_with(['+', '-']) => Ok(Self::new(unscaled, scale)),
+            _ => Err("expected a number of at most 38 digits, such as 12.50".into()),
+        }
+    }
+}
+
+impl Neg for Decimal {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self::new(self.unscaled.checked_neg().expect("the number has at most 38 digits"), self.scale)
     }
 }
 
@@ -101,6 +159,18 @@ mod tests {
         assert!(Decimal::new(2, 0) > Decimal::new(199, 2));
         assert!(Decimal::new(i128::MAX, 0) > Decimal::new(1, 38));
         assert!(Decimal::new(1, 38) > Decimal::new(i128::MIN, 0));
+    }
+
+    #[test]
+    fn arithmetic_is_exact_until_it_is_asked_to_round() {
+        let number = |text: &str| text.parse::<Decimal>().unwrap();
+        assert_eq!(number("0.1").checked_add(-number("2.25")).unwrap().to_string(), "-2.15");
+        assert_eq!(number("19.99").checked_mul(number("1.2")).unwrap().to_string(), "23.988");
+        assert_eq!(Decimal::new(i128::MAX, 0).checked_add(1.into()), None);
+        for (exact, rounded) in [("1.005", "1.01"), ("-1.005", "-1.01"), ("1.0049", "1.00"), ("7", "7")] {
+            assert_eq!(number(exact).round(2).to_string(), rounded);
+        }
+        assert!(["", ".", ".-5", "1.2.3", "1e3"].iter().all(|text| text.parse::<Decimal>().is_err()));
     }
 
     #[test]

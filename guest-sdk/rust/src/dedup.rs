@@ -7,7 +7,7 @@ use crate::{Batch, Binary, Builder, Column, DataType, Options, Result, Setup};
 
 /// Export it with [`export_dedup!`](crate::export_dedup). An error after `init` counts as a trap.
 pub trait Dedup: Sized + 'static {
-    /// The names of its options. Any other is an error before `init` runs.
+    /// Its options, each as `"name"` or `"name: help"`. Any other is an error before `init` runs.
     const OPTIONS: &[&str] = &[];
 
     /// Runs once for each instance. An error refuses the flow.
@@ -26,6 +26,7 @@ pub trait Dedup: Sized + 'static {
 macro_rules! export_dedup {
     ($plugin:ty) => {
         $crate::__export!(dedup, $plugin);
+        $crate::__declare!(Dedup, $plugin);
     };
 }
 

@@ -11,7 +11,8 @@ pub trait Functions {
     fn functions() -> Vec<Function>;
 }
 
-/// A pure function: no state, and the same result for the same arguments.
+/// A pure function: no state, and the same result for the same arguments. [`function!`](crate::function!)
+/// makes one of a plain function; fill it in yourself to work on whole columns, structs or maps.
 pub struct Function {
     pub name: &'static str,
     pub arguments: Vec<DataType>,
@@ -20,9 +21,44 @@ pub struct Function {
     pub body: fn(&Batch, Builder<'_>) -> Result<()>,
 }
 
-/// Makes an implementation of [`Functions`] the module's functions.
+/// The [`Function`] of a [`plain`](crate::plain) function, under its own name or another:
+/// `function!(shout)`, or `function!("twice", |n: i64| n.checked_mul(2))`.
+#[macro_export]
+macro_rules! function {
+    ($function:ident) => {
+        $crate::function!(stringify!($function), $function)
+    };
+    ($name:expr, $function:expr) => {
+        $crate::plain::function($name, &$crate::plain::rows($function), |arguments, result| {
+            $crate::plain::call($crate::plain::rows($function), arguments, result)
+        })
+    };
+}
+
+/// Makes the module's functions of a list of [`plain`](crate::plain) functions, or of a [`Functions`].
+///
+/// ```
+/// fn words(text: &str) -> Vec<&str> {
+///     text.split_whitespace().collect()
+/// }
+///
+/// weir_plugin::export_functions!([words]);
+/// ```
 #[macro_export]
 macro_rules! export_functions {
+    ([$($function:ident),+ $(,)?]) => {
+        const _: () = {
+            struct __WeirFunctions;
+
+            impl $crate::Functions for __WeirFunctions {
+                fn functions() -> Vec<$crate::Function> {
+                    vec![$($crate::function!($function)),+]
+                }
+            }
+
+            $crate::export_functions!(__WeirFunctions);
+        };
+    };
     ($plugin:ty) => {
         $crate::__export!(function, $plugin);
     };

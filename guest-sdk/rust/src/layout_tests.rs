@@ -3,7 +3,7 @@
 use crate::array::Array;
 use crate::bindings::types::{self as wire, Kind};
 use crate::testing::{decode, encode};
-use crate::{Any, Column, DataType, Date, Decimal, Field, Timestamp, Value};
+use crate::{Any, Builder, Column, DataType, Date, Decimal, Field, Timestamp, Value};
 
 const PRICE: DataType = DataType::Decimal { precision: 5, scale: 2 };
 
@@ -24,7 +24,7 @@ fn point(x: DataType) -> DataType {
 
 /// Each scalar type and values of it, then each of those inside a list, a struct and a map, twice over.
 fn samples() -> Vec<(DataType, [Value<'static>; 2])> {
-    let times = [i64::MIN, 1].map(|micros| Timestamp { micros });
+    let times = [-62_135_596_800_000_000, 1].map(|micros| Timestamp { micros });
     let mut samples = vec![
         (DataType::Boolean, [true, false].map(Value::from)),
         (DataType::Int8, [i8::MIN, 1].map(Value::from)),
@@ -135,6 +135,25 @@ fn every_type_survives_a_round_trip_wherever_its_first_null_is() {
 }
 
 #[test]
+fn a_copied_column_can_be_added_to() {
+    for (data_type, [a, b]) in samples() {
+        for values in [vec![], vec![a.clone(), b.clone()], vec![a.clone(), Value::Null, b.clone()]] {
+            let mut column = encode(&data_type, &values).unwrap();
+            // The contract says nothing of the bits after the last value.
+            column[0].validity.iter_mut().for_each(|bits| *bits |= 0xf8);
+            let source = Array::from_wire(data_type.clone(), values.len(), column).unwrap();
+            let mut copy = Array::new(data_type.clone(), 0);
+            let mut builder = Builder::<Any>::new(&mut copy);
+            builder.extend(Column::<Any>::new(&source)).unwrap();
+            builder.push_null();
+            builder.extend(Column::<Any>::new(&source)).unwrap();
+            let expected = [&values[..], &[Value::Null], &values].concat();
+            assert_eq!(decode(&data_type, expected.len(), copy.into_wire()).unwrap(), expected);
+        }
+    }
+}
+
+#[test]
 fn malformed_input_is_an_error() {
     let one = || array(1, &[], &[], &[1]);
     for (data_type, column) in [
@@ -160,6 +179,8 @@ fn a_value_that_does_not_fit_is_refused() {
         (DataType::Int64, 1_i32.into()),
         (PRICE, Decimal::new(1000, 0).into()),
         (PRICE, Decimal::new(1, 3).into()),
+        (DataType::Date, Date::from_ymd(10_000, 1, 1).into()),
+        (DataType::TimestampTz, Value::TimestampTz(Timestamp { micros: -62_135_596_800_000_001 })),
         (DataType::list(DataType::Text), Value::List(vec!["a".into(), true.into()])),
         (point(DataType::Int8), Value::Struct(vec![1_i8.into()])),
         (DataType::map(DataType::Text, DataType::Text), Value::Map(vec![(Value::Null, "a".into())])),

@@ -1,7 +1,17 @@
 //! Write plugins for Weir in Rust.
 //!
-//! Implement [`Transform`], [`Rule`], [`Dedup`] or [`Functions`], name the type in the matching `export_`
-//! macro, and build a `cdylib` for `wasm32-unknown-unknown`. A crate may export one of each.
+//! A plugin is a `cdylib` for `wasm32-unknown-unknown` that uses an `export_` macro, or one of each kind.
+//! The simplest is a [`plain`] function:
+//!
+//! ```
+//! fn initial(name: &str) -> Option<String> {
+//!     name.chars().next().map(String::from)
+//! }
+//!
+//! weir_plugin::export_transform!(rows: initial, reads: ["name"], writes: ["initial"]);
+//! ```
+//!
+//! For options, state, or columns chosen at set-up, implement [`Transform`], [`Rule`] or [`Dedup`]:
 //!
 //! ```
 //! use weir_plugin::{Batch, Options, Output, Reads, Result, Setup, Text, Transform, Writes};
@@ -12,7 +22,7 @@
 //! }
 //!
 //! impl Transform for Trim {
-//!     const OPTIONS: &[&str] = &["column"];
+//!     const OPTIONS: &[&str] = &["column: The text column to trim. Required."];
 //!
 //!     fn init(options: &Options, setup: &mut Setup) -> Result<Self> {
 //!         let column = options.required("column")?;
@@ -33,6 +43,7 @@
 //! assert_eq!(table.transform::<Trim>(&[("column", "name")]).unwrap().columns, [["Ada".into()]]);
 //! ```
 
+mod about;
 mod array;
 mod batch;
 pub mod bindings;
@@ -48,6 +59,8 @@ mod instance;
 mod layout_tests;
 pub mod log;
 mod options;
+pub mod plain;
+mod rejection;
 mod rule;
 mod setup;
 pub mod state;
@@ -58,19 +71,22 @@ mod transform;
 mod types;
 mod value;
 
-pub use batch::{Batch, Rejection, Row};
+#[doc(hidden)]
+pub use about::{Role, declare};
+pub use batch::{Batch, Row};
 pub use builder::Builder;
 pub use column::{Column, Entries, Record};
 pub use data_type::{DataType, Field};
-pub use decimal::Decimal;
+pub use decimal::{Decimal, Fixed};
 pub use dedup::{Dedup, Verdicts};
 pub use function::{Function, Functions};
 #[doc(hidden)]
 pub use instance::Export;
 pub use options::Options;
+pub use rejection::{Rejection, reject};
 pub use rule::Rule;
 pub use setup::{METADATA, Reads, Setup, Writes};
-pub use time::{Date, Timestamp};
+pub use time::{Date, Timestamp, Utc};
 pub use transform::{Output, Transform};
 pub use types::{Any, Binary, Exact, Integer, List, Map, Scalar, Struct, Text, TimestampTz, Type};
 pub use value::Value;
@@ -82,5 +98,6 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Compiles the manual's examples.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/plugins.md")]
+#[allow(rustdoc::invalid_codeblock_attributes, reason = "a block of the tutorial has a title")]
+#[doc = include_str!("../../../docs/plugins/rust.md")]
 struct Manual;

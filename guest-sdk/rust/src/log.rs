@@ -38,8 +38,8 @@ pub fn report_panics() {
             std::panic::set_hook(Box::new(|panic| {
                 let message = panic.payload_as_str().unwrap_or("no message");
                 match panic.location() {
-                    Some(place) => error(format_args!("panicked at {place}: {message}")),
-                    None => error(format_args!("panicked: {message}")),
+                    Some(place) => error(format_args!("{message} (at {place})")),
+                    None => error(message),
                 }
             }));
         });

@@ -9,7 +9,8 @@ use crate::Result;
 pub struct Options(Vec<(String, String)>);
 
 impl Options {
-    pub(crate) fn new(given: Vec<(String, String)>, known: &[&str]) -> Result<Self> {
+    pub(crate) fn new(given: Vec<(String, String)>, declared: &[&str]) -> Result<Self> {
+        let known: Vec<_> = declared.iter().map(|option| name_and_help(option).0).collect();
         match given.iter().find(|(name, _)| !known.contains(&name.as_str())) {
             None => Ok(Self(given)),
             Some((name, _)) if known.is_empty() => {
@@ -54,12 +55,17 @@ impl Options {
     }
 }
 
+/// Splits an entry of `OPTIONS`.
+pub(crate) fn name_and_help(option: &str) -> (&str, &str) {
+    option.split_once(": ").unwrap_or((option, ""))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn options(name: &str, value: &str) -> Result<Options> {
-        Options::new(vec![(name.into(), value.into())], &["max", "columns"])
+        Options::new(vec![(name.into(), value.into())], &["max: At most: this many.", "columns"])
     }
 
     #[test]

@@ -6,21 +6,49 @@ use crate::{Batch, Options, Rejection, Result, Setup};
 
 /// Export it with [`export_rule!`](crate::export_rule).
 pub trait Rule: Sized + 'static {
-    /// The names of its options. Any other is an error before `init` runs.
+    /// Its options, each as `"name"` or `"name: help"`. Any other is an error before `init` runs.
     const OPTIONS: &[&str] = &[];
 
     /// Runs once for each instance. An error refuses the flow.
     fn init(options: &Options, setup: &mut Setup) -> Result<Self>;
 
-    /// Names the rows that break the rule; see [`Batch::check_rows`]. An error counts as a trap.
+    /// Names the rows that break the rule; see [`Batch::try_check_rows`]. An error counts as a trap.
     fn check(&mut self, batch: &Batch) -> Result<Vec<Rejection>>;
 }
 
-/// Makes a [`Rule`] the module's rule.
+/// Makes the module's rule of a [`Rule`], or of a [`plain`](crate::plain) function that returns `Result<()>`.
+///
+/// ```
+/// use weir_plugin::{Date, Result, reject};
+///
+/// fn in_order(placed: Date, shipped: Date) -> Result<()> {
+///     if shipped < placed { Err(reject("shipped before it was placed")) } else { Ok(()) }
+/// }
+///
+/// weir_plugin::export_rule!(rows: in_order, reads: ["placed", "shipped"]);
+/// ```
 #[macro_export]
 macro_rules! export_rule {
+    ($over:ident: $function:expr, reads: [$($reads:expr),* $(,)?] $(,)?) => {
+        const _: () = {
+            struct __WeirRule($crate::plain::Plan);
+
+            impl $crate::Rule for __WeirRule {
+                fn init(_: &$crate::Options, setup: &mut $crate::Setup) -> $crate::Result<Self> {
+                    $crate::plain::Plan::new(&$crate::plain::$over($function), setup, &[$($reads),*], &[]).map(Self)
+                }
+
+                fn check(&mut self, batch: &$crate::Batch) -> $crate::Result<Vec<$crate::Rejection>> {
+                    self.0.check($crate::plain::$over($function), batch)
+                }
+            }
+
+            $crate::export_rule!(__WeirRule);
+        };
+    };
     ($plugin:ty) => {
         $crate::__export!(rule, $plugin);
+        $crate::__declare!(Rule, $plugin);
     };
 }
 

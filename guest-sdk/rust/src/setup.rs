@@ -54,7 +54,7 @@ impl Setup {
             self.reads.push(field);
             self.reads.len() - 1
         });
-        Ok(Reads(index, PhantomData))
+        Ok(Reads::at(index))
     }
 
     /// Declares a column of a transform's output. It replaces the one that [`Self::field`] finds, if any.
@@ -80,6 +80,16 @@ impl Setup {
 
     pub(crate) fn read_names(&self) -> Vec<String> {
         self.reads.iter().map(|field| field.name.clone()).collect()
+    }
+}
+
+impl<T> Reads<T> {
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index, PhantomData)
+    }
+
+    pub(crate) fn erase(self) -> Reads {
+        Reads::at(self.0)
     }
 }
 

@@ -1,7 +1,9 @@
 //! Runs a plugin natively, through the same buffers as the host, for `cargo test`.
 
 use std::collections::HashMap;
+use std::hint::black_box;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use crate::array::{Array, bit};
 use crate::bindings::{dedup, function, rule, transform, types as wire};
@@ -61,6 +63,19 @@ impl Table {
             fields.iter().zip(output.columns).map(|(it, data)| decode(&it.data_type, rows.len(), data));
         let columns = columns.collect::<Result<_>>()?;
         Ok(Transformed { rows, fields, columns, rejected: rejections(output.rejected) })
+    }
+
+    /// How long a new instance of a transform takes over the table, not counting the making of its batches.
+    pub fn time<P: Transform>(&self, options: &[(&str, &str)], batch_rows: usize) -> Result<Duration> {
+        let plan = <Export<P> as transform::Guest>::init(self.setup(options))?;
+        let mut spent = Duration::ZERO;
+        for first in (0..self.rows()).step_by(batch_rows) {
+            let batch = self.batch(&plan.reads, first..self.rows().min(first + batch_rows))?;
+            let start = Instant::now();
+            black_box(<Export<P> as transform::Guest>::apply(batch)?);
+            spent += start.elapsed();
+        }
+        Ok(spent)
     }
 
     /// Runs a new instance of a rule on the table, as one batch.

@@ -1,5 +1,12 @@
 //! Dates and timestamps, on the proleptic Gregorian calendar.
 
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use crate::Result;
+
+/// The years 1 to 9999, which are what a column holds.
+const STORABLE_DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// The calendar repeats every 400 years. The arithmetic counts years from March, so leap days come last.
 const DAYS_PER_ERA: i64 = 146_097;
@@ -17,6 +24,10 @@ pub struct Date {
 pub struct Timestamp {
     pub micros: i64,
 }
+
+/// A timestamp with a zone, as a [`plain`](crate::plain) function takes and returns it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Utc(pub Timestamp);
 
 impl Date {
     /// `None` if there is no such day.
@@ -45,6 +56,13 @@ impl Date {
     pub fn start(self) -> Option<Timestamp> {
         Some(Timestamp { micros: i64::from(self.days).checked_mul(MICROS_PER_DAY)? })
     }
+
+    pub(crate) fn check(self) -> Result<()> {
+        match STORABLE_DAYS.contains(&self.days) {
+            true => Ok(()),
+            false => Err("the year is not between 1 and 9999".into()),
+        }
+    }
 }
 
 fn days_before(year_of_era: i64) -> i64 {
@@ -59,6 +77,23 @@ impl Timestamp {
     /// Microseconds since midnight.
     pub fn micros_of_day(self) -> i64 {
         self.micros.rem_euclid(MICROS_PER_DAY)
+    }
+}
+
+/// As in `2024-02-29`.
+impl fmt::Display for Date {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (year, month, day) = self.ymd();
+        write!(f, "{year:04}-{month:02}-{day:02}")
+    }
+}
+
+/// As in `2024-02-29T13:05:00.000000`.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (seconds, micros) = (self.micros_of_day() / 1_000_000, self.micros_of_day() % 1_000_000);
+        let (hour, minute, second) = (seconds / 3600, seconds / 60 % 60, seconds % 60);
+        write!(f, "{}T{hour:02}:{minute:02}:{second:02}.{micros:06}", self.date())
     }
 }
 
@@ -88,6 +123,7 @@ mod tests {
     fn a_time_before_the_epoch_belongs_to_the_day_before() {
         let time = Timestamp { micros: -1 };
         assert_eq!(time.date().ymd(), (1969, 12, 31));
+        assert_eq!(time.to_string(), "1969-12-31T23:59:59.999999");
         assert_eq!(time.micros_of_day(), MICROS_PER_DAY - 1);
         assert_eq!(time.date().start(), Some(Timestamp { micros: -MICROS_PER_DAY }));
     }

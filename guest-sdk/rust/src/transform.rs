@@ -3,11 +3,11 @@
 use crate::array::Array;
 use crate::bindings::{transform as raw, types as wire};
 use crate::instance::{self, Export, Slot};
-use crate::{Batch, Builder, Field, Options, Rejection, Result, Row, Setup, Type, Value, Writes};
+use crate::{Batch, Builder, Field, Options, Rejection, Result, Row, Setup, Type, Value, Writes, reject};
 
 /// Export it with [`export_transform!`](crate::export_transform).
 pub trait Transform: Sized + 'static {
-    /// The names of its options. Any other is an error before `init` runs.
+    /// Its options, each as `"name"` or `"name: help"`. Any other is an error before `init` runs.
     const OPTIONS: &[&str] = &[];
 
     /// Runs once for each instance. An error refuses the flow.
@@ -18,11 +18,41 @@ pub trait Transform: Sized + 'static {
     fn apply(&mut self, batch: &Batch, output: &mut Output) -> Result<()>;
 }
 
-/// Makes a [`Transform`] the module's transform.
+/// Makes the module's transform of a [`Transform`], or of a [`plain`](crate::plain) function over `rows` or
+/// over `columns`.
+///
+/// ```
+/// use weir_plugin::Column;
+///
+/// fn with_tax(amounts: Column<f64>) -> impl Iterator<Item = Option<f64>> {
+///     amounts.iter().map(|amount| Some(amount? * 1.2))
+/// }
+///
+/// weir_plugin::export_transform!(columns: with_tax, reads: ["net"], writes: ["gross"]);
+/// ```
 #[macro_export]
 macro_rules! export_transform {
+    ($over:ident: $function:expr, reads: [$($reads:expr),* $(,)?], writes: [$($writes:expr),* $(,)?] $(,)?) => {
+        const _: () = {
+            struct __WeirTransform($crate::plain::Plan);
+
+            impl $crate::Transform for __WeirTransform {
+                fn init(_: &$crate::Options, setup: &mut $crate::Setup) -> $crate::Result<Self> {
+                    let function = $crate::plain::$over($function);
+                    $crate::plain::Plan::new(&function, setup, &[$($reads),*], &[$($writes),*]).map(Self)
+                }
+
+                fn apply(&mut self, batch: &$crate::Batch, output: &mut $crate::Output) -> $crate::Result<()> {
+                    self.0.apply($crate::plain::$over($function), batch, output)
+                }
+            }
+
+            $crate::export_transform!(__WeirTransform);
+        };
+    };
     ($plugin:ty) => {
         $crate::__export!(transform, $plugin);
+        $crate::__declare!(Transform, $plugin);
     };
 }
 
@@ -50,27 +80,29 @@ impl Output {
         self.rows = Some(rows.into_iter().map(|row| row as u32).collect());
     }
 
-    /// Makes the whole output row by row. `map` returns a value for each written column, in the order
-    /// that they were declared. A row is rejected if `map` fails or a value does not fit its column.
-    pub fn map_rows<'a, R: AsRef<[Value<'a>]>>(
+    /// Makes the whole output row by row. `map` returns a value for each written column, in the order that
+    /// they were declared. A row is rejected if `map` says [`reject`] or a value does not fit its column.
+    /// Any other error ends the call.
+    pub fn try_map_rows<'a, R: AsRef<[Value<'a>]>>(
         &mut self,
         batch: &'a Batch,
         mut map: impl FnMut(Row<'a>) -> Result<R>,
-    ) {
+    ) -> Result<()> {
         for row in batch.rows() {
             if let Err(error) = map(row).and_then(|values| self.push_row(values.as_ref())) {
+                self.rejected.push(Rejection::of(row.index(), error)?);
                 self.columns.iter_mut().for_each(Array::push_null);
-                self.reject(row.index(), error);
             }
         }
+        Ok(())
     }
 
-    /// Like [`Self::map_rows`], but each row becomes any number of rows.
-    pub fn flat_map_rows<'a, R: IntoIterator<Item: AsRef<[Value<'a>]>>>(
+    /// Like [`Self::try_map_rows`], but each row becomes any number of rows.
+    pub fn try_flat_map_rows<'a, R: IntoIterator<Item: AsRef<[Value<'a>]>>>(
         &mut self,
         batch: &'a Batch,
         mut map: impl FnMut(Row<'a>) -> Result<R>,
-    ) {
+    ) -> Result<()> {
         let mut sources = Vec::with_capacity(batch.len());
         for row in batch.rows() {
             let result = map(row).and_then(|rows| {
@@ -79,17 +111,38 @@ impl Output {
                 })
             });
             if let Err(error) = result {
-                self.reject(row.index(), error);
+                self.rejected.push(Rejection::of(row.index(), error)?);
             }
         }
         self.rows = Some(sources);
+        Ok(())
+    }
+
+    /// Like [`Self::try_map_rows`], but every error rejects its row.
+    pub fn map_rows<'a, R: AsRef<[Value<'a>]>>(
+        &mut self,
+        batch: &'a Batch,
+        mut map: impl FnMut(Row<'a>) -> Result<R>,
+    ) {
+        self.try_map_rows(batch, |row| map(row).map_err(reject)).expect("every error is a rejection");
+    }
+
+    /// Like [`Self::try_flat_map_rows`], but every error rejects its row.
+    pub fn flat_map_rows<'a, R: IntoIterator<Item: AsRef<[Value<'a>]>>>(
+        &mut self,
+        batch: &'a Batch,
+        mut map: impl FnMut(Row<'a>) -> Result<R>,
+    ) {
+        self.try_flat_map_rows(batch, |row| map(row).map_err(reject)).expect("every error is a rejection");
     }
 
     /// Appends to every column, or to none.
     fn push_row(&mut self, values: &[Value<'_>]) -> Result<()> {
         assert_eq!(values.len(), self.columns.len(), "a row needs one value for each written column");
         for ((value, column), name) in values.iter().zip(&self.columns).zip(&self.names) {
-            value.check(&column.data_type).map_err(|error| format!("column '{name}': {error}"))?;
+            value
+                .check(&column.data_type)
+                .map_err(|error| reject(format_args!("column '{name}': {error}")))?;
         }
         values.iter().zip(&mut self.columns).for_each(|(value, column)| value.write(column));
         Ok(())

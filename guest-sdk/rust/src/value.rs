@@ -101,10 +101,10 @@ impl<'a> Value<'a> {
             | (Self::Float32(_), DataType::Float32)
             | (Self::Float64(_), DataType::Float64)
             | (Self::Text(_), DataType::Text)
-            | (Self::Binary(_), DataType::Binary)
-            | (Self::Date(_), DataType::Date)
-            | (Self::Timestamp(_), DataType::Timestamp)
-            | (Self::TimestampTz(_), DataType::TimestampTz) => Ok(()),
+            | (Self::Binary(_), DataType::Binary) => Ok(()),
+            (Self::Date(date), DataType::Date) => date.check(),
+            (Self::Timestamp(time), DataType::Timestamp)
+            | (Self::TimestampTz(time), DataType::TimestampTz) => time.date().check(),
             (Self::Decimal(value), &DataType::Decimal { precision, scale }) => {
                 match value.fit(precision, scale) {
                     Some(_) => Ok(()),

@@ -20,7 +20,10 @@ struct ChangedOnly {
 }
 
 impl Dedup for ChangedOnly {
-    const OPTIONS: &[&str] = &["columns", "key"];
+    const OPTIONS: &[&str] = &[
+        "columns: The columns to compare, separated by commas. Required.",
+        "key: The columns of the key, separated by commas. Default: the flow's record key.",
+    ];
 
     fn init(options: &Options, setup: &mut Setup) -> Result<Self> {
         let columns = read_all(setup, &options.list("columns")?)?;

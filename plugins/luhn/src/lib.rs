@@ -18,7 +18,7 @@ enum Numbers {
 type Flaw = &'static str;
 
 impl Rule for Luhn {
-    const OPTIONS: &[&str] = &["column"];
+    const OPTIONS: &[&str] = &["column: The card numbers, as text or integers. Required."];
 
     fn init(options: &Options, setup: &mut Setup) -> Result<Self> {
         let field = setup.field(options.required("column")?)?.clone();

@@ -4,13 +4,13 @@
 
 use weir_plugin::{Batch, Options, Output, Reads, Result, Setup, Text, Transform, Writes};
 
-struct MaskEmail {
+pub struct MaskEmail {
     emails: Reads<Text>,
     masked: Writes<Text>,
 }
 
 impl Transform for MaskEmail {
-    const OPTIONS: &[&str] = &["column"];
+    const OPTIONS: &[&str] = &["column: The text column to mask. Default: email."];
 
     fn init(options: &Options, setup: &mut Setup) -> Result<Self> {
         let column = options.optional("column").unwrap_or("email");
