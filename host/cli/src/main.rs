@@ -2,6 +2,7 @@
 
 mod demo;
 mod output;
+mod plugin;
 mod run;
 mod scaffold;
 mod shell;
@@ -70,6 +71,9 @@ enum Command {
         #[arg(long)]
         prune: bool,
     },
+    /// Make, build, try and inspect plugins
+    #[command(subcommand)]
+    Plugin(plugin::Command),
     /// Print a script that prepares a source
     #[command(subcommand)]
     Setup(Setup),
@@ -112,7 +116,7 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
         Command::Demo { dir } => return demo::run(&folder.join(dir)),
         Command::Init { dir } => scaffold::init(&folder.join(dir))?,
         Command::Run { once, serving } => return run::run(&open(false)?, (!once).then_some(serving)),
-        Command::Sql { statements, format } => shell::run(&open(true)?, statements, format)?,
+        Command::Sql { statements, format } => shell::run(&open(false)?, statements, format)?,
         Command::Check => {
             let (flows, findings) = open(true)?.check()?;
             findings.into_result()?;
@@ -133,6 +137,7 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
             findings.into_result()?;
             show(&differences, prune)?;
         }
+        Command::Plugin(command) => return plugin::execute(command, &folder, || Ok(open(false)?)),
         Command::Setup(Setup::Sqlserver { platform, database, tables, user }) => {
             let (_, platform) =
                 Platform::ALL.into_iter().find(|(name, _)| *name == platform).context("unknown platform")?;
@@ -144,6 +149,7 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
 
 fn show(differences: &[Difference], pruned: bool) -> Result<()> {
     for Difference { change, kind, name } in differences {
+        let kind = kind.map_or("plugin", |kind| kind.name());
         match change {
             Change::Create => say(format_args!("+ create {kind} {name}")),
             Change::Replace => say(format_args!("~ replace {kind} {name}")),

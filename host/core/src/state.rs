@@ -20,4 +20,7 @@ pub trait State: Send + Sync {
 
     /// An entry with `expiry` (microseconds by the source's clock) may be forgotten after that time.
     fn put_until(&self, key: &[u8], value: Option<&[u8]>, expiry: Option<i64>) -> Result<()>;
+
+    /// Adds to a number that is kept beside the entries, and gives the sum. It never goes below 0.
+    fn tally(&self, change: i64) -> Result<u64>;
 }

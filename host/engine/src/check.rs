@@ -2,11 +2,12 @@
 
 use weir_core::source::Inspection;
 use weir_core::{Class, Error, Located, Result, names};
+use weir_sandbox::Role;
 use weir_sql::{Body, Kind, Logic};
 use weir_stages::sql::Query;
 
 use crate::catalog::{Catalog, Entry, secrets};
-use crate::flow::{self, Flow};
+use crate::flow::{self, Flow, Plan, TableRecord};
 use crate::tables::TableName;
 use crate::{Project, cluster, connectors};
 
@@ -46,9 +47,9 @@ pub enum Strictness {
 impl Project {
     /// Checks the catalog as it would be after `apply`, with the sources. Returns the number of flows.
     pub fn check(&self) -> Result<(usize, Findings)> {
-        let catalog = self.propose(Catalog::load(&self.lake)?, false)?.catalog;
-        let all: Vec<String> = catalog.entries.iter().map(|entry| entry.id.clone()).collect();
-        Ok((catalog.all(Kind::Flow).count(), self.examine(&catalog, &all, Strictness::Strict)))
+        let mut proposal = self.propose(Catalog::load(&self.lake)?, false)?;
+        proposal.touched = proposal.catalog.entries.iter().map(|entry| entry.id.clone()).collect();
+        Ok((proposal.catalog.all(Kind::Flow).count(), proposal.examine(self, Strictness::Strict, false)))
     }
 
     /// Checks the entries with these ids, and the flows that use them.
@@ -57,7 +58,7 @@ impl Project {
         let touched: Vec<&Entry> = catalog.entries.iter().filter(|entry| ids.contains(&entry.id)).collect();
         touched
             .iter()
-            .filter_map(|entry| self.examine_alone(entry).err())
+            .filter_map(|entry| self.examine_alone(catalog, entry).err())
             .for_each(|error| findings.add(error));
         let is_touched =
             |flow: &Entry| touched.iter().any(|entry| catalog.flows_of(entry).any(|user| user.id == flow.id));
@@ -97,7 +98,7 @@ impl Project {
         findings
     }
 
-    fn examine_alone(&self, entry: &Entry) -> Result<()> {
+    fn examine_alone(&self, catalog: &Catalog, entry: &Entry) -> Result<()> {
         let (stage, is_query) = match &entry.definition.body {
             Body::Source(source) => {
                 let mut declaration = source.declaration.clone();
@@ -122,11 +123,40 @@ impl Project {
                 Err(error) if error.code == "environment" => Ok(()),
                 expanded => expanded?.iter().try_for_each(parse),
             },
-            Logic::Plugin => self
-                .sandbox
-                .load(&stage.options.required("plugin", "mask_email", &entry.definition.name.place)?)
-                .map(drop),
+            Logic::Plugin => {
+                let name = stage.options.required("plugin", "mask_email", &entry.definition.name.place)?;
+                self.plugin(catalog, &name, if is_query { Role::Transform } else { Role::Rule }).map(drop)
+            }
         }
+    }
+
+    /// What keeps a flow's stages from filling its tables. A source that is away is taken to be as it was.
+    pub(crate) fn stage_errors(&self, catalog: &Catalog, entry: &Entry) -> Vec<Error> {
+        let find = || {
+            let flow = Flow::resolve(self, catalog, entry)?;
+            let mut checkpoint = flow::Checkpoints::new(self, &entry.id)?.load()?;
+            checkpoint.anticipate(entry);
+            let (known, position) = (&checkpoint.tables, checkpoint.position.as_ref());
+            let mut tables = flow.source.inspect(position).map(|found| found.tables).unwrap_or_default();
+            for record in known {
+                let last_seen = record.source_table()?;
+                tables.extend(last_seen.filter(|seen| tables.iter().all(|it| it.name != seen.name)));
+            }
+            let examine =
+                |table| self.check_fit(&flow.plan(table, known.iter().map(|it| &it.shape), None)?, known);
+            Ok(tables.iter().filter_map(|table| examine(table).err()).collect())
+        };
+        find().unwrap_or_else(|error| vec![error])
+    }
+
+    fn check_fit(&self, plan: &Plan, known: &[TableRecord]) -> Result<()> {
+        let record = known.iter().find(|record| record.shape.is_for(&plan.shape));
+        // A table that is being reloaded is about to be replaced.
+        if record.is_some_and(|record| record.standing.branch.is_some()) {
+            return Ok(());
+        }
+        let stored = weir_lake::Snapshot::load(plan.shape.destination.store(&self.lake)?)?;
+        plan.check_fit(&stored, record.map(|record| &record.shape))
     }
 
     fn examine_flow(
@@ -158,7 +188,6 @@ impl Project {
         for table in tables {
             let mut examine = || {
                 let plan = flow.plan(&table, known.iter().map(|record| &record.shape), None)?;
-                let record = known.iter().find(|record| record.shape.is_for(&plan.shape));
                 if single.is_none() {
                     claim(
                         &plan.shape.destination,
@@ -184,12 +213,7 @@ impl Project {
                         names::list(&masked)
                     ));
                 }
-                // A table that is being reloaded is about to be replaced.
-                if record.is_some_and(|record| record.standing.branch.is_some()) {
-                    return Ok(());
-                }
-                let stored = weir_lake::Snapshot::load(plan.shape.destination.store(&self.lake)?)?;
-                plan.check_fit(&stored, record.map(|record| &record.shape))
+                self.check_fit(&plan, &known)
             };
             let outcome = examine();
             findings.errors.extend(outcome.err());

@@ -23,7 +23,7 @@ use crate::{Project, cluster};
 pub struct Properties(pub Vec<(String, String)>);
 
 impl Properties {
-    fn add(&mut self, name: &str, value: impl ToString) {
+    pub fn add(&mut self, name: &str, value: impl ToString) {
         self.0.push((name.to_owned(), secrets::redact(&value.to_string())));
     }
 
@@ -114,6 +114,7 @@ pub fn syncs(syncs: &[PastSync]) -> Columns {
         ("dropped", numbers(|it| it.counts.dropped)),
         ("rules", texts(syncs, |it| serde_json::to_string(&it.rules).ok())),
         ("note", texts(syncs, |it| it.note.clone())),
+        ("plugins", texts(syncs, |it| serde_json::to_string(&it.plugins).ok())),
     ]
 }
 
@@ -172,6 +173,11 @@ pub fn objects(kind: Kind, described: &[Properties]) -> Columns {
         }
     };
     shown.iter().map(|&name| (name, column(name))).collect()
+}
+
+pub fn plugins(described: &[Properties]) -> Columns {
+    let shown = ["name", "exports", "options", "functions", "hash", "used_by", "problem"];
+    shown.into_iter().map(|name| (name, texts(described, |it| it.get(name)))).collect()
 }
 
 pub fn default_cluster(catalog: &Catalog) -> Properties {

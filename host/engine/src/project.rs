@@ -30,8 +30,14 @@ impl Project {
                 .fix(format!("make a project with: weir init {}", folder.display()))
         })?;
         let lake = Store::open(lake.unwrap_or("lake"), &folder)?;
-        let cache = (!read_only).then(|| folder.join(".weir/plugins"));
-        Ok(Self { sandbox: Arc::new(Sandbox::new(folder.join("plugins"), cache)), lake, folder, link: None })
+        let shared = std::env::var_os("WEIR_PLUGIN_CACHE").filter(|path| !path.is_empty());
+        let writable = !read_only || shared.is_some();
+        let cache = shared.map_or_else(|| folder.join(".weir/plugins"), PathBuf::from);
+        Ok(Self { sandbox: Arc::new(Sandbox::new(cache, writable)), lake, folder, link: None })
+    }
+
+    pub fn plugins_folder(&self) -> PathBuf {
+        self.folder.join("plugins")
     }
 
     /// For what is not in the lake: caches, and how to reach a running server.

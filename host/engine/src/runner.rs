@@ -13,8 +13,9 @@ use weir_sql::Kind;
 use crate::catalog::{Catalog, Entry};
 use crate::cluster::{self, Cluster};
 use crate::flow::status::{self, Report};
-use crate::flow::{self, Context};
+use crate::flow::{self, Context, Reports};
 use crate::owner::{FENCED, FolderLock, Owner};
+use crate::plugins::Watch;
 use crate::tables::TableName;
 use crate::{Change, Project};
 
@@ -39,8 +40,7 @@ struct Nudge(Vec<String>, Sender<Vec<Latch>>);
 #[derive(Clone)]
 pub(crate) struct Link {
     nudges: Sender<Nudge>,
-    /// By the flows' ids.
-    reports: Arc<Mutex<HashMap<String, Arc<Mutex<Report>>>>>,
+    reports: Reports,
 }
 
 impl Project {
@@ -107,10 +107,12 @@ impl Runner {
     /// Applies the files and runs the flows. A flow's failure is in its report.
     pub fn run(&self, options: RunOptions) -> Result<Vec<Report>> {
         let (project, once) = (&self.project, options.once);
+        let mut watch = Watch::new(project);
         let mut catalog = Arc::new(self.apply(once)?);
         let ((nudges, nudged), owner) = (unbounded(), Arc::new(Owner::claim(project)?));
         let link = Link { nudges, reports: Arc::default() };
-        (options.ready)(Project { link: Some(link.clone()), ..project.clone() })?;
+        let linked = Project { link: Some(link.clone()), ..project.clone() };
+        (options.ready)(linked.clone())?;
         let (claims, clusters, running, leaving) = Default::default();
         let mut flows =
             Flows { project: project.clone(), link, once, owner, claims, clusters, running, leaving };
@@ -124,6 +126,9 @@ impl Runner {
             if reported.elapsed() >= REPORT_EVERY {
                 reported = Instant::now();
                 (options.progress)(&flows.look_over());
+                if !once {
+                    watch.look(&linked);
+                }
             }
             if nudge.is_none() && polled.elapsed() < POLL_EVERY {
                 continue;
@@ -152,9 +157,10 @@ impl Runner {
     }
 
     fn apply(&self, once: bool) -> Result<Catalog> {
-        let (catalog, differences, findings) = self.project.apply_to_catalog(false)?;
+        let (catalog, differences, findings) = self.project.apply_to_catalog(false, true)?;
         findings.into_result()?;
-        for extra in differences.iter().filter(|it| it.change == Change::Extra && it.kind == Kind::Flow) {
+        for extra in differences.iter().filter(|it| it.change == Change::Extra && it.kind == Some(Kind::Flow))
+        {
             tracing::info!(
                 "flow `{}` is in the catalog and not in the files; `weir apply --prune` would drop it",
                 extra.name
@@ -249,6 +255,7 @@ impl Flows {
             cluster,
             claims: self.claims.clone(),
             report,
+            reports: self.link.reports.clone(),
             stop: false.into(),
             once: self.once,
             starting: Mutex::new(Some(starting)),
@@ -261,6 +268,7 @@ impl Flows {
         let ended = spawn(after, move || {
             let (context, catalog, entry) = shared;
             flow::supervise(&context, &catalog, &entry);
+            context.report.lock().is_settled |= !context.is_stopping();
             context.claims.lock().retain(|(_, flow)| *flow != name);
             context.has_started();
         })?;

@@ -91,7 +91,10 @@ impl Session {
             Statement::Show(kind) => listings::objects(*kind, &[]),
             Statement::ShowTables => listings::tables(&self.project, &[]),
             Statement::ShowCreate(..) => listings::statements(&[]),
-            Statement::Describe(..) => listings::properties(&Properties::default()),
+            Statement::ShowPlugins => listings::plugins(&[]),
+            Statement::Describe(..) | Statement::DescribePlugin(_) => {
+                listings::properties(&Properties::default())
+            }
             Statement::DescribeTable { .. } => listings::columns(&[]),
             _ => return Ok(None),
         };
@@ -127,6 +130,11 @@ impl Session {
                 return Err(Error::new("permission", "this user cannot see journals"));
             }
             Statement::ShowJournals => listings::journals(&project.journals(&catalog)?),
+            Statement::ShowPlugins => listings::plugins(&project.describe_plugins()?),
+            Statement::DescribePlugin(name) => {
+                let catalog = project.catalog_with_plugins()?;
+                listings::properties(&project.describe_plugin(&catalog, catalog.require_plugin(name)?)?)
+            }
             Statement::ShowFlowTables(name) => {
                 let mut tables = project.flow_tables(&catalog, catalog.require(Kind::Flow, name)?)?;
                 tables.iter_mut().filter(|_| self.is_reader).for_each(|table| table.status.error = None);
@@ -206,6 +214,8 @@ impl Session {
                 Ok(format!("the flow {} will reload {}", flow.value, project.restart_table(flow, table)?))
             }
             Statement::Alter(flow, alteration) => project.alter(flow, alteration, cancelled),
+            Statement::AlterPlugin(name, alteration) => project.alter_plugin(name, alteration),
+            Statement::DropPlugin { name, if_exists } => project.drop_plugin(name, *if_exists),
             Statement::Replay { flow, set, condition } => {
                 project.settle(flow, Some(set), condition.as_ref(), cancelled)
             }

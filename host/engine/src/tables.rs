@@ -112,6 +112,15 @@ impl TableName {
         self.is_journal() || self.is_quarantine()
     }
 
+    /// As [`Self::resolve`], for the parts of a name in a query.
+    pub(crate) fn of_parts(lake: &Store, parts: &[String], sees_raw: bool) -> Result<Self> {
+        match parts {
+            [table] => Self::resolve(lake, None, table, sees_raw),
+            [database, table] => Self::resolve(lake, Some(database), table, sees_raw),
+            _ => Err(Error::new("unknown-name", "a table's name is `table` or `database.table`")),
+        }
+    }
+
     /// The table that a statement means. Without a database, that is `public` or the only one with such a table.
     pub(crate) fn resolve(lake: &Store, database: Option<&str>, table: &str, sees_raw: bool) -> Result<Self> {
         let wanted = Self { database: database.unwrap_or(DEFAULT_DATABASE).into(), table: table.into() };

@@ -32,6 +32,15 @@ pub struct Prepared {
     widened: bool,
     files: Vec<Add>,
     masks: Vec<Mask>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    remark: Option<String>,
+}
+
+impl Prepared {
+    /// With a remark for the table's history, where Delta calls it `userMetadata`.
+    pub fn saying(self, remark: Option<String>) -> Self {
+        Self { remark, ..self }
+    }
 }
 
 /// Rows to delete, with enough of their file to read their keys if another tool moves them.
@@ -65,7 +74,7 @@ impl Table {
         let mut files: Vec<Add> = draft.files.into_values().collect();
         files.sort_by_key(|add| add.modification_time);
         let (layout, schema) = (self.layout.clone(), schema::to_json(&self.schema)?);
-        Ok(Some(Prepared { layout, schema, truncated, widened: draft.widened, files, masks }))
+        Ok(Some(Prepared { layout, schema, truncated, widened: draft.widened, files, masks, remark: None }))
     }
 
     /// Whether the files of `prepared` are there, which they are not if the table was deleted.
@@ -94,7 +103,7 @@ impl Table {
             });
             let masks = self.place_masks(prepared)?;
             let vectors = self.file_actions(prepared, masks, &mut actions)?;
-            if self.snapshot.commit("STREAMING UPDATE", actions)? {
+            if self.snapshot.commit_saying("STREAMING UPDATE", prepared.remark.as_deref(), actions)? {
                 vectors.into_iter().for_each(|(add, rows)| self.snapshot.remember_deleted(&add.path, rows));
                 return if self.layout.key.is_empty() {
                     Ok(())

@@ -118,15 +118,28 @@ struct Namespace {
     namespace: Key,
 }
 
+impl State for Namespace {
+    fn get(&self, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.read(&keys.iter().map(|key| self.key(key)).collect::<Vec<_>>())
+    }
+
+    fn put_until(&self, key: &[u8], value: Option<&[u8]>, expiry: Option<i64>) -> Result<()> {
+        self.write(self.key(key), value, expiry)
+    }
+
+    fn tally(&self, change: i64) -> Result<u64> {
+        let stored = self.read(&[self.namespace])?.pop().flatten().and_then(|bytes| bytes.try_into().ok());
+        let sum = stored.map_or(0, u64::from_le_bytes).saturating_add_signed(change);
+        self.write(self.namespace, Some(&sum.to_le_bytes()), None).map(|()| sum)
+    }
+}
+
 impl Namespace {
     fn key(&self, key: &[u8]) -> Key {
         self.store.hasher.bytes(key).within(self.namespace)
     }
-}
 
-impl State for Namespace {
-    fn get(&self, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>> {
-        let keys: Vec<Key> = keys.iter().map(|key| self.key(key)).collect();
+    fn read(&self, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
         let inner = self.store.inner.lock();
         let mut missing: Vec<Key> =
             keys.iter().copied().filter(|key| !inner.recent.contains_key(key)).collect();
@@ -141,13 +154,13 @@ impl State for Namespace {
         Ok(keys.iter().map(|key| value(key).map(|value| value[HEADER_BYTES..].to_vec())).collect())
     }
 
-    fn put_until(&self, key: &[u8], value: Option<&[u8]>, expiry: Option<i64>) -> Result<()> {
+    fn write(&self, key: Key, value: Option<&[u8]>, expiry: Option<i64>) -> Result<()> {
         let present = [u8::from(value.is_some())];
         let stored =
             [&present[..], &expiry.unwrap_or(i64::MAX).to_le_bytes(), value.unwrap_or_default()].concat();
         let mut inner = self.store.inner.lock();
         inner.recent_bytes += stored.len() + 64;
-        inner.recent.insert(self.key(key), stored);
+        inner.recent.insert(key, stored);
         if inner.recent_bytes > MEMORY_BYTES { inner.spill() } else { Ok(()) }
     }
 }

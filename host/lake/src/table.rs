@@ -63,6 +63,15 @@ pub struct Table {
     pub(crate) cache: PathBuf,
 }
 
+impl Snapshot {
+    /// As in [`Layout`].
+    pub fn key(&self) -> Vec<String> {
+        let property =
+            self.metadata.as_ref().and_then(|table| table.configuration.get(KEY_PROPERTY)?.as_ref());
+        property.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+}
+
 impl Table {
     /// `cache` is a local folder for this table alone.
     pub fn open(store: Store, cache: PathBuf, hasher: KeyHasher) -> Result<Self> {
@@ -72,9 +81,7 @@ impl Table {
     pub(crate) fn of(snapshot: Snapshot, cache: PathBuf, hasher: KeyHasher) -> Result<Self> {
         snapshot.check_protocol(true)?;
         snapshot.files.values().for_each(|file| crate::data::follow(file.add.modification_time));
-        let property =
-            snapshot.metadata.as_ref().and_then(|table| table.configuration.get(KEY_PROPERTY)?.as_ref());
-        let key: Vec<String> = property.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let key = snapshot.key();
         let index = open_index(&cache, hasher, &key);
         let layout = Layout { key, partitions: snapshot.partitions().to_vec(), ..Layout::default() };
         let schema = snapshot.schema.clone();
@@ -98,6 +105,12 @@ impl Table {
     /// Takes in what other writers have committed.
     pub fn refresh(&mut self) -> Result<()> {
         self.snapshot.refresh().map(drop)
+    }
+
+    /// For a reader, which has no draft: takes its columns and key from the snapshot.
+    pub(crate) fn adopt_metadata(&mut self) {
+        self.schema = self.snapshot.schema.clone();
+        self.set_layout(Layout { key: self.snapshot.key(), ..self.layout.clone() });
     }
 
     pub fn layout(&self) -> &Layout {
@@ -185,7 +198,7 @@ impl Table {
         self.merge_index()
     }
 
-    fn merge_index(&mut self) -> Result<()> {
+    pub(crate) fn merge_index(&mut self) -> Result<()> {
         let (snapshot, draft) = (&self.snapshot, &self.draft);
         let mut met = BTreeMap::new();
         self.index.merge_if_due(|at| {
@@ -220,7 +233,7 @@ impl Table {
     }
 
     /// Adds to the index the files that it lacks: all after a lost cache, or those of a compaction.
-    fn cover(&mut self) -> Result<()> {
+    pub(crate) fn cover(&mut self) -> Result<()> {
         let lacking = self.snapshot.files.iter().filter(|(id, file)| !self.index.covers(**id, file));
         let lacking: Vec<FileId> = lacking.map(|(id, _)| *id).filter(|_| !self.draft.truncated).collect();
         let mut entries = Vec::new();

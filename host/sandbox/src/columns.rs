@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BooleanBufferBuilder, ListArray, MapArray, StructArray, make_array,
-};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, Fields};
+use wasmtime::component::{ComponentType, Lower};
 use weir_core::{Error, Result, types};
 
 use crate::contract::weir::plugin::types::{Array as Buffers, DecimalType, Kind, TypeNode};
+use crate::limits::size;
 
 const MAX_NESTING: usize = 16;
 
@@ -85,51 +85,106 @@ fn lift_node(nodes: &mut std::slice::Iter<TypeNode>, depth: usize) -> Option<Fie
     Some(Field::new(&node.name, data_type, true))
 }
 
-fn bits(values: &BooleanBuffer) -> Vec<u8> {
-    let mut packed = BooleanBufferBuilder::new(values.len());
-    packed.append_buffer(values);
-    packed.as_slice().to_vec()
+/// One array of the contract. It shares the column's memory where that has the right layout.
+pub struct Lowered {
+    length: u32,
+    validity: Buffer,
+    offsets: Buffer,
+    data: Buffer,
 }
 
-/// Offsets as bytes that start at 0, and the range that they cover.
-fn rebased(offsets: &[i32]) -> (Vec<u8>, std::ops::Range<usize>) {
+/// The contract's `array`, borrowed so that it is copied only into the guest.
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub struct Borrowed<'a> {
+    length: u32,
+    validity: &'a [u8],
+    offsets: &'a [u8],
+    data: &'a [u8],
+}
+
+/// The contract's `batch`.
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub struct Batch<'a> {
+    rows: u32,
+    columns: Vec<Vec<Borrowed<'a>>>,
+}
+
+impl Lowered {
+    pub fn borrowed(&self) -> Borrowed<'_> {
+        Borrowed { length: self.length, validity: &self.validity, offsets: &self.offsets, data: &self.data }
+    }
+}
+
+impl<'a> Batch<'a> {
+    pub fn of(columns: &'a [Vec<Lowered>], rows: usize) -> Self {
+        let columns = columns.iter().map(|arrays| arrays.iter().map(Lowered::borrowed).collect()).collect();
+        Self { rows: rows as u32, columns }
+    }
+}
+
+/// With the bits past the end cleared.
+fn bits(values: &BooleanBuffer) -> Buffer {
+    let mut packed = values.sliced()[..values.len().div_ceil(8)].to_vec();
+    if let Some(last) = packed.last_mut().filter(|_| !values.len().is_multiple_of(8)) {
+        *last &= (1 << (values.len() % 8)) - 1;
+    }
+    packed.into()
+}
+
+/// Offsets that start at 0, and the start and length of what they cover.
+fn rebased(offsets: &OffsetBuffer<i32>) -> (Buffer, usize, usize) {
     let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
+    let moved = || offsets.iter().map(|offset| offset - first).collect::<Vec<_>>().into();
     (
-        offsets.iter().flat_map(|offset| (offset - first).to_le_bytes()).collect(),
-        first as usize..last as usize,
+        if first == 0 { offsets.inner().inner().clone() } else { moved() },
+        first as usize,
+        (last - first) as usize,
     )
 }
 
-pub fn lower(column: &dyn Array, out: &mut Vec<Buffers>) {
-    let validity =
-        column.nulls().filter(|nulls| nulls.null_count() > 0).map_or(Vec::new(), |nulls| bits(nulls.inner()));
-    let (offsets, data, children): (_, _, Vec<ArrayRef>) = match column.data_type() {
-        DataType::Boolean => (Vec::new(), bits(column.as_boolean().values()), Vec::new()),
-        DataType::Utf8 | DataType::Binary => {
-            let data = column.to_data();
-            let (offsets, range) = rebased(&data.buffer::<i32>(0)[..=column.len()]);
-            (offsets, data.buffers()[1][range].to_vec(), Vec::new())
-        }
-        DataType::List(_) => {
-            let (offsets, range) = rebased(column.as_list::<i32>().value_offsets());
-            (offsets, Vec::new(), vec![column.as_list::<i32>().values().slice(range.start, range.len())])
-        }
-        DataType::Map(..) => {
-            let (offsets, range) = rebased(column.as_map().value_offsets());
-            (offsets, Vec::new(), vec![Arc::new(column.as_map().entries().slice(range.start, range.len()))])
-        }
-        DataType::Struct(_) => (Vec::new(), Vec::new(), column.as_struct().columns().to_vec()),
+/// An array for each node of the column's type.
+pub fn lower(column: &dyn Array) -> Vec<Lowered> {
+    let nothing = Buffer::default;
+    let bytes = |offsets: &OffsetBuffer<i32>, values: &Buffer| {
+        let (offsets, start, length) = rebased(offsets);
+        (offsets, values.slice_with_length(start, length), Vec::new())
+    };
+    let items = |offsets: &OffsetBuffer<i32>, values: &dyn Array| {
+        let (offsets, start, length) = rebased(offsets);
+        (offsets, nothing(), vec![values.slice(start, length)])
+    };
+    let (offsets, data, children) = match column.data_type() {
+        DataType::Boolean => (nothing(), bits(column.as_boolean().values()), Vec::new()),
+        DataType::Utf8 => bytes(column.as_string().offsets(), column.as_string::<i32>().values()),
+        DataType::Binary => bytes(column.as_binary().offsets(), column.as_binary::<i32>().values()),
+        DataType::List(_) => items(column.as_list().offsets(), column.as_list::<i32>().values()),
+        DataType::Map(..) => items(column.as_map().offsets(), column.as_map().entries()),
+        DataType::Struct(_) => (nothing(), nothing(), column.as_struct().columns().to_vec()),
         fixed => {
             let (data, width) = (column.to_data(), fixed.primitive_width().unwrap_or(0));
             (
-                Vec::new(),
-                data.buffers()[0][data.offset() * width..][..column.len() * width].to_vec(),
+                nothing(),
+                data.buffers()[0].slice_with_length(data.offset() * width, column.len() * width),
                 Vec::new(),
             )
         }
     };
-    out.push(Buffers { length: column.len() as u32, validity, offsets, data });
-    children.iter().for_each(|child| lower(child, out));
+    let validity =
+        column.nulls().filter(|nulls| nulls.null_count() > 0).map_or_else(nothing, |it| bits(it.inner()));
+    let own = Lowered { length: column.len() as u32, validity, offsets, data };
+    [own].into_iter().chain(children.iter().flat_map(|child| lower(child))).collect()
+}
+
+/// Fails if these arrays and `more` bytes are more than a call may return.
+pub fn limit<'a>(arrays: impl Iterator<Item = &'a Buffers>, more: usize, most: u64) -> Result<(), String> {
+    let bytes = more + arrays.map(|it| it.validity.len() + it.offsets.len() + it.data.len()).sum::<usize>();
+    if bytes as u64 > most {
+        Err(format!("it returned more than its 'output' ({})", size(most)))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn lift_column(data_type: &DataType, buffers: Vec<Buffers>, rows: usize) -> Result<ArrayRef, String> {

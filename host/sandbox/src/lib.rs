@@ -1,14 +1,34 @@
-//! Loads, limits and calls WebAssembly plugins. Nothing that a guest returns is trusted.
+//! Compiles, limits and calls WebAssembly plugins. Nothing that a guest returns is trusted.
 
+mod cache;
+mod clock;
+mod code;
 mod columns;
+mod component;
+mod function;
 mod instance;
-mod loader;
+mod limits;
+mod manifest;
+mod plugin;
+mod pool;
 mod stage;
+mod state;
+mod trap;
+mod voice;
 
-pub use instance::{Outcome, Trap};
-pub use loader::{Plugin, Sandbox};
-pub use stage::{Decision, Rejection, Role, Stage, Transformed};
+pub use code::{Code, Sandbox, hash};
+pub use component::embed_world;
+pub use function::Function;
+pub use limits::Limits;
+pub use manifest::{Manifest, Role, Setting, Signature};
+pub use plugin::Plugin;
+pub use stage::{Decision, Rejection, Stage, Transformed};
+pub use trap::{Outcome, Trap};
 
 mod contract {
-    wasmtime::component::bindgen!({ path: "../../wit", world: "plugin", imports: { default: trappable } });
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        world: "described-plugin",
+        imports: { default: trappable },
+    });
 }

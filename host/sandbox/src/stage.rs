@@ -2,28 +2,24 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
-use parking_lot::Mutex;
 use wasmtime::Store;
 use weir_core::{Error, Result, State, names, types};
 
-use crate::Plugin;
-use crate::columns::{lift_column, lift_type, lower, lower_type};
+use crate::columns::{Batch, Borrowed, lift_column, lift_type, limit, lower, lower_type};
 use crate::contract::exports::weir::plugin::{dedup, rule, transform};
 use crate::contract::weir::plugin::types as wit;
-use crate::instance::{Host, Instance, Outcome, STATE_VALUE_BYTES, TIME_LIMIT, shorten};
+use crate::instance::{Host, Instance};
+use crate::pool::Pool;
+use crate::state::VALUE_BYTES;
+use crate::trap::shorten;
+use crate::{Outcome, Plugin, Role};
 
-/// A call with several rows gets this share of the time. It is split if that is not enough, so a
-/// row that loops is found quickly, and only a single row is ever blamed for the full time.
-const BATCH_TIME_DIVISOR: u32 = 20;
+/// The host repeats the other columns for each row, so their number needs a limit of its own.
+const MAX_OUTPUT_ROWS: usize = 1 << 20;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Transform,
-    Rule,
-    Dedup,
-}
+type Answer<T> = (Result<T, String>,);
 
 enum Guest {
     Transform(transform::Guest),
@@ -31,7 +27,7 @@ enum Guest {
     Dedup(dedup::Guest),
 }
 
-#[derive(Default, PartialEq)]
+#[derive(PartialEq)]
 struct Plan {
     reads: Vec<usize>,
     writes: Vec<Field>,
@@ -55,92 +51,46 @@ pub struct Decision {
     pub store: BinaryArray,
 }
 
-pub struct Stage {
-    plugin: Arc<Plugin>,
+/// What every instance of a stage is told.
+struct Setup {
     role: Role,
-    setup: wit::Setup,
+    given: wit::Setup,
     input: Schema,
-    plan: Plan,
-    idle: Mutex<Vec<(Instance, Guest)>>,
 }
 
-impl Stage {
-    pub fn new(
-        plugin: Arc<Plugin>,
-        role: Role,
-        options: Vec<(String, String)>,
-        input: Schema,
-    ) -> Result<Self> {
-        let field = |field: &Arc<Field>| {
-            let mut data_type = Vec::new();
-            lower_type("", field.data_type(), &mut data_type)
-                .map(|()| wit::Field { name: field.name().clone(), data_type })
-        };
-        let setup = wit::Setup { options, input: input.fields().iter().map(field).collect::<Result<_>>()? };
-        let mut stage = Self { plugin, role, setup, input, plan: Plan::default(), idle: Mutex::default() };
-        let (started, plan) = stage.start()?;
-        stage.plan = plan;
-        stage.idle.get_mut().push(started);
-        Ok(stage)
-    }
+pub struct Stage {
+    setup: Setup,
+    plan: Plan,
+    pool: Pool<Guest>,
+}
 
-    pub fn plugin(&self) -> &Plugin {
-        &self.plugin
-    }
-
-    /// The input columns that each call takes, in order.
-    pub fn reads(&self) -> &[usize] {
-        &self.plan.reads
-    }
-
-    pub fn writes(&self) -> &[Field] {
-        &self.plan.writes
-    }
-
-    pub fn is_stateful(&self) -> bool {
-        self.plan.stateful
-    }
-
-    fn start(&self) -> Result<((Instance, Guest), Plan)> {
-        let (ready, name) = (&self.plugin.ready, &self.plugin.name);
-        let interface = format!("weir:plugin/{}", format!("{:?}", self.role).to_lowercase());
-        let exports = ready.component().component_type();
-        if !exports.exports(ready.engine()).any(|(name, _)| name.starts_with(&interface)) {
-            let exported: Vec<&str> = exports.exports(ready.engine()).map(|(name, _)| name).collect();
-            let error = Error::new("plugin", format!("the plugin `{name}` does not export {interface}"));
-            return Err(error.fix(format!(
-                "use it as what it exports: {}",
-                if exported.is_empty() { "nothing".into() } else { names::list(&exported) }
-            )));
-        }
-        let mut instance = Instance::new(ready.engine(), name);
-        let started = instance.call(*TIME_LIMIT, None, |store| {
-            let running = ready.instantiate(&mut *store)?;
+impl Setup {
+    fn start(&self, plugin: &Arc<Plugin>) -> Result<(Instance, (Guest, Plan))> {
+        let ready = &plugin.code.ready;
+        plugin.start(|store, running| {
             let (plan, guest) = match self.role {
                 Role::Transform => {
-                    let guest = transform::GuestIndices::new(ready)?.load(&mut *store, &running)?;
-                    let plan = guest.call_init(store, &self.setup)?;
+                    let guest = transform::GuestIndices::new(ready)?.load(&mut *store, running)?;
+                    let plan = guest.call_init(store, &self.given)?;
                     (
-                        plan.and_then(|plan| self.plan(&plan.reads, &plan.writes, plan.stateful)),
+                        plan.and_then(|it| self.plan(&it.reads, &it.writes, it.stateful)),
                         Guest::Transform(guest),
                     )
                 }
                 Role::Rule => {
-                    let guest = rule::GuestIndices::new(ready)?.load(&mut *store, &running)?;
-                    let plan = guest.call_init(store, &self.setup)?;
+                    let guest = rule::GuestIndices::new(ready)?.load(&mut *store, running)?;
+                    let plan = guest.call_init(store, &self.given)?;
                     (plan.and_then(|plan| self.plan(&plan.reads, &[], plan.stateful)), Guest::Rule(guest))
                 }
                 Role::Dedup => {
-                    let guest = dedup::GuestIndices::new(ready)?.load(&mut *store, &running)?;
-                    let plan = guest.call_init(store, &self.setup)?;
+                    let guest = dedup::GuestIndices::new(ready)?.load(&mut *store, running)?;
+                    let plan = guest.call_init(store, &self.given)?;
                     (plan.and_then(|plan| self.plan(&plan.reads, &[], false)), Guest::Dedup(guest))
                 }
+                Role::Function => wasmtime::bail!("a function is not a stage"),
             };
             Ok(plan.map(|plan| (guest, plan)))
-        })?;
-        let (guest, plan) =
-            started.map_err(|trap| Error::new("plugin", format!("plugin `{name}`: {}", trap.reason)))?;
-        Ok(((instance, guest), plan))
+        })
     }
 
     fn plan(&self, reads: &[String], writes: &[wit::Field], stateful: bool) -> Result<Plan, String> {
@@ -163,53 +113,87 @@ impl Stage {
         let reads = reads.iter().map(read).collect::<Result<_, _>>()?;
         Ok(Plan { reads, writes: writes.iter().enumerate().map(write).collect::<Result<_, _>>()?, stateful })
     }
+}
+
+impl Stage {
+    pub fn new(
+        plugin: Arc<Plugin>,
+        role: Role,
+        options: Vec<(String, String)>,
+        input: Schema,
+    ) -> Result<Self> {
+        let field = |field: &Arc<Field>| {
+            let mut data_type = Vec::new();
+            lower_type("", field.data_type(), &mut data_type)
+                .map(|()| wit::Field { name: field.name().clone(), data_type })
+        };
+        let given = wit::Setup { options, input: input.fields().iter().map(field).collect::<Result<_>>()? };
+        let setup = Setup { role, given, input };
+        let (instance, (guest, plan)) = setup.start(&plugin)?;
+        Ok(Self { setup, plan, pool: Pool::new(plugin, (instance, guest)) })
+    }
+
+    pub fn plugin(&self) -> &Plugin {
+        &self.pool.plugin
+    }
+
+    /// A call with more would come near the time limit.
+    pub fn most_rows(&self) -> usize {
+        self.pool.most_rows()
+    }
+
+    /// The input columns that each call takes, in order.
+    pub fn reads(&self) -> &[usize] {
+        &self.plan.reads
+    }
+
+    pub fn writes(&self) -> &[Field] {
+        &self.plan.writes
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        self.plan.stateful
+    }
 
     fn call<T>(
         &self,
         rows: &RecordBatch,
         state: Option<&Arc<dyn State>>,
-        call: impl FnOnce(&Guest, &mut Store<Host>, &wit::Batch) -> wasmtime::Result<Result<T, String>>,
+        call: impl FnOnce(&Guest, &mut Store<Host>, Batch) -> wasmtime::Result<Result<T, String>>,
     ) -> Outcome<T> {
-        let idle = self.idle.lock().pop();
-        let (mut instance, guest) = match idle {
-            Some(idle) => idle,
-            None => match self.start()? {
-                (started, plan) if plan == self.plan => started,
-                _ => {
-                    return Err(Error::new(
-                        "plugin",
-                        format!("plugin `{}`: its plan changed", self.plugin.name),
-                    ));
-                }
-            },
+        let another = || match self.setup.start(&self.pool.plugin)? {
+            (instance, (guest, plan)) if plan == self.plan => Ok((instance, guest)),
+            _ => Err(Error::new("plugin", format!("plugin `{}`: its plan changed", self.plugin().name))),
         };
-        let lowered = |column: &ArrayRef| {
-            let mut buffers = Vec::new();
-            lower(column, &mut buffers);
-            buffers
-        };
-        let batch = wit::Batch {
-            rows: rows.num_rows() as u32,
-            columns: rows.columns().iter().map(lowered).collect(),
-        };
-        let limit = if rows.num_rows() > 1 { *TIME_LIMIT / BATCH_TIME_DIVISOR } else { *TIME_LIMIT };
-        let outcome = instance
-            .call(limit, state.filter(|_| self.plan.stateful), |store| call(&guest, store, &batch))?;
-        if outcome.is_ok() && !instance.is_worn() {
-            self.idle.lock().push((instance, guest));
-        }
-        Ok(outcome)
+        self.pool.call((rows.columns(), rows.num_rows()), state.filter(|_| self.plan.stateful), another, call)
+    }
+
+    /// Calls it with no rows, which a flow has no need to.
+    pub fn call_empty(&self, state: Option<&Arc<dyn State>>) -> Outcome<()> {
+        let none = RecordBatch::new_empty(Arc::new(self.setup.input.project(self.reads())?));
+        Ok(match self.setup.role {
+            Role::Transform => self.apply(&none, state)?.map(drop),
+            Role::Dedup => self.keys(&none)?.and(self.decide(&none, &BinaryArray::new_null(0))?).map(drop),
+            _ => self.check(&none, state)?.map(drop),
+        })
     }
 
     pub fn apply(&self, rows: &RecordBatch, state: Option<&Arc<dyn State>>) -> Outcome<Transformed> {
         self.call(rows, state, |guest, store, batch| {
             let Guest::Transform(guest) = guest else { wasmtime::bail!("it is not a transform") };
-            Ok(guest.call_apply(store, batch)?.and_then(|output| self.transformed(output, batch.rows)))
+            let apply = guest.func_apply().func().typed::<(Batch,), Answer<transform::Output>>(&*store)?;
+            Ok(apply
+                .call(store, (batch,))?
+                .0
+                .and_then(|output| self.transformed(output, rows.num_rows() as u32)))
         })
     }
 
     fn transformed(&self, output: transform::Output, input_rows: u32) -> Result<Transformed, String> {
         let transform::Output { rows, columns, rejected } = output;
+        let more =
+            4 * rows.as_ref().map_or(0, Vec::len) + rejected.iter().map(|it| it.reason.len()).sum::<usize>();
+        limit(columns.iter().flatten(), more, self.plugin().limits.output)?;
         if rows.as_ref().is_some_and(|rows| !rows.is_sorted() || rows.last() >= Some(&input_rows)) {
             return Err("it returned row numbers that descend or lie outside the batch".into());
         }
@@ -235,42 +219,48 @@ impl Stage {
     pub fn check(&self, rows: &RecordBatch, state: Option<&Arc<dyn State>>) -> Outcome<Vec<Rejection>> {
         self.call(rows, state, |guest, store, batch| {
             let Guest::Rule(guest) = guest else { wasmtime::bail!("it is not a rule") };
-            Ok(guest.call_check(store, batch)?.and_then(|rejected| rejections(rejected, batch.rows)))
+            let check = guest.func_check().func().typed::<(Batch,), Answer<Vec<wit::Rejection>>>(&*store)?;
+            Ok(check.call(store, (batch,))?.0.and_then(|rejected| {
+                let bytes = rejected.iter().map(|it| it.reason.len()).sum();
+                limit([].into_iter(), bytes, self.plugin().limits.output)?;
+                rejections(rejected, rows.num_rows() as u32)
+            }))
         })
     }
 
     pub fn keys(&self, rows: &RecordBatch) -> Outcome<BinaryArray> {
         self.call(rows, None, |guest, store, batch| {
             let Guest::Dedup(guest) = guest else { wasmtime::bail!("it is not a deduplication policy") };
-            Ok(guest.call_keys(store, batch)?.and_then(|keys| binary(keys, batch.rows)))
+            let keys = guest.func_keys().func().typed::<(Batch,), Answer<wit::Array>>(&*store)?;
+            Ok(keys.call(store, (batch,))?.0.and_then(|keys| self.binary(keys, rows.num_rows())))
         })
     }
 
     pub fn decide(&self, rows: &RecordBatch, stored: &BinaryArray) -> Outcome<Decision> {
-        let mut lowered = Vec::new();
-        lower(stored, &mut lowered);
+        let lowered = lower(stored);
         self.call(rows, None, |guest, store, batch| {
             let Guest::Dedup(guest) = guest else { wasmtime::bail!("it is not a deduplication policy") };
-            Ok(guest.call_decide(store, batch, &lowered[0])?.and_then(|verdict| {
+            let decide =
+                guest.func_decide().func().typed::<(Batch, Borrowed), Answer<dedup::Verdict>>(&*store)?;
+            Ok(decide.call(store, (batch, lowered[0].borrowed()))?.0.and_then(|verdict| {
                 let bit = |row: usize| Some(verdict.keep.get(row / 8)? >> (row % 8) & 1 == 1);
                 let keep =
-                    (0..rows.num_rows()).map(bit).collect::<Option<_>>().ok_or("its verdict is too short")?;
-                Ok(Decision { keep, store: binary(verdict.store, batch.rows)? })
+                    (0..stored.len()).map(bit).collect::<Option<_>>().ok_or("its verdict is too short")?;
+                Ok(Decision { keep, store: self.binary(verdict.store, stored.len())? })
             }))
         })
     }
-}
 
-/// The host repeats the other columns for each row, so their number needs a limit of its own.
-const MAX_OUTPUT_ROWS: usize = 1 << 20;
-
-fn binary(buffers: wit::Array, rows: u32) -> Result<BinaryArray, String> {
-    let values = lift_column(&DataType::Binary, vec![buffers], rows as usize);
-    let values = values.map_err(|why| format!("it returned a bad array: {why}"))?.as_binary::<i32>().clone();
-    if values.iter().flatten().any(|value| value.len() > STATE_VALUE_BYTES) {
-        return Err("it returned a value of more than 1 MiB".into());
+    fn binary(&self, buffers: wit::Array, rows: usize) -> Result<BinaryArray, String> {
+        limit([&buffers].into_iter(), 0, self.plugin().limits.output)?;
+        let values = lift_column(&DataType::Binary, vec![buffers], rows);
+        let values =
+            values.map_err(|why| format!("it returned a bad array: {why}"))?.as_binary::<i32>().clone();
+        if values.iter().flatten().any(|value| value.len() > VALUE_BYTES) {
+            return Err("it returned a value of more than 1 MiB".into());
+        }
+        Ok(values)
     }
-    Ok(values)
 }
 
 fn rejections(rejected: Vec<wit::Rejection>, rows: u32) -> Result<Vec<Rejection>, String> {

@@ -60,6 +60,11 @@ pub fn parse_type(text: &Located) -> Result<DataType> {
     whole(text, |cursor| data_type(cursor, 0))
 }
 
+/// A source's column list without its parentheses: the columns, and the primary key.
+pub fn parse_columns(text: &Located) -> Result<(SchemaRef, Vec<String>)> {
+    whole(&Located { value: format!("{})", text.value), place: text.place.clone() }, column_list)
+}
+
 /// Names and types with commas between them, each perhaps `NOT NULL`.
 pub(crate) fn parse_fields(text: &Located) -> Result<Vec<Field>> {
     whole(text, |cursor| {

@@ -10,9 +10,9 @@ mod render;
 mod statement;
 
 pub use builtin::Builtin;
-pub use columns::parse_type;
+pub use columns::{parse_columns, parse_type};
 pub use definition::{
     Body, Clause, DEFAULT_CLUSTER, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition,
 };
 pub use parser::{is_complete, parse, parse_beside};
-pub use statement::{Alteration, Statement, WhenExists};
+pub use statement::{Alteration, PluginAlteration, Statement, WhenExists};

@@ -1,11 +1,11 @@
-//! The grammar of the statements that operate a flow: `ALTER`, `REPLAY`, `DISCARD` and `PURGE`.
+//! The grammar of the statements that operate a flow or a plugin: `ALTER`, `REPLAY`, `DISCARD` and `PURGE`.
 
 use sqlparser::tokenizer::Token;
 use weir_core::{Error, Located, Options, Result};
 
 use crate::cursor::Cursor;
 use crate::parser::{assigned, clause_values, with};
-use crate::{Alteration, Clause, Statement};
+use crate::{Alteration, Clause, PluginAlteration, Statement};
 
 #[derive(Clone, Copy)]
 enum Settable {
@@ -33,7 +33,9 @@ fn dotted_name(cursor: &mut Cursor) -> Result<Located> {
 }
 
 pub(crate) fn alter(cursor: &mut Cursor) -> Result<Statement> {
-    cursor.choose("kind of object", &[("FLOW", ()), ("STREAM CAPTURE", ())])?;
+    if cursor.choose("kind of object", &[("FLOW", false), ("STREAM CAPTURE", false), ("PLUGIN", true)])? {
+        return alter_plugin(cursor);
+    }
     let flow = cursor.name("a name")?;
     let one_set = |cursor: &Cursor, fix: &str| {
         Error::new("syntax", "ALTER FLOW takes exactly one SET").at(&cursor.place()).fix(fix)
@@ -49,6 +51,20 @@ pub(crate) fn alter(cursor: &mut Cursor) -> Result<Statement> {
         return Err(one_set(cursor, "give each change a statement of its own"));
     }
     Ok(Statement::Alter(flow, alteration))
+}
+
+fn alter_plugin(cursor: &mut Cursor) -> Result<Statement> {
+    type Parse = fn(&mut Cursor) -> Result<PluginAlteration>;
+    let name = cursor.name("a plugin's name")?;
+    let alterations: [(&str, Parse); 3] = [
+        ("ROLLBACK", |_| Ok(PluginAlteration::Rollback)),
+        ("RELOAD", |_| Ok(PluginAlteration::Reload)),
+        ("SET", |cursor| {
+            let mut options = Options::default();
+            with(cursor, &mut options).map(|()| PluginAlteration::Set(options))
+        }),
+    ];
+    Ok(Statement::AlterPlugin(name, cursor.choose("alteration", &alterations)?(cursor)?))
 }
 
 fn alteration(cursor: &mut Cursor) -> Result<Alteration> {

@@ -115,6 +115,10 @@ fn drop(cursor: &mut Cursor) -> Result<Statement> {
         let if_exists = cursor.eat_words("IF EXISTS");
         return table_name(cursor).map(|(database, name)| Statement::DropTable { database, name, if_exists });
     }
+    if cursor.eat_words("PLUGIN") {
+        let if_exists = cursor.eat_words("IF EXISTS");
+        return Ok(Statement::DropPlugin { name: cursor.name("a plugin's name")?, if_exists });
+    }
     let kind = kind(cursor)?;
     let if_exists = cursor.eat_words("IF EXISTS");
     let name = cursor.name("a name")?;
@@ -130,7 +134,7 @@ fn show(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat_words("CREATE") {
         return Ok(Statement::ShowCreate(kind(cursor)?, cursor.name("a name")?));
     }
-    let lists: [(&str, Parse); 11] = [
+    let lists: [(&str, Parse); 12] = [
         ("SOURCES", |_| Ok(Statement::Show(Kind::Source))),
         ("TRANSFORMATIONS", |_| Ok(Statement::Show(Kind::Transformation))),
         ("VALIDATIONS", |_| Ok(Statement::Show(Kind::Validation))),
@@ -140,6 +144,7 @@ fn show(cursor: &mut Cursor) -> Result<Statement> {
         ("STREAM CAPTURE TABLES", |cursor| cursor.name("a flow's name").map(Statement::ShowFlowTables)),
         ("SYNCS FOR", |cursor| cursor.name("a flow's name").map(Statement::ShowSyncs)),
         ("CLUSTERS", |_| Ok(Statement::Show(Kind::Cluster))),
+        ("PLUGINS", |_| Ok(Statement::ShowPlugins)),
         ("TABLES", |_| Ok(Statement::ShowTables)),
         ("JOURNALS", |_| Ok(Statement::ShowJournals)),
     ];
@@ -150,6 +155,9 @@ fn describe(cursor: &mut Cursor) -> Result<Statement> {
     let bare_table = matches!(cursor.peek_at(1), Token::EOF | Token::SemiColon | Token::Period);
     if bare_table || cursor.eat_words("TABLE") {
         return table_name(cursor).map(|(database, name)| Statement::DescribeTable { database, name });
+    }
+    if cursor.eat_words("PLUGIN") {
+        return cursor.name("a plugin's name").map(Statement::DescribePlugin);
     }
     Ok(Statement::Describe(kind(cursor)?, cursor.name("a name")?))
 }

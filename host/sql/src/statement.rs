@@ -53,6 +53,13 @@ pub enum Statement {
         table: Option<Located>,
         key: Vec<(Option<Located>, Located)>,
     },
+    AlterPlugin(Located, PluginAlteration),
+    DropPlugin {
+        name: Located,
+        if_exists: bool,
+    },
+    ShowPlugins,
+    DescribePlugin(Located),
     ShowSyncs(Located),
     ShowFlowTables(Located),
     ShowJournals,
@@ -75,7 +82,10 @@ impl Statement {
         match self {
             Self::Create(..) => "CREATE",
             Self::ClearJournal { drops: false, .. } => "TRUNCATE",
-            Self::Drop { .. } | Self::DropTable { .. } | Self::ClearJournal { .. } => "DROP",
+            Self::Drop { .. }
+            | Self::DropTable { .. }
+            | Self::DropPlugin { .. }
+            | Self::ClearJournal { .. } => "DROP",
             Self::Replay { .. } => "REPLAY",
             Self::Discard { .. } => "DISCARD",
             Self::Purge { .. } => "PURGE",
@@ -88,6 +98,8 @@ impl Statement {
         matches!(
             self,
             Self::ShowSyncs(_)
+                | Self::ShowPlugins
+                | Self::DescribePlugin(_)
                 | Self::ShowFlowTables(_)
                 | Self::ShowJournals
                 | Self::Show(_)
@@ -108,4 +120,13 @@ pub enum Alteration {
     Source(Located, Options),
     Clause(Clause, Located<Vec<Located>>),
     AdvancedConfigs(Options),
+}
+
+/// What follows `ALTER PLUGIN name`.
+pub enum PluginAlteration {
+    /// To the version before the one in force.
+    Rollback,
+    /// To its file, after a rollback.
+    Reload,
+    Set(Options),
 }

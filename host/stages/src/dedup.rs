@@ -27,13 +27,15 @@ struct Memory<'a> {
     state: &'a dyn State,
     window: Option<i64>,
     known: HashMap<&'a [u8], Vec<u8>>,
+    /// Of the keys and values that were put.
+    growth: i64,
 }
 
 impl<'a> Memory<'a> {
     fn load(state: &'a dyn State, window: Option<i64>, keys: Vec<&'a [u8]>) -> Result<Self> {
         let values = state.get(&keys)?;
         let known = keys.into_iter().zip(values).filter_map(|(key, value)| Some((key, value?))).collect();
-        Ok(Self { state, window, known })
+        Ok(Self { state, window, known, growth: 0 })
     }
 
     fn get(&self, key: &[u8], now: i64) -> Option<&[u8]> {
@@ -46,7 +48,8 @@ impl<'a> Memory<'a> {
     fn put(&mut self, key: &'a [u8], value: &[u8], now: i64) -> Result<()> {
         let stored = [&now.to_le_bytes(), value].concat();
         self.state.put_until(key, Some(&stored), self.window.map(|window| now.saturating_add(window)))?;
-        self.known.insert(key, stored);
+        self.growth += (key.len() + stored.len()) as i64;
+        self.growth -= self.known.insert(key, stored).map_or(0, |old| (key.len() + old.len()) as i64);
         Ok(())
     }
 }
@@ -158,6 +161,10 @@ impl Dedup {
                 ),
             })?;
             start += distinct;
+        }
+        // What a window forgets goes uncounted, and the window is its limit.
+        if self.window.is_none() {
+            plugin.stage.plugin().count_state(state, memory.growth)?;
         }
         for (row, reason) in trapped {
             work.reject(work.origins[row], Step::Deduplication, Some(&plugin.stage.plugin().name), reason);

@@ -9,7 +9,7 @@ mod validation;
 mod work;
 
 pub use dedup::Dedup;
-pub use isolate::isolate;
+pub use isolate::{isolate, reason};
 pub use pipeline::{Logic, Pipeline, StageSpec};
 pub use plugin::PluginSpec;
 pub use work::{Hidden, Rejection, Step, Work};

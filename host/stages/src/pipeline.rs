@@ -7,9 +7,8 @@ use arrow::datatypes::{FieldRef, SchemaRef};
 use weir_core::{Action, Error, KeyHasher, Located, Result, State};
 use weir_sandbox::Role;
 
-use crate::isolate::isolate;
 use crate::plugin::{PluginSpec, PluginStage, PluginTransform};
-use crate::sql::Program;
+use crate::sql::{Program, Scope};
 use crate::validation::{Rule, Validation, validate};
 use crate::work::{Hidden, Step, Work};
 
@@ -49,6 +48,7 @@ impl Pipeline {
     pub fn plan(
         input: &SchemaRef,
         hidden: &Hidden,
+        scope: &dyn Scope,
         transformations: &[StageSpec],
         validations: &[(StageSpec, Action)],
     ) -> Result<Self> {
@@ -63,7 +63,7 @@ impl Pipeline {
         };
         for spec in transformations {
             pipeline
-                .add_transform(spec, hidden)
+                .add_transform(spec, hidden, scope)
                 .map_err(|error| error.within(format!("transformation `{}`", spec.name)))?;
         }
         for (StageSpec { name, logic, state }, action) in validations {
@@ -72,7 +72,7 @@ impl Pipeline {
                     let hidden = hidden.beside(&pipeline.output, false);
                     let compile = |check: &Located| {
                         let text = check.split_whitespace().collect::<Vec<_>>().join(" ");
-                        Ok((Program::check(check, &pipeline.output, &hidden)?, text))
+                        Ok((Program::check(check, &pipeline.output, &hidden, scope)?, text))
                     };
                     checks.iter().map(compile).collect::<Result<_>>().map(Rule::Checks)
                 }
@@ -88,11 +88,12 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    fn add_transform(&mut self, spec: &StageSpec, hidden: &Hidden) -> Result<()> {
+    fn add_transform(&mut self, spec: &StageSpec, hidden: &Hidden, scope: &dyn Scope) -> Result<()> {
         let (output, lineage, transform) = match &spec.logic {
             Logic::Checks(_) => return Err(Error::bug("checks as a transformation")),
             Logic::Query(query) => {
-                let program = Program::query(query, &self.output, &hidden.beside(&self.output, false))?;
+                let program =
+                    Program::query(query, &self.output, &hidden.beside(&self.output, false), scope)?;
                 // The source's hidden columns are numbered on from its others.
                 let of_source = |field: &FieldRef| {
                     Some(self.input.fields().len() + hidden.of_source.iter().position(|it| it == &**field)?)
@@ -116,17 +117,20 @@ impl Pipeline {
     }
 
     /// Runs the stages that are still to do. Unless batches come `in_order`, stops before the first
-    /// stage with state.
+    /// stage with state, or with a lookup, which depends on the sync that a batch falls into.
     pub fn run(&self, work: &mut Work, in_order: bool) -> Result<()> {
         while let Some((name, transform)) = self.transforms.get(work.stages_done) {
             match transform {
                 Transform::Plugin(transform) if transform.plugin.stage.is_stateful() && !in_order => {
                     return Ok(());
                 }
+                Transform::Sql(program) if program.looks_up() && !in_order => return Ok(()),
                 Transform::Plugin(transform) => transform.apply(name, work)?,
                 Transform::Sql(program) => run_query(name, program, work)?,
             }
-            work.retain(|_, _| true)?;
+            if !work.rejected.is_empty() {
+                work.retain(|_, _| true)?;
+            }
             work.stages_done += 1;
         }
         if work.stages_done == self.transforms.len()
@@ -146,22 +150,13 @@ impl Pipeline {
 fn run_query(name: &str, program: &Program, work: &mut Work) -> Result<()> {
     let input = work.view(&program.input)?;
     let (mut parts, mut origins) = (Vec::new(), Vec::with_capacity(input.num_rows()));
-    isolate(
-        0..input.num_rows(),
-        |rows| Ok(program.run(input.slice(rows.start, rows.len()))),
-        |rows, outcome| {
-            match outcome {
-                Ok((output, picked)) => {
-                    origins.extend(picked.iter().map(|&row| work.origins[rows.start + row as usize]));
-                    parts.push(output);
-                }
-                Err(trap) => {
-                    work.reject(work.origins[rows.start], Step::Transformation, Some(name), trap.reason);
-                }
-            }
-            Ok(())
-        },
-    )?;
+    program.run_in_parts(&input, |rows, outcome| match outcome {
+        Ok((output, picked)) => {
+            origins.extend(picked.iter().map(|&row| work.origins[rows.start + row as usize]));
+            parts.push(output);
+        }
+        Err(reason) => _ = work.reject(work.origins[rows.start], Step::Transformation, Some(name), reason),
+    })?;
     (work.rows, work.origins) = (concat_batches(&program.output, &parts)?, origins);
     Ok(())
 }

@@ -3,19 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_empty_array};
+use arrow::array::{RecordBatch, UInt32Array, new_empty_array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use parking_lot::Mutex;
-use weir_core::{Error, Place, Result, State, types};
-use weir_sandbox::{Outcome, Plugin, Role, Stage, Trap};
+use weir_core::{Place, Result, State, types};
+use weir_sandbox::{Outcome, Plugin, Role, Stage, Transformed};
 
-use crate::isolate::isolate;
+use crate::isolate::{Streak, isolate, reason};
 use crate::work::{Hidden, Step, Work};
-
-/// So many rows that trap, with none between them that does not, mean a broken plugin.
-const TRAPS_IN_A_ROW: u32 = 20;
-const TIME_OUTS_IN_A_ROW: u32 = 3;
 
 #[derive(Clone)]
 pub struct PluginSpec {
@@ -28,8 +23,21 @@ pub struct PluginStage {
     pub stage: Stage,
     pub state: Option<Arc<dyn State>>,
     reads: SchemaRef,
-    /// Traps, and time-outs among them, since the last success.
-    streak: Mutex<(u32, u32)>,
+    streak: Streak,
+}
+
+impl PluginSpec {
+    /// Sets the plugin up and calls it with no rows. Gives the reason if that fails.
+    pub fn call_empty(
+        &self,
+        role: Role,
+        input: &Schema,
+        hidden: &Hidden,
+        state: &Arc<dyn State>,
+    ) -> Result<Option<String>> {
+        let stage = PluginStage::new(self, role, input, hidden, None)?.stage;
+        Ok(stage.call_empty(Some(state))?.err().as_ref().map(reason))
+    }
 }
 
 impl PluginStage {
@@ -45,7 +53,7 @@ impl PluginStage {
         let stage = Stage::new(spec.plugin.clone(), role, spec.options.clone(), visible.clone());
         let stage = stage.map_err(|error| error.at(&spec.place))?;
         let reads = Arc::new(visible.project(stage.reads())?);
-        Ok(Self { stage, state, reads, streak: Mutex::default() })
+        Ok(Self { stage, state, reads, streak: Streak::default() })
     }
 
     pub fn input(&self, work: &Work) -> Result<RecordBatch> {
@@ -59,29 +67,8 @@ impl PluginStage {
         attempt: impl FnMut(Range<usize>) -> Outcome<T>,
         mut settle: impl FnMut(Range<usize>, Result<T, String>) -> Result<()>,
     ) -> Result<()> {
-        isolate(rows, attempt, |rows, outcome| {
-            let name = &self.stage.plugin().name;
-            let (traps, time_outs) = {
-                let mut streak = self.streak.lock();
-                *streak = outcome
-                    .as_ref()
-                    .err()
-                    .map_or((0, 0), |trap| (streak.0 + 1, streak.1 + u32::from(trap.timed_out)));
-                *streak
-            };
-            match outcome {
-                Err(Trap { reason, .. }) if traps >= TRAPS_IN_A_ROW || time_outs >= TIME_OUTS_IN_A_ROW => {
-                    let error = Error::new(
-                        "plugin",
-                        format!("plugin `{name}` failed on {traps} rows in a row: {reason}"),
-                    );
-                    Err(error.fix("mend the plugin and run again; the flow resumes where it last committed"))
-                }
-                outcome => {
-                    settle(rows, outcome.map_err(|trap| format!("plugin `{name}` failed: {}", trap.reason)))
-                }
-            }
-        })
+        let most_rows = || self.stage.most_rows();
+        isolate(rows, most_rows, attempt, |rows, outcome| settle(rows, self.streak.judge(outcome)?))
     }
 }
 
@@ -115,7 +102,7 @@ impl PluginTransform {
     pub fn apply(&self, name: &str, work: &mut Work) -> Result<()> {
         let PluginStage { stage, state, .. } = &self.plugin;
         let input = self.plugin.input(work)?;
-        let (mut picked, mut parts) = (Vec::with_capacity(input.num_rows()), Vec::<Vec<ArrayRef>>::new());
+        let mut parts = Vec::new();
         let attempt = |rows: Range<usize>| stage.apply(&input.slice(rows.start, rows.len()), state.as_ref());
         self.plugin.run(0..input.num_rows(), attempt, |rows, outcome| {
             let mut reject = |row: usize, reason| {
@@ -123,31 +110,39 @@ impl PluginTransform {
             };
             match outcome {
                 Err(reason) => reject(rows.start, reason),
-                Ok(output) => {
-                    output
-                        .rejected
-                        .into_iter()
-                        .for_each(|it| reject(rows.start + it.row as usize, it.reason));
-                    match output.rows {
-                        Some(own) => picked.extend(own.iter().map(|row| rows.start as u32 + row)),
-                        None => picked.extend(rows.start as u32..rows.end as u32),
-                    }
-                    parts.push(output.columns);
+                Ok(Transformed { rows: picked, columns, rejected }) => {
+                    rejected.into_iter().for_each(|it| reject(rows.start + it.row as usize, it.reason));
+                    parts.push((rows, picked, columns));
                 }
             }
             Ok(())
         })?;
-        let unmoved = picked.iter().copied().eq(0..input.num_rows() as u32);
-        work.origins = picked.iter().map(|&row| work.origins[row as usize]).collect();
-        let picked = UInt32Array::from(picked);
-        let column = |(source, field): (&Result<usize, usize>, &Arc<Field>)| match *source {
-            Ok(own) if unmoved => Ok(work.rows.column(own).clone()),
-            Ok(own) => take(work.rows.column(own), &picked, None),
-            Err(_) if parts.is_empty() => Ok(new_empty_array(field.data_type())),
-            Err(written) => concat(&parts.iter().map(|part| part[written].as_ref()).collect::<Vec<_>>()),
+        let unmoved = parts.iter().filter(|part| part.1.is_none()).map(|part| part.0.len()).sum::<usize>();
+        let picked = (unmoved < input.num_rows()).then(|| {
+            let mut all = Vec::new();
+            for (rows, picked, _) in &parts {
+                match picked {
+                    Some(own) => all.extend(own.iter().map(|row| rows.start as u32 + row)),
+                    None => all.extend(rows.start as u32..rows.end as u32),
+                }
+            }
+            all
+        });
+        let picked =
+            picked.filter(|all| !all.iter().copied().eq(0..input.num_rows() as u32)).map(UInt32Array::from);
+        if let Some(picked) = &picked {
+            work.origins = picked.values().iter().map(|&row| work.origins[row as usize]).collect();
+        }
+        let column = |(source, field): (&Result<usize, usize>, &Arc<Field>)| match (*source, &picked) {
+            (Ok(own), None) => Ok(work.rows.column(own).clone()),
+            (Ok(own), Some(picked)) => take(work.rows.column(own), picked, None),
+            (Err(_), _) if parts.is_empty() => Ok(new_empty_array(field.data_type())),
+            (Err(written), _) => {
+                concat(&parts.iter().map(|part| part.2[written].as_ref()).collect::<Vec<_>>())
+            }
         };
         let columns = self.sources.iter().zip(self.output.fields()).map(column).collect::<Result<_, _>>()?;
-        work.rows = types::batch(self.output.clone(), columns, picked.len())?;
+        work.rows = types::batch(self.output.clone(), columns, work.origins.len())?;
         Ok(())
     }
 }

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, AsArray, BooleanArray};
 use arrow::compute::filter_record_batch;
 use weir_core::{Action, Op, Result};
 
-use crate::isolate::isolate;
 use crate::plugin::PluginStage;
 use crate::sql::Program;
 use crate::work::{Step, Warning, Work};
@@ -48,32 +47,26 @@ impl Validation {
         };
         // A rule that cannot be evaluated has said nothing about the row, which must not be lost.
         let on_error = self.action.max(Action::Quarantine);
-        let part = |input: &RecordBatch, rows: Range<usize>| input.slice(rows.start, rows.len());
         match &self.rule {
             Rule::Checks(checks) => checks.iter().try_for_each(|(program, text)| {
                 let input = filter_record_batch(&work.view(&program.input)?, mask)?;
-                isolate(
-                    0..checked.len(),
-                    |rows| Ok(program.run(part(&input, rows))),
-                    |rows, outcome| {
-                        match outcome {
-                            Err(trap) => breach(rows.start, on_error, trap.reason),
-                            Ok((verdicts, _)) => {
-                                let verdicts = verdicts.column(0).as_boolean();
-                                let broken = (0..verdicts.len())
-                                    .filter(|&row| !verdicts.value(row) && verdicts.is_valid(row));
-                                broken.for_each(|row| {
-                                    breach(rows.start + row, self.action, format!("CHECK ({text}) is false"))
-                                });
-                            }
-                        }
-                        Ok(())
-                    },
-                )
+                program.run_in_parts(&input, |rows, outcome| match outcome {
+                    Err(reason) => breach(rows.start, on_error, reason),
+                    Ok((verdicts, _)) => {
+                        let verdicts = verdicts.column(0).as_boolean();
+                        let broken =
+                            (0..verdicts.len()).filter(|&row| !verdicts.value(row) && verdicts.is_valid(row));
+                        broken.for_each(|row| {
+                            breach(rows.start + row, self.action, format!("CHECK ({text}) is false"))
+                        });
+                    }
+                })
             }),
             Rule::Plugin(plugin) => {
                 let input = filter_record_batch(&plugin.input(work)?, mask)?;
-                let attempt = |rows| plugin.stage.check(&part(&input, rows), plugin.state.as_ref());
+                let attempt = |rows: Range<usize>| {
+                    plugin.stage.check(&input.slice(rows.start, rows.len()), plugin.state.as_ref())
+                };
                 plugin.run(0..checked.len(), attempt, |rows, outcome| {
                     match outcome {
                         Err(reason) => breach(rows.start, on_error, reason),

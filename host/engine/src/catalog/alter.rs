@@ -134,7 +134,8 @@ impl Draft<'_> {
     }
 
     fn examine(&mut self, strictness: Strictness, is_final: bool) -> Result<()> {
-        let catalog = self.proposed();
+        let mut catalog = self.proposed();
+        self.project.take_plugins_for(&mut catalog, &self.old.id);
         let mut findings = self.project.examine(&catalog, std::slice::from_ref(&self.old.id), strictness);
         if is_final {
             self.catalog = catalog;

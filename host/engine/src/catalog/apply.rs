@@ -5,6 +5,7 @@ use weir_sql::{Definition, Kind, WhenExists};
 
 use super::{Catalog, Entry, secrets};
 use crate::check::{Findings, Strictness};
+use crate::plugins::intake::Refusal;
 use crate::{Project, cluster, flow};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,7 +20,8 @@ pub enum Change {
 
 pub struct Difference {
     pub change: Change,
-    pub kind: Kind,
+    /// `None` for a plugin.
+    pub kind: Option<Kind>,
     pub name: String,
 }
 
@@ -31,6 +33,25 @@ pub(crate) struct Proposal {
     pub touched: Vec<String>,
     /// Whether it must be stored.
     changed: bool,
+    refused: Vec<Refusal>,
+}
+
+impl Proposal {
+    /// A file that cannot replace a plugin is an error, unless the flows are to run `regardless`.
+    pub fn examine(&self, project: &Project, strictness: Strictness, regardless: bool) -> Findings {
+        let mut findings = project.examine(&self.catalog, &self.touched, strictness);
+        for Refusal { error, has_older, .. } in &self.refused {
+            if *has_older && !regardless {
+                findings.errors.push(error.clone());
+            } else if findings.errors.iter().all(|known| !known.message.ends_with(&error.message)) {
+                findings.warnings.push(error.to_string());
+            }
+        }
+        findings
+            .warnings
+            .extend(self.catalog.plugins.iter().filter_map(|record| project.lacking_file(record)));
+        findings
+    }
 }
 
 impl Project {
@@ -49,7 +70,7 @@ impl Project {
             if !in_line {
                 let change =
                     known.map_or(Change::Create, |_| if applied { Change::Drift } else { Change::Replace });
-                differences.push(Difference { change, kind, name });
+                differences.push(Difference { change, kind: Some(kind), name });
             }
             // What is in line is put too, so that its errors point into the files.
             if in_line || !applied {
@@ -62,42 +83,71 @@ impl Project {
         for Entry { definition, .. } in &catalog.entries {
             let (kind, name) = (definition.kind(), definition.name.value.clone());
             if !definitions.iter().any(|typed| typed.kind() == kind && names::same(&typed.name, &name)) {
-                differences.push(Difference { change: Change::Extra, kind, name });
+                differences.push(Difference { change: Change::Extra, kind: Some(kind), name });
             }
         }
-        Ok(Proposal { catalog, differences, touched, changed })
+        let intake = self.take_plugins(&mut catalog, |_| true);
+        for record in &catalog.plugins {
+            let change = match intake.taken.iter().find(|(name, _)| *name == record.name) {
+                Some((_, true)) => Change::Replace,
+                Some(_) => Change::Create,
+                None if !self.has_plugin_file(&record.name) => Change::Extra,
+                None if record.is_rolled_back() => Change::Drift,
+                None => continue,
+            };
+            differences.push(Difference { change, kind: None, name: record.name.clone() });
+        }
+        Ok(Proposal {
+            catalog,
+            differences,
+            touched,
+            changed: changed || intake.changed,
+            refused: intake.refused,
+        })
     }
 
     /// What `apply` would do, and what it would find wrong.
     pub fn plan(&self) -> Result<(Vec<Difference>, Findings)> {
-        let Proposal { catalog, differences, touched, .. } =
-            self.propose(Catalog::load(&self.lake)?, false)?;
-        Ok((differences, self.examine(&catalog, &touched, Strictness::Lenient)))
+        let proposal = self.propose(Catalog::load(&self.lake)?, false)?;
+        let findings = proposal.examine(self, Strictness::Lenient, false);
+        Ok((proposal.differences, findings))
     }
 
     /// Brings the catalog in line with the files, unless the findings hold an error.
     pub fn apply(&self, prune: bool) -> Result<(Vec<Difference>, Findings)> {
-        self.apply_to_catalog(prune).map(|(_, differences, findings)| (differences, findings))
+        self.apply_to_catalog(prune, false).map(|(_, differences, findings)| (differences, findings))
     }
 
-    pub(crate) fn apply_to_catalog(&self, prune: bool) -> Result<(Catalog, Vec<Difference>, Findings)> {
+    /// With `to_run`, a plugin whose new file is unfit is only warned of.
+    pub(crate) fn apply_to_catalog(
+        &self,
+        prune: bool,
+        to_run: bool,
+    ) -> Result<(Catalog, Vec<Difference>, Findings)> {
         loop {
             let before = Catalog::load(&self.lake)?;
-            let Proposal { mut catalog, differences, touched, changed } =
-                self.propose(before.clone(), true)?;
-            let extra = differences.iter().filter(|difference| prune && difference.change == Change::Extra);
+            let mut proposal = self.propose(before.clone(), true)?;
+            let Proposal { catalog, differences, .. } = &mut proposal;
+            let extra =
+                || differences.iter().filter(|difference| prune && difference.change == Change::Extra);
             let pruned: Vec<&Entry> =
-                extra.filter_map(|extra| before.find(extra.kind, &extra.name)).collect();
+                extra().filter_map(|extra| before.find(extra.kind?, &extra.name)).collect();
             catalog.entries.retain(|entry| pruned.iter().all(|gone| gone.id != entry.id));
-            let mut findings = self.examine(&catalog, &touched, Strictness::Lenient);
-            findings.errors.extend(pruned.iter().filter_map(|gone| refuse_if_used(&catalog, gone).err()));
-            if findings.errors.is_empty() && (changed || !pruned.is_empty()) {
-                if !catalog.commit()? {
+            let mut in_use: Vec<Error> =
+                pruned.iter().filter_map(|gone| refuse_if_used(catalog, gone).err()).collect();
+            in_use.extend(
+                extra().filter(|it| it.kind.is_none()).filter_map(|it| catalog.remove_plugin(&it.name).err()),
+            );
+            proposal.changed |= extra().next().is_some();
+            let mut findings = proposal.examine(self, Strictness::Lenient, to_run);
+            findings.errors.extend(in_use);
+            if findings.errors.is_empty() && proposal.changed {
+                if !proposal.catalog.commit()? {
                     continue;
                 }
                 pruned.iter().for_each(|gone| flow::release(self, &before, gone));
             }
-            return Ok((catalog, differences, findings));
+            return Ok((proposal.catalog, proposal.differences, findings));
         }
     }
 
@@ -119,8 +169,10 @@ impl Project {
                 _ => {}
             }
             let id = catalog.put(definition.clone()).id.clone();
+            let intake = self.take_plugins_for(&mut catalog, &id);
             self.examine(&catalog, std::slice::from_ref(&id), Strictness::Lenient).into_result()?;
             if catalog.commit()? {
+                intake.tell(&catalog);
                 self.await_flows(catalog.by_id(&id).into_iter().flat_map(|entry| catalog.flows_of(entry)));
                 return Ok(true);
             }

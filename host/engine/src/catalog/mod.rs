@@ -3,6 +3,7 @@
 mod alter;
 pub mod apply;
 pub mod order;
+pub mod plugins;
 pub mod secrets;
 
 use std::collections::BTreeMap;
@@ -50,10 +51,12 @@ struct StoredEntry {
     orders: Vec<Order>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Stored {
     key_secret: uuid::Bytes,
     objects: Vec<StoredEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    plugins: Vec<plugins::Record>,
 }
 
 #[derive(Clone)]
@@ -63,6 +66,9 @@ pub struct Catalog {
     /// Keys every hash of a record key in this lake.
     key_secret: [u8; 16],
     pub entries: Vec<Entry>,
+    pub plugins: Vec<plugins::Record>,
+    /// The plugins' files, by their hashes.
+    pub files: Store,
 }
 
 /// From the text that the catalog keeps of it.
@@ -76,13 +82,13 @@ pub fn read_definition(text: &str) -> Result<Definition> {
 impl Catalog {
     pub fn load(lake: &Store) -> Result<Self> {
         let log = Numbered(lake.child("_weir/catalog")?);
-        let fresh = || (0, Stored { key_secret: uuid::Uuid::new_v4().into_bytes(), objects: Vec::new() });
-        let (number, Stored { key_secret, objects }) = log.latest()?.unwrap_or_else(fresh);
+        let fresh = || (0, Stored { key_secret: uuid::Uuid::new_v4().into_bytes(), ..Stored::default() });
+        let (number, Stored { key_secret, objects, plugins }) = log.latest()?.unwrap_or_else(fresh);
         let entry = |StoredEntry { id, version, text, applied, restarts, paused, orders }| {
             Ok(Entry { id, version, definition: read_definition(&text)?, applied, restarts, paused, orders })
         };
         let entries = objects.into_iter().map(entry).collect::<Result<_>>()?;
-        Ok(Self { log, number, key_secret, entries })
+        Ok(Self { log, number, key_secret, entries, plugins, files: lake.child("_weir/plugins")? })
     }
 
     pub fn is_outdated(&self) -> Result<bool> {
@@ -105,8 +111,10 @@ impl Catalog {
             })
         };
         let objects = self.entries.iter().map(stored).collect::<Result<_>>()?;
+        self.store_new_plugins()?;
         self.number += 1;
-        self.log.put(self.number, &Stored { key_secret: self.key_secret, objects })
+        self.log
+            .put(self.number, &Stored { key_secret: self.key_secret, objects, plugins: self.plugins.clone() })
     }
 
     pub fn hasher(&self) -> KeyHasher {
@@ -178,6 +186,12 @@ impl Catalog {
         let used = flow.definition.references().into_iter().filter_map(|(kind, name)| self.find(kind, name));
         let versions: String =
             [flow].into_iter().chain(used).map(|it| format!("{}@{} ", it.id, it.version)).collect();
-        format!("{versions}{} {} {}", flow.restarts.values().sum::<u64>(), flow.paused, flow.last_order())
+        let plugins: String = self.plugins_of(flow).iter().map(|it| it.fingerprint()).collect();
+        format!(
+            "{versions}{plugins}{} {} {}",
+            flow.restarts.values().sum::<u64>(),
+            flow.paused,
+            flow.last_order()
+        )
     }
 }

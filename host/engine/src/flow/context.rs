@@ -1,5 +1,6 @@
 //! What a flow is given to run with.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -13,6 +14,9 @@ use crate::cluster::Cluster;
 use crate::owner::Owner;
 use crate::tables::TableName;
 
+/// Of the flows of one process, by their ids.
+pub type Reports = Arc<Mutex<HashMap<String, Arc<Mutex<Report>>>>>;
+
 pub struct Context {
     pub project: Project,
     pub owner: Arc<Owner>,
@@ -20,6 +24,7 @@ pub struct Context {
     /// The tables that this process writes, each with its flow's name.
     pub claims: Arc<Mutex<Vec<(TableName, String)>>>,
     pub report: Arc<Mutex<Report>>,
+    pub reports: Reports,
     pub stop: AtomicBool,
     pub once: bool,
     /// Dropped when the definition is in force, which the statement that changed it waits for.

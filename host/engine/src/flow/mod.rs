@@ -9,6 +9,7 @@ mod driver;
 mod feed;
 pub mod history;
 pub mod journal;
+mod lookups;
 mod notify;
 mod orders;
 mod outputs;
@@ -24,6 +25,7 @@ pub mod status;
 mod supervisor;
 mod tables;
 mod unchanged;
+mod upstream;
 mod versions;
 
 use std::collections::BTreeMap;
@@ -31,14 +33,19 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use weir_core::source::{Binding, Connector, Source, restart_advice};
 use weir_core::{Action, Error, KeyHasher, Located, Options, Place, Result, names};
+use weir_sandbox::Role;
 use weir_sql::{Body, Builtin, Clause, FlowDefinition, Kind, SourceDefinition, StageDefinition};
 use weir_stages::{Logic, PluginSpec};
 
-pub use self::checkpoint::Checkpoints;
-pub use self::context::Context;
+pub use self::checkpoint::{Checkpoints, TableRecord};
+pub use self::context::{Context, Reports};
+use self::lookups::Lookups;
+pub use self::plan::Plan;
 use self::settings::{DedupPolicy, Settings};
 pub use self::supervisor::supervise;
+use crate::catalog::plugins::Record;
 use crate::catalog::{Catalog, Entry, secrets};
+use crate::plugins::Functions;
 use crate::tables::TableName;
 use crate::{Project, connectors};
 
@@ -59,6 +66,10 @@ pub struct Flow {
     pub source: Box<dyn Source>,
     stages: Vec<Stage>,
     dedup_plugin: Option<PluginSpec>,
+    /// The hash of each plugin that it uses.
+    plugins: BTreeMap<String, String>,
+    functions: Functions,
+    lookups: Lookups,
     hasher: KeyHasher,
 }
 
@@ -79,27 +90,31 @@ impl Flow {
             stages.push(Stage {
                 name: used.name.value.clone(),
                 for_tables,
-                logic: logic_of(project, stage, action.is_some(), &used.name.place)?,
+                logic: logic_of(project, catalog, stage, action.is_some(), &used.name.place)?,
                 action,
             });
         }
         let dedup_plugin = match &settings.dedup {
-            DedupPolicy::Plugin(plugin, options) => Some(plugin_spec(project, plugin, options)?),
+            DedupPolicy::Plugin(plugin, options) => {
+                Some(plugin_spec(project, catalog, plugin, Role::Dedup, options)?)
+            }
             _ => None,
         };
         let (id, version, source) = (entry.id.clone(), entry.version, bind(project, catalog, entry)?);
-        Ok(Self { name, id, version, settings, source, stages, dedup_plugin, hasher: catalog.hasher() })
-    }
-
-    fn plugin_hashes(&self) -> BTreeMap<String, String> {
-        let specs = self.stages.iter().filter_map(|stage| match &stage.logic {
-            Logic::Plugin(spec) => Some(spec),
-            _ => None,
-        });
-        specs
-            .chain(&self.dedup_plugin)
-            .map(|spec| (spec.plugin.name.clone(), spec.plugin.hash.clone()))
-            .collect()
+        let in_force = |record: &Record| Some((record.name.clone(), record.current()?.hash.clone()));
+        Ok(Self {
+            plugins: catalog.plugins_of(entry).into_iter().filter_map(in_force).collect(),
+            functions: Functions::of(project, catalog),
+            lookups: Lookups::new(project, catalog, entry),
+            hasher: catalog.hasher(),
+            name,
+            id,
+            version,
+            settings,
+            source,
+            stages,
+            dedup_plugin,
+        })
     }
 }
 
@@ -110,14 +125,27 @@ pub fn flow_of(entry: &Entry) -> Result<&FlowDefinition> {
     }
 }
 
-fn logic_of(project: &Project, stage: &StageDefinition, validates: bool, place: &Place) -> Result<Logic> {
+fn logic_of(
+    project: &Project,
+    catalog: &Catalog,
+    stage: &StageDefinition,
+    validates: bool,
+    place: &Place,
+) -> Result<Logic> {
     let mut texts = match &stage.logic {
         weir_sql::Logic::Sql(text) => vec![text.clone()],
         weir_sql::Logic::Builtin(builtin) => builtin.expand(&secrets::unseal(&stage.options)?, place)?,
         weir_sql::Logic::Plugin => {
             let plugin = stage.options.required("plugin", "mask_email", place)?;
-            return plugin_spec(project, &plugin, &stage.options.filter(|key| key != "plugin"))
-                .map(Logic::Plugin);
+            let role = if validates { Role::Rule } else { Role::Transform };
+            return plugin_spec(
+                project,
+                catalog,
+                &plugin,
+                role,
+                &stage.options.filter(|key| key != "plugin"),
+            )
+            .map(Logic::Plugin);
         }
     };
     if validates {
@@ -137,14 +165,20 @@ pub fn shown_sql(builtin: Builtin, stage: &StageDefinition, place: &Place) -> Re
     builtin.expand(&secrets::unseal(&options)?, place)
 }
 
-fn plugin_spec(project: &Project, name: &Located, options: &Options) -> Result<PluginSpec> {
+fn plugin_spec(
+    project: &Project,
+    catalog: &Catalog,
+    name: &Located,
+    role: Role,
+    options: &Options,
+) -> Result<PluginSpec> {
     let pair = |setting: &weir_core::Setting| {
         let value =
             weir_core::expand_environment(&setting.value).map_err(|error| error.at(&setting.value.place))?;
         Ok((setting.key.value.clone(), value))
     };
     let options = secrets::unseal(options)?.0.iter().map(pair).collect::<Result<_>>()?;
-    Ok(PluginSpec { plugin: project.sandbox.load(name)?, options, place: name.place.clone() })
+    Ok(PluginSpec { plugin: project.plugin(catalog, name, role)?, options, place: name.place.clone() })
 }
 
 pub fn source_of<'a>(catalog: &'a Catalog, entry: &Entry) -> Result<&'a SourceDefinition> {

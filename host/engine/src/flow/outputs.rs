@@ -238,8 +238,10 @@ impl<'a> Outputs<'a> {
     /// Makes what was written durable, and enters it in the checkpoint. The reloads of the
     /// `complete` tables take effect with it.
     pub fn prepare(&mut self, checkpoint: &mut Checkpoint, complete: &[Arc<str>]) -> Result<()> {
+        let plugins = &self.flow.plugins;
+        let remark = (!plugins.is_empty()).then(|| serde_json::json!({ "plugins": plugins }).to_string());
         for Destination { record, table, .. } in Self::sound(&mut self.destinations) {
-            record.standing.pending = table.prepare()?;
+            record.standing.pending = table.prepare()?.map(|prepared| prepared.saying(remark.clone()));
             record.standing.branch = table.branch().map(str::to_owned);
             record.standing.switches = complete.contains(&record.shape.source_table);
         }

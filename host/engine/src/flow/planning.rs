@@ -8,6 +8,7 @@ use weir_core::{Error, Key, KeyHasher, Located, Metadata, Result, State, types};
 use weir_lake::{Layout, Profile, StateStore};
 use weir_stages::{Dedup, Hidden, Pipeline, StageSpec};
 
+use super::lookups::FlowScope;
 use super::plan::{Plan, RecordKey};
 use super::settings::{DedupPolicy, Tuning};
 use super::shape::Shape;
@@ -203,7 +204,8 @@ impl Flow {
             }
         }
         let (input, hidden) = self.split(table, keyed);
-        let planned = Pipeline::plan(&input, &hidden, &transformations, &validations);
+        let scope = FlowScope { flow: self, is_check: state("").is_none() };
+        let planned = Pipeline::plan(&input, &hidden, &scope, &transformations, &validations);
         planned.map_err(|error| {
             if self.settings.single_table().is_some() { error } else { error.within(&table.name) }
         })

@@ -289,16 +289,19 @@ fn target(name: &Located, flow: &FlowDefinition) -> Result<Target> {
     }
 }
 
+/// The plugin that a flow with these options deduplicates by.
+pub fn policy_plugin(options: &Options) -> Option<Located> {
+    let policy = options.text(POLICY).ok()??;
+    let (_, plugin) = policy.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("plugin"))?;
+    Some(Located { value: plugin.trim().to_owned(), place: policy.place.clone() })
+}
+
 fn dedup_policy(options: &Options) -> Result<DedupPolicy> {
     let Some(policy) = options.text(POLICY)? else { return Ok(DedupPolicy::None) };
-    if let Some((_, plugin)) = policy.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("plugin"))
-    {
+    if let Some(plugin) = policy_plugin(options) {
         let mut own = options.filter(|key| key.starts_with(POLICY_PREFIX));
         own.0.iter_mut().for_each(|setting| drop(setting.key.value.drain(..POLICY_PREFIX.len())));
-        return Ok(DedupPolicy::Plugin(
-            Located { value: plugin.trim().to_owned(), place: policy.place.clone() },
-            own,
-        ));
+        return Ok(DedupPolicy::Plugin(plugin, own));
     }
     let drops =
         policy.choose("deduplication policy", &[("none", false), ("drop", true), ("plugin:NAME", false)])?;

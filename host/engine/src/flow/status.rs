@@ -109,6 +109,8 @@ pub struct Report {
     /// It has been tried again since it last caught up.
     pub(crate) retried: bool,
     pub(crate) paused: bool,
+    /// Since it was last started, it has caught up, failed or ended.
+    pub(crate) is_settled: bool,
     pub(crate) delay: Delay,
     /// The source's time of the first change that is read and not committed, in microseconds.
     pub(crate) waiting_since: Option<i64>,

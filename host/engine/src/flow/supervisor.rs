@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use weir_core::{Class, Error};
 
 use super::status::{self, State};
-use super::{Context, Flow, driver, flow_of, notify};
+use super::{Context, Flow, driver, flow_of, notify, upstream};
 use crate::catalog::{Catalog, Entry};
 use crate::owner::FENCED;
 
@@ -44,6 +44,9 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
     let (mut setbacks, mut failures, mut rounds, mut progress) = (Setbacks::default(), 0, 0, 0);
     context.cluster.pool.enter();
     take_up(context, entry);
+    if !entry.paused {
+        upstream::wait(context, catalog, entry);
+    }
     while !context.is_stopping() {
         let (started, mut abilities) = (Instant::now(), (false, false));
         let attempt = || {
@@ -98,6 +101,7 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
             report.retried = true;
             tracing::warn!("flow `{name}` tries again: {}", error.message);
         } else {
+            report.is_settled = true;
             report.stuck = if has_orders { entry.last_order() } else { 0 };
             let told = report.failed_tables.extract_if(.., |known| known.message == error.message).next();
             if report.error.replace(error.clone()).or(told).is_none_or(|known| known.message != error.message)
@@ -118,6 +122,7 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
 fn take_up(context: &Context, entry: &Entry) {
     let (mut report, project) = (context.report.lock(), &context.project);
     report.failed_tables.clear();
+    report.is_settled = false;
     (report.paused, report.backlog, report.delay) = (entry.paused, None, Default::default());
     report.hook.url = flow_of(entry).and_then(|flow| notify::url(&flow.options)).ok().flatten();
     if entry.paused {

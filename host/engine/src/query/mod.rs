@@ -8,8 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use datafusion::catalog::MemorySchemaProvider;
-use datafusion::common::{DataFusionError, TableReference};
+use datafusion::common::DataFusionError;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
@@ -17,12 +16,13 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use weir_core::{Error, Located, Result, ResultExt};
 use weir_lake::Snapshot;
-use weir_stages::sql::{Query, explain, growth, session};
+use weir_stages::sql::{Query, explain, growth, register_table, session};
 
 pub use self::rows::Rows;
 use self::scan::LakeTable;
 use crate::Session;
 use crate::flow::quarantine::OWN_COLUMNS;
+use crate::plugins::Functions;
 use crate::tables::TableName;
 
 /// What the queries of some sessions share. By default there is no limit.
@@ -100,32 +100,18 @@ impl Session {
         let (lake, mut query, context) =
             (&self.project.lake, Query::parse(sql)?, session(false, self.memory.environment())?);
         self.memory.guard(&context);
-        let catalog = context.catalog("datafusion").ok_or_else(|| Error::bug("no default catalog"))?;
         let mut schemas = Vec::new();
         for parts in query.tables() {
-            let (database, table) = match &parts[..] {
-                [table] => (None, table.as_str()),
-                [database, table] => (Some(database.as_str()), table.as_str()),
-                _ => {
-                    return Err(Error::new("unknown-name", "a table's name is `table` or `database.table`")
-                        .at(&parts.place));
-                }
-            };
-            let name = TableName::resolve(lake, database, table, !self.is_reader)
-                .map_err(|error| error.at(&parts.place))?;
+            let name =
+                TableName::of_parts(lake, &parts, !self.is_reader).map_err(|error| error.at(&parts.place))?;
             let snapshot = Snapshot::load(name.store(lake)?)?;
             let schema = visible_schema(&name, &snapshot);
             schemas.push(schema.clone());
-            if let Some(database) = database.filter(|database| catalog.schema(database).is_none()) {
-                catalog.register_schema(database, Arc::new(MemorySchemaProvider::new())).or_bug()?;
-            }
-            let reference = database
-                .map_or(TableReference::bare(table), |database| TableReference::partial(database, table));
-            if !context.table_exist(reference.clone()).or_bug()? {
-                context
-                    .register_table(reference, Arc::new(LakeTable { schema, scans: snapshot.scans()? }))
-                    .or_bug()?;
-            }
+            register_table(&context, &parts, Arc::new(LakeTable { schema, scans: snapshot.scans()? }))?;
+        }
+        if !query.foreign_functions().is_empty() {
+            let functions = Functions::of(&self.project, &self.project.catalog_with_plugins()?);
+            query.plug_in(&context, &functions, true)?;
         }
         let plan = query.plan(&context, &schemas, &[])?;
         Ok((query, context, plan))

@@ -250,14 +250,24 @@ impl Snapshot {
 
     /// Commits the next version. Returns false if another writer took it.
     pub(crate) fn commit(&mut self, operation: &str, actions: Vec<Action>) -> Result<bool> {
+        self.commit_saying(operation, None, actions)
+    }
+
+    pub(crate) fn commit_saying(
+        &mut self,
+        operation: &str,
+        remark: Option<&str>,
+        actions: Vec<Action>,
+    ) -> Result<bool> {
         self.check_protocol(true)?;
-        let info = json!({
+        let mut info = json!({
             "timestamp": now_ms(),
             "operation": operation,
             "operationParameters": {},
             "engineInfo": concat!("weir/", env!("CARGO_PKG_VERSION")),
             "txnId": uuid::Uuid::new_v4().to_string(),
         });
+        remark.inspect(|&remark| info["userMetadata"] = remark.into());
         let mut lines = Vec::new();
         for action in [&Action { commit_info: Some(info), ..Action::default() }].into_iter().chain(&actions) {
             serde_json::to_writer(&mut lines, action).or_bug()?;

@@ -32,10 +32,12 @@ const FIXED: [(&str, &str); 6] = [
 /// They would have the client run other programs' code.
 const REFUSED: [&str; 4] =
     ["plugin.library.paths", "sasl.kerberos.kinit.cmd", "ssl.engine.location", "ssl.providers"];
-const DEFAULTS: [(&str, &str); 5] = [
+const DEFAULTS: [(&str, &str); 6] = [
     ("client.id", "weir"),
     ("queued.max.messages.kbytes", "16384"),
     ("fetch.queue.backoff.ms", "10"),
+    // A broker answers as soon as it has a message, so this only sets what idling costs.
+    ("fetch.wait.max.ms", "1000"),
     ("socket.keepalive.enable", "true"),
     ("enable.metrics.push", "false"),
 ];

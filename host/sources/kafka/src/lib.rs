@@ -48,13 +48,19 @@ impl Source for Kafka {
         let ranges = client.ranges()?;
         inspection.problems.extend(known.as_ref().and_then(|it| it.check(config, &client, &ranges).err()));
         let mut learner = Learner::new(config.clone(), known.as_ref())?;
-        if known.is_none() || learner.table().is_none() {
+        if learner.table().is_none() || (known.is_none() && config.source.columns.is_none()) {
             let (mut sample, started) = (Messages::default(), Instant::now());
             let mut unread: Vec<i32> = ranges.iter().filter(|it| !it.1.is_empty()).map(|it| *it.0).collect();
             client.assign(unread.iter().map(|partition| (*partition, ranges[partition].start)))?;
             while !unread.is_empty() && sample.len() < SAMPLE_MESSAGES && started.elapsed() < SAMPLE_FOR {
                 let ended = client.poll(Duration::from_millis(100), &mut sample)?;
-                unread.retain(|partition| ended != client::Polled::End(*partition));
+                let last = sample
+                    .all
+                    .last()
+                    .filter(|it| it.offset + 1 >= ranges[&it.partition].end)
+                    .map(|it| it.partition);
+                unread
+                    .retain(|partition| ended != client::Polled::End(*partition) && last != Some(*partition));
             }
             learner.learn(&sample)?;
         }

@@ -18,7 +18,7 @@ const JOB_BYTES: usize = 4 << 20;
 /// Of messages that give no columns, and so wait for one that does.
 const MOST_WAITING_BYTES: usize = 64 << 20;
 /// How often new partitions are looked for.
-const REVIEW_EVERY: Duration = Duration::from_secs(4);
+const REVIEW_EVERY: Duration = Duration::from_secs(9);
 
 pub struct TopicReader {
     config: Arc<Config>,

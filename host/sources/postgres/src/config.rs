@@ -16,7 +16,7 @@ pub struct Config {
     place: Place,
     project: PathBuf,
     pub choice: Choice,
-    pub poll: Duration,
+    pub poll: Option<Duration>,
     /// Of the slot, and of the publication if Weir makes it.
     pub own_name: String,
     /// A publication of this name that someone else has made is used.
@@ -62,7 +62,7 @@ impl Config {
             place: declaration.name.place.clone(),
             project: binding.project.to_owned(),
             choice,
-            poll: Duration::from_millis(options.number(POLL, 0..=5000)?.unwrap_or(50)),
+            poll: options.number(POLL, 0..=5000)?.map(Duration::from_millis),
             own_name: format!("{stem}_{}", binding.flow_id.chars().take(8).collect::<String>()),
             publication_is_required: publication.is_some(),
             offered_publication: publication.map_or(stem, |name| name.value),

@@ -158,7 +158,7 @@ impl PostgresReader {
             && (self.copy.is_none() || (may_join && self.tables.any_follows()))
         {
             setup::free_slot(&mut self.tables.control, &self.config)?;
-            self.stream = Some(Stream::start(&self.config, &self.tables.position)?);
+            self.stream = Some(Stream::start(&self.config, &self.tables.position, self.gather)?);
             self.join_at = Instant::now() + JOIN_AFTER.max(self.copy_began.elapsed() / 2);
         }
         Ok(())

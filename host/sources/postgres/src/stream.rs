@@ -59,7 +59,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn start(config: &Config, position: &Position) -> Result<Self> {
+    pub fn start(config: &Config, position: &Position, gather: Duration) -> Result<Self> {
         let mut connection = Connection::open(&config.address()?, true)?;
         let (slot, lsn, publication) =
             (&config.own_name, lsn_text(position.lsn), literal(&identifier(&position.publication)));
@@ -68,7 +68,7 @@ impl Stream {
         ))?;
         while connection.next_message()?.0 != b'W' {}
         // Postgres sends each change by itself, and spends half its time on that unless they back up.
-        connection.paced().pause = config.poll;
+        connection.paced().pause = config.poll.unwrap_or(gather / 2);
         Ok(Self { connection, acknowledged: 0 })
     }
 

@@ -9,6 +9,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use weir_core::{Error, types};
 
+pub const NAME: &str = "flatten_struct";
+
 /// With the columns of the statement's tables.
 pub struct Flatten<'a>(pub &'a [SchemaRef]);
 
@@ -73,7 +75,7 @@ impl VisitorMut for Flatten<'_> {
         for item in std::mem::take(&mut select.projection) {
             match &item {
                 SelectItem::UnnamedExpr(Expr::Function(call))
-                    if call.name.to_string().eq_ignore_ascii_case("flatten_struct") =>
+                    if call.name.to_string().eq_ignore_ascii_case(NAME) =>
                 {
                     if let Err(error) = self.expand(&call.args, &mut select.projection) {
                         return ControlFlow::Break(error);

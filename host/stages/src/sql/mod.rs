@@ -5,12 +5,17 @@ mod flatten;
 mod functions;
 pub mod growth;
 mod json;
+mod lookup;
+mod plugged;
 mod program;
 mod query;
+mod row_wise;
+mod scope;
 mod session;
 mod spelling;
 mod unnest;
 
 pub use program::Program;
 pub use query::Query;
-pub use session::{explain, session};
+pub use scope::{Lookup, Scope};
+pub use session::{explain, is_built_in, register_table, session};

@@ -1,30 +1,48 @@
 //! A query compiled to steps that work row by row, so that no batch boundary can change a result.
 
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{filter, filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchemaRef, DataFusionError, not_impl_err};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{
+    Column, DFSchemaRef, DataFusionError, TableReference, internal_datafusion_err, not_impl_err,
+};
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Unnest};
 use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
 use datafusion::physical_expr::PhysicalExpr;
-use weir_core::{Error, Located, Result, ResultExt, names, types};
-use weir_sandbox::Trap;
+use weir_core::{Error, Located, Result, names, types};
+use weir_sandbox::{Function, Outcome, Trap};
 
-use super::{Query, explain, session, unnest};
+use super::lookup::LeftJoin;
+use super::row_wise::{INPUT, other_table, refuse_unless_row_wise};
+use super::{Lookup, Query, Scope, explain, register_table, session, unnest};
+use crate::isolate::{Streak, isolate};
 
-type Fallible<T> = Result<T, DataFusionError>;
+pub(super) type Fallible<T> = Result<T, DataFusionError>;
+/// The output, and the input row of each of its rows.
+type Output = (RecordBatch, Vec<u32>);
 
 enum Operation {
     Project(Vec<Arc<dyn PhysicalExpr>>, SchemaRef),
     Filter(Arc<dyn PhysicalExpr>),
     Unnest(Box<Unnest>),
+    Join(Box<LeftJoin>),
+}
+
+/// What compiling a plan needs.
+struct Compiler {
+    state: SessionState,
+    tables: HashMap<TableReference, Arc<dyn Lookup>>,
+    /// Every column that the plan reads.
+    named: HashSet<Column>,
 }
 
 pub struct Program {
@@ -34,18 +52,20 @@ pub struct Program {
     /// For each output column, the input column that it carries unchanged.
     pub lineage: Vec<Option<usize>>,
     operations: Vec<Operation>,
+    functions: Vec<Arc<Function>>,
+    streak: Streak,
 }
 
 impl Program {
     /// Beside the columns of `rows` it may name the `hidden` ones, which `*` leaves out.
-    pub fn query(sql: &Located, rows: &Schema, hidden: &[Field]) -> Result<Self> {
-        Self::compile(Query::parse(sql)?, rows, hidden).map_err(|error| error.at(&sql.place))
+    pub fn query(sql: &Located, rows: &Schema, hidden: &[Field], scope: &dyn Scope) -> Result<Self> {
+        Self::compile(Query::parse(sql)?, rows, hidden, scope).map_err(|error| error.at(&sql.place))
     }
 
     /// A program with one value for each row.
-    pub fn expression(sql: &Located, rows: &Schema, hidden: &[Field]) -> Result<Self> {
-        let program =
-            Self::compile(Query::of_expression(sql)?, rows, hidden).map_err(|error| error.at(&sql.place))?;
+    pub fn expression(sql: &Located, rows: &Schema, hidden: &[Field], scope: &dyn Scope) -> Result<Self> {
+        let program = Self::compile(Query::of_expression(sql)?, rows, hidden, scope)
+            .map_err(|error| error.at(&sql.place))?;
         if program.operations.iter().any(|step| matches!(step, Operation::Unnest(_))) {
             let error = Error::new("sql", "this must give one value for a row, and unnest gives any number");
             return Err(error.at(&sql.place));
@@ -54,9 +74,9 @@ impl Program {
     }
 
     /// A program with one boolean for each row.
-    pub fn check(sql: &Located, rows: &Schema, hidden: &[Field]) -> Result<Self> {
-        let program =
-            Self::compile(Query::of_expression(sql)?, rows, hidden).map_err(|error| error.at(&sql.place))?;
+    pub fn check(sql: &Located, rows: &Schema, hidden: &[Field], scope: &dyn Scope) -> Result<Self> {
+        let program = Self::compile(Query::of_expression(sql)?, rows, hidden, scope)
+            .map_err(|error| error.at(&sql.place))?;
         let found = program.output.field(0).data_type();
         if *found != DataType::Boolean
             || program.operations.iter().any(|step| matches!(step, Operation::Unnest(_)))
@@ -70,27 +90,42 @@ impl Program {
         Ok(program)
     }
 
-    fn compile(mut query: Query, rows: &Schema, hidden: &[Field]) -> Result<Self> {
+    fn compile(mut query: Query, rows: &Schema, hidden: &[Field], scope: &dyn Scope) -> Result<Self> {
         let tables = query.tables();
-        if let Some(other) = tables.iter().find(|table| table.value != ["input"]) {
-            let error = Error::new("unknown-name", format!("unknown table `{}`", other.join(".")));
-            return Err(error.at(&other.place).fix("a stage reads its rows FROM input"));
-        }
         let extra: Vec<Field> = hidden.iter().filter(|field| query.mentions(field.name())).cloned().collect();
         let hidden: Vec<String> = extra.iter().map(|field| field.name().clone()).collect();
         let input = Arc::new(Schema::new(
             rows.fields().iter().cloned().chain(extra.into_iter().map(Arc::new)).collect::<Vec<_>>(),
         ));
         let context = session(true, Arc::default())?;
-        context.register_table("input", Arc::new(EmptyTable::new(input.clone()))).or_bug()?;
-        let plan = query.plan(&context, &vec![input.clone(); tables.len()], &hidden)?;
+        let (joined, mut schemas, mut lookups) = (query.joined_tables(), Vec::new(), HashMap::new());
+        for name in &tables {
+            let lookup = if name.value == [INPUT] {
+                None
+            } else if joined.iter().any(|it| it.place == name.place) {
+                Some(scope.table(name).map_err(|error| error.at(&name.place))?)
+            } else {
+                let error = Error::new("unknown-name", format!("unknown table `{}`", name.join(".")));
+                return Err(error
+                    .at(&name.place)
+                    .fix("a stage reads its rows FROM input, and may LEFT JOIN other tables"));
+            };
+            let schema = lookup.as_ref().map_or(input.clone(), |table| table.schema());
+            let reference = register_table(&context, name, Arc::new(EmptyTable::new(schema.clone())))?;
+            lookups.extend(lookup.map(|table| (reference, table)));
+            schemas.push(schema);
+        }
+        let functions = query.plug_in(&context, scope, false)?;
+        let plan = query.plan(&context, &schemas, &hidden)?;
         refuse_unless_row_wise(&plan)?;
-        let state = context.state();
-        let mut program = Self { output: input.clone(), input, lineage: Vec::new(), operations: Vec::new() };
+        let (state, (lineage, operations, streak)) = (context.state(), Default::default());
+        let mut program = Self { output: input.clone(), input, lineage, operations, functions, streak };
         let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {});
-        let plan = plan
-            .and_then(|plan| program.add(&plan, &state).map(|()| plan))
-            .map_err(|e| query.error(&context, &e))?;
+        let plan = plan.and_then(|plan| {
+            let compiler = Compiler { state, tables: lookups, named: named_columns(&plan)? };
+            program.add(&plan, &compiler).map(|()| plan)
+        });
+        let plan = plan.map_err(|error| query.error(&context, &error))?;
         let mut fields: Vec<Field> = Vec::new();
         for field in plan.schema().fields() {
             let name = query.spelling(field.name());
@@ -107,9 +142,17 @@ impl Program {
         Ok(program)
     }
 
-    fn add(&mut self, plan: &LogicalPlan, state: &SessionState) -> Fallible<()> {
-        plan.inputs().into_iter().try_for_each(|input| self.add(input, state))?;
+    fn add(&mut self, plan: &LogicalPlan, compiler: &Compiler) -> Fallible<()> {
+        plan.inputs().first().map_or(Ok(()), |input| self.add(input, compiler))?;
+        let state = &compiler.state;
         match plan {
+            LogicalPlan::Join(node) => {
+                let table = other_table(&node.right).and_then(|name| compiler.tables.get(name));
+                let table = table.ok_or_else(|| internal_datafusion_err!("a join without its table"))?;
+                self.lineage.resize(node.schema.fields().len(), None);
+                let join = LeftJoin::new(node, table.clone(), &compiler.named, state)?;
+                self.operations.push(Operation::Join(Box::new(join)));
+            }
             LogicalPlan::TableScan(_) => self.lineage = (0..self.input.fields().len()).map(Some).collect(),
             LogicalPlan::Filter(node) => {
                 // One at a time, so that `b <> 0 AND a / b > 1` never divides by zero.
@@ -148,8 +191,31 @@ impl Program {
         Ok(())
     }
 
-    /// The output, and the input row of each of its rows. A failure may be any one row's.
-    pub fn run(&self, rows: RecordBatch) -> Result<(RecordBatch, Vec<u32>), Trap> {
+    pub fn looks_up(&self) -> bool {
+        self.operations.iter().any(|step| matches!(step, Operation::Join(_)))
+    }
+
+    /// `settle` gets ranges that cover `rows` in order: each with its output, or one row with why it failed.
+    pub fn run_in_parts(
+        &self,
+        rows: &RecordBatch,
+        mut settle: impl FnMut(Range<usize>, Result<Output, String>),
+    ) -> Result<()> {
+        isolate(
+            0..rows.num_rows(),
+            || self.most_rows(),
+            |part| self.run(rows.slice(part.start, part.len())),
+            |part, outcome| self.streak.judge(outcome).map(|outcome| settle(part, outcome)),
+        )
+    }
+
+    /// A run with more would bring a plugin's function near its time limit.
+    pub fn most_rows(&self) -> usize {
+        self.functions.iter().map(|function| function.most_rows()).min().unwrap_or(usize::MAX)
+    }
+
+    /// A failure may be any one row's.
+    pub fn run(&self, rows: RecordBatch) -> Outcome<Output> {
         // A function may fail on what a slice was cut from, which is no fault of these rows.
         let compacted = || {
             batch_like(
@@ -161,12 +227,28 @@ impl Program {
         let may_be_cut =
             rows.columns().iter().any(|it| it.data_type().is_nested() || it.data_type().is_binary());
         let attempt = || {
-            self.evaluate(rows.clone())
-                .or_else(|error| if may_be_cut { self.evaluate(compacted()?) } else { Err(error) })
+            self.evaluate(rows.clone()).or_else(|error| match error.find_root() {
+                DataFusionError::External(_) => Err(error),
+                _ if may_be_cut => self.evaluate(compacted()?),
+                _ => Err(error),
+            })
         };
-        let (rows, picked) = catch_unwind(AssertUnwindSafe(attempt))
-            .map_err(|_| "a function could not handle this row's values".to_owned())?
-            .map_err(|error| explain(&error))?;
+        Ok(match catch_unwind(AssertUnwindSafe(attempt)) {
+            Ok(Ok((rows, picked))) => self.store(&rows, &picked).map_err(Trap::from),
+            Ok(Err(error)) => Err(match error.find_root() {
+                DataFusionError::External(cause) if let Some(own) = cause.downcast_ref::<Error>() => {
+                    return Err(own.clone());
+                }
+                DataFusionError::External(cause) if let Some(trap) = cause.downcast_ref::<Trap>() => {
+                    trap.clone()
+                }
+                _ => explain(&error).into(),
+            }),
+            Err(_) => Err("a function could not handle this row's values".to_owned().into()),
+        })
+    }
+
+    fn store(&self, rows: &RecordBatch, picked: &UInt32Array) -> Result<Output, String> {
         let store = |(column, field): (&ArrayRef, &Arc<Field>)| {
             let stored = types::cast_exactly(column, field.data_type())
                 .and_then(|stored| types::check_range(&stored).map(|()| stored));
@@ -199,6 +281,11 @@ impl Program {
                     let columns = exprs.iter().map(|expr| expr.evaluate(&rows)?.into_array(count));
                     batch_like(schema, columns.collect::<Fallible<_>>()?, count)?
                 }
+                Operation::Join(join) => {
+                    let (joined, owners) = join.run(&rows)?;
+                    picked = take(&picked, &owners, None)?.as_primitive().clone();
+                    joined
+                }
                 Operation::Unnest(plan) => {
                     let (columns, owners) = unnest::run(plan, rows.columns(), count)?;
                     picked = take(&picked, &owners, None)?.as_primitive().clone();
@@ -211,7 +298,7 @@ impl Program {
 }
 
 /// The columns under the names of `planned`, whose idea of what may be NULL is not relied on.
-fn batch_like(planned: &Schema, columns: Vec<ArrayRef>, rows: usize) -> Fallible<RecordBatch> {
+pub(super) fn batch_like(planned: &Schema, columns: Vec<ArrayRef>, rows: usize) -> Fallible<RecordBatch> {
     let fields = planned
         .fields()
         .iter()
@@ -225,46 +312,23 @@ fn batch_like(planned: &Schema, columns: Vec<ArrayRef>, rows: usize) -> Fallible
     )?)
 }
 
-fn physical(expr: &Expr, schema: &DFSchemaRef, state: &SessionState) -> Fallible<Arc<dyn PhysicalExpr>> {
+fn named_columns(plan: &LogicalPlan) -> Fallible<HashSet<Column>> {
+    let mut named = HashSet::new();
+    plan.apply(|node| {
+        node.expressions().iter().for_each(|expr| named.extend(expr.column_refs().into_iter().cloned()));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(named)
+}
+
+pub(super) fn physical(
+    expr: &Expr,
+    schema: &DFSchemaRef,
+    state: &SessionState,
+) -> Fallible<Arc<dyn PhysicalExpr>> {
     let context = SimplifyContext::builder()
         .with_schema(schema.clone())
         .with_config_options(state.config_options().clone());
     let simplified = ExprSimplifier::new(context.with_current_time().build()).simplify(expr.clone())?;
     state.create_physical_expr(simplified, schema)
-}
-
-fn refuse_unless_row_wise(plan: &LogicalPlan) -> Result<()> {
-    let has_subquery = |expr: &Expr| {
-        expr.exists(|expr| {
-            Ok(matches!(expr, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_)))
-        })
-    };
-    let what = match plan {
-        _ if plan.expressions().iter().any(|expr| has_subquery(expr).unwrap_or(true)) => {
-            "a subquery in an expression"
-        }
-        LogicalPlan::TableScan(_) => return Ok(()),
-        LogicalPlan::Projection(_)
-        | LogicalPlan::Filter(_)
-        | LogicalPlan::Unnest(_)
-        | LogicalPlan::SubqueryAlias(_) => {
-            return plan.inputs().into_iter().try_for_each(refuse_unless_row_wise);
-        }
-        LogicalPlan::Aggregate(_) => "an aggregate",
-        LogicalPlan::Window(_) => "a window function",
-        LogicalPlan::Distinct(_) => "DISTINCT",
-        LogicalPlan::Limit(_) => "LIMIT",
-        LogicalPlan::Sort(_) => "ORDER BY",
-        LogicalPlan::Union(_) => "UNION",
-        LogicalPlan::Join(_) => "a join",
-        _ => return Err(Error::new("not-row-wise", "a stage must be a SELECT that reads FROM input")),
-    };
-    let error = Error::new(
-        "not-row-wise",
-        format!("{what} looks beyond one row, so its result would depend on where batches end"),
-    );
-    Err(error.fix(
-        "keep to projections, filters, scalar functions and unnest(…) in the select \
-         list;\nwork across rows belongs in a view or a sink over the flow's table",
-    ))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{DataFusionError, SchemaError};
@@ -13,11 +14,14 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 use weir_core::{Error, Located, Place, Result, names};
+use weir_sandbox::Function;
 
 use super::flatten::Flatten;
 use super::json::{Arrows, unions_as_text};
-use super::session::explain;
-use super::spelling::{Spelling, Survey};
+use super::plugged::Plugged;
+use super::row_wise::INPUT;
+use super::spelling::{Spelling, Survey, TableUse};
+use super::{Scope, explain, is_built_in};
 
 /// A parsed statement. The names of tables in it are in lower case.
 pub struct Query {
@@ -26,6 +30,8 @@ pub struct Query {
     seen: Survey,
     /// Output columns that were given another spelling, and the one that the user wrote.
     respelled: HashMap<String, String>,
+    /// The plugins' functions, if it calls one that does not exist.
+    offered: Vec<String>,
 }
 
 /// The text moved to where it stands in its file, so that the parser's places are the file's.
@@ -84,7 +90,7 @@ impl Query {
         arrows.restore(&mut statement);
         let mut seen = Survey::default();
         let _ = statement.visit(&mut seen);
-        Ok(Self { statement, place: place.clone(), seen, respelled: HashMap::new() })
+        Ok(Self { statement, place: place.clone(), seen, respelled: HashMap::new(), offered: Vec::new() })
     }
 
     fn place_at(&self, location: Location) -> Place {
@@ -96,14 +102,52 @@ impl Query {
 
     /// The tables that it reads, each as the parts of its name.
     pub fn tables(&self) -> Vec<Located<Vec<String>>> {
-        let stored = self
-            .seen
-            .tables
-            .iter()
-            .filter(|table| !matches!(&table.name[..], [name] if self.seen.subqueries.contains(name)));
-        stored
+        self.tables_that(|_| true)
+    }
+
+    /// Those of [`Self::tables`] that follow a `JOIN`, other than a stage's input.
+    pub fn joined_tables(&self) -> Vec<Located<Vec<String>>> {
+        self.tables_that(|table| self.seen.joined.contains(&table.location) && table.name != [INPUT])
+    }
+
+    fn tables_that(&self, wanted: impl Fn(&TableUse) -> bool) -> Vec<Located<Vec<String>>> {
+        let is_stored =
+            |table: &TableUse| !matches!(&table.name[..], [name] if self.seen.subqueries.contains(name));
+        let tables = self.seen.tables.iter().filter(|table| is_stored(table) && wanted(table));
+        tables
             .map(|table| Located { value: table.name.clone(), place: self.place_at(table.location) })
             .collect()
+    }
+
+    /// The functions that it calls and that are not built in, in lower case.
+    pub fn foreign_functions(&self) -> Vec<Located> {
+        let mut met = HashSet::new();
+        let located = |name: &Ident| Located {
+            value: name.value.to_lowercase(),
+            place: self.place_at(name.span.start),
+        };
+        let all = self.seen.functions.iter().map(located);
+        all.filter(|name| !is_built_in(name) && met.insert(name.value.clone())).collect()
+    }
+
+    /// Tells `context` of the plugins' functions that it calls. With `splits`, they split a failing batch themselves.
+    pub fn plug_in(
+        &mut self,
+        context: &SessionContext,
+        scope: &dyn Scope,
+        splits: bool,
+    ) -> Result<Vec<Arc<Function>>> {
+        let mut functions = Vec::new();
+        for name in self.foreign_functions() {
+            match scope.function(&name).map_err(|error| error.at(&name.place))?.map(Arc::new) {
+                Some(function) => {
+                    context.register_udf(Plugged::new(function.clone(), splits).into());
+                    functions.push(function);
+                }
+                None => self.offered = scope.function_names(),
+            }
+        }
+        Ok(functions)
     }
 
     pub fn mentions(&self, name: &str) -> bool {
@@ -210,8 +254,12 @@ impl Query {
             message.strip_prefix("Invalid function '").and_then(|rest| rest.split_once('\''))
         {
             let state = context.state();
-            let mut known: Vec<_> =
-                state.scalar_functions().keys().chain(state.aggregate_functions().keys()).collect();
+            let mut known: Vec<_> = state
+                .scalar_functions()
+                .keys()
+                .chain(state.aggregate_functions().keys())
+                .chain(&self.offered)
+                .collect();
             known.sort();
             return Error::unknown("function", name, known).at(&place_of(name));
         }

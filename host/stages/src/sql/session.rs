@@ -1,11 +1,13 @@
 //! DataFusion as Weir sets it up, and its errors in Weir's words.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, LazyLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use arrow::error::ArrowError;
-use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::catalog::{MemorySchemaProvider, TableProvider};
+use datafusion::common::{DataFusionError, ScalarValue, TableReference};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::planner::TypePlanner;
@@ -13,10 +15,10 @@ use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::optimizer::Analyzer;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
-use weir_core::{ResultExt, types};
+use weir_core::{Error, Located, ResultExt, types};
 
 use super::corrections::Correction;
-use super::{functions, growth, json};
+use super::{flatten, functions, growth, json};
 
 const DAY: i64 = 86_400_000_000;
 
@@ -63,6 +65,43 @@ pub fn session(running_clock: bool, runtime: Arc<RuntimeEnv>) -> weir_core::Resu
         ));
     }
     Ok(context)
+}
+
+/// `name` is in lower case.
+pub fn is_built_in(name: &str) -> bool {
+    static NAMES: LazyLock<HashSet<String>> = LazyLock::new(|| {
+        let Ok(state) = session(true, Arc::default()).map(|it| it.state()) else { return HashSet::new() };
+        let (scalar, aggregate) = (state.scalar_functions().keys(), state.aggregate_functions().keys());
+        let others = state.window_functions().keys().chain(state.higher_order_functions().keys());
+        scalar
+            .chain(aggregate)
+            .chain(others)
+            .cloned()
+            .chain(["unnest", flatten::NAME].map(String::from))
+            .collect()
+    });
+    NAMES.contains(name)
+}
+
+/// Makes `table` known under the parts of a name, unless one is.
+pub fn register_table(
+    context: &SessionContext,
+    name: &Located<Vec<String>>,
+    table: Arc<dyn TableProvider>,
+) -> weir_core::Result<TableReference> {
+    let catalog = context.catalog("datafusion").ok_or_else(|| Error::bug("no default catalog"))?;
+    let reference = match &name[..] {
+        [table] => TableReference::bare(table.as_str()),
+        [database, table] => TableReference::partial(database.as_str(), table.as_str()),
+        _ => return Err(Error::bug("a table's name has too many parts")),
+    };
+    if let Some(database) = reference.schema().filter(|database| catalog.schema(database).is_none()) {
+        catalog.register_schema(database, Arc::new(MemorySchemaProvider::new())).or_bug()?;
+    }
+    if !context.table_exist(reference.clone()).or_bug()? {
+        context.register_table(reference.clone(), table).or_bug()?;
+    }
+    Ok(reference)
 }
 
 /// Timestamps are in microseconds, as in Delta: nanoseconds cover only the years 1677 to 2262.

@@ -51,6 +51,9 @@ pub struct Survey {
     aliases: Vec<String>,
     /// The names of columns and functions.
     pub words: Vec<Ident>,
+    pub functions: Vec<Ident>,
+    /// Where the tables stand that follow a `JOIN`.
+    pub joined: Vec<Location>,
 }
 
 impl VisitorMut for Survey {
@@ -65,6 +68,11 @@ impl VisitorMut for Survey {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
+            if let TableFactor::Table { name, .. } = &mut join.relation {
+                self.joined.extend(idents(name).next().map(|ident| ident.span.start));
+            }
+        }
         for item in &select.projection {
             if let SelectItem::ExprWithAlias { alias, .. } = item {
                 self.aliases.push(alias.value.clone());
@@ -100,7 +108,8 @@ impl VisitorMut for Survey {
             Expr::Identifier(ident) => self.words.push(ident.clone()),
             Expr::CompoundIdentifier(parts) => self.words.extend(parts.iter().cloned()),
             Expr::Function(function) => {
-                self.words.extend(idents(&mut function.name).map(|ident| ident.clone()))
+                self.words.extend(idents(&mut function.name).map(|ident| ident.clone()));
+                self.functions.extend(idents(&mut function.name).last().cloned());
             }
             _ => {}
         }
@@ -224,8 +233,13 @@ impl VisitorMut for Spelling<'_> {
                     SelectItemQualifiedWildcardKind::ObjectName(table),
                     options,
                 ) => {
-                    idents(table).for_each(|part| drop(lower(part)));
-                    self.fix_wildcard(options, over_table);
+                    let own = idents(table)
+                        .map(lower)
+                        .collect::<Vec<_>>()
+                        .pop()
+                        .and_then(|it| self.of_table.get(&it));
+                    let has_hidden = own.is_some_and(|own| self.hidden.iter().all(|it| own.contains(it)));
+                    self.fix_wildcard(options, over_table && has_hidden);
                 }
                 _ => {}
             }

@@ -56,9 +56,10 @@ impl Driver<'_> {
             counts,
             rules,
             note,
+            plugins: flow.plugins.clone(),
         });
         checkpoint.outcomes.retain(|outcome| now.timestamp() - outcome.at < orders::OUTCOME_SECONDS);
-        (checkpoint.definition_version, checkpoint.plugins) = (flow.version, flow.plugin_hashes());
+        (checkpoint.definition_version, checkpoint.plugins) = (flow.version, flow.plugins.clone());
         owner.check()?;
         if !self.checkpoints.commit(checkpoint)? {
             owner.check()?;
@@ -84,6 +85,7 @@ impl Driver<'_> {
         fault::point("acknowledged")?;
 
         self.dirty = false;
+        flow.lookups.end_sync();
         owner.check()?;
         self.checkpoints.remove_before(checkpoint.sync)?;
         self.state.remove_unneeded(&checkpoint.state)?;
@@ -139,6 +141,7 @@ impl Driver<'_> {
     pub(super) fn caught_up(&mut self) -> Result<()> {
         let (mut report, name) = (self.context.report.lock(), &self.flow.name.value);
         report.progress += 1;
+        report.is_settled = true;
         if report.error.take().is_some() | std::mem::take(&mut report.retried) {
             tracing::info!("flow `{name}` has recovered");
         }

@@ -120,6 +120,7 @@ impl Project {
             cluster: Cluster::start(cluster::of_flow(&catalog, entry))?,
             claims: Arc::default(),
             report: Arc::new(Mutex::new(report)),
+            reports: Arc::default(),
             stop: false.into(),
             once: true,
             starting: Mutex::default(),

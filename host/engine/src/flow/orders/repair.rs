@@ -8,8 +8,8 @@ use arrow::datatypes::{DataType, Field};
 use arrow::util::display::array_value_to_string;
 use weir_core::source::SourceTable;
 use weir_core::{Changes, Error, Flaw, Located, Metadata, Result, Unusable, names, types};
-use weir_stages::isolate;
 use weir_stages::sql::{Program, Query};
+use weir_stages::{isolate, reason};
 
 use crate::flow::Flow;
 
@@ -35,7 +35,9 @@ impl Repair {
             if repair.assignments.iter().any(|(other, _)| *other == column) {
                 return Err(Error::new("sql", format!("`{}` is set twice", name.value)).at(&name.place));
             }
-            repair.assignments.push((column, Program::expression(expression, &own, &beside)?));
+            repair
+                .assignments
+                .push((column, Program::expression(expression, &own, &beside, &flow.functions)?));
             let query = Query::of_expression(expression)?;
             repair
                 .read
@@ -56,18 +58,23 @@ impl Repair {
             let mut parts: Vec<ArrayRef> = Vec::new();
             let attempt = |rows: std::ops::Range<usize>| {
                 Ok(program
-                    .run(input.slice(rows.start, rows.len()))
+                    .run(input.slice(rows.start, rows.len()))?
                     .and_then(|(values, _)| Ok(fit(values.column(0), field.data_type())?)))
             };
-            isolate(0..changes.len(), attempt, |rows, outcome| {
-                parts.push(outcome.unwrap_or_else(|trap| {
-                    let reason = format!("SET `{}` failed: {}", field.name(), trap.reason);
-                    let unusable = Unusable::Value { column: *column, text: String::new() };
-                    changes.flaws.push(Flaw { row: rows.start, reason, unusable });
-                    new_null_array(field.data_type(), 1)
-                }));
-                Ok(())
-            })?;
+            isolate(
+                0..changes.len(),
+                || program.most_rows(),
+                attempt,
+                |rows, outcome| {
+                    parts.push(outcome.unwrap_or_else(|trap| {
+                        let why = format!("SET `{}` failed: {}", field.name(), reason(&trap));
+                        let unusable = Unusable::Value { column: *column, text: String::new() };
+                        changes.flaws.push(Flaw { row: rows.start, reason: why, unusable });
+                        new_null_array(field.data_type(), 1)
+                    }));
+                    Ok(())
+                },
+            )?;
             columns[*column] = concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
         }
         changes.flaws.sort_by_key(|flaw| flaw.row);

@@ -38,7 +38,7 @@ impl Request {
         set: Option<&[(Located, Located)]>,
         condition: Option<&Located>,
     ) -> Result<Self> {
-        condition.map(settle::condition).transpose()?;
+        condition.map(|sql| settle::condition(sql, &flow.functions)).transpose()?;
         if let Some(set) = set.filter(|set| !set.is_empty()) {
             set.iter().try_for_each(|(_, expression)| Query::of_expression(expression).map(drop))?;
             let outcomes =
@@ -71,7 +71,8 @@ impl Driver<'_> {
             .map_err(|error| store.damaged(request, error))?;
         let set: Option<Vec<_>> =
             set.map(|set| set.iter().map(|(name, value)| (located(name), located(value))).collect());
-        let condition = condition.map(|sql| settle::condition(&located(&sql))).transpose()?;
+        let condition =
+            condition.map(|sql| settle::condition(&located(&sql), &self.flow.functions)).transpose()?;
         self.merge_tables_of(condition.as_ref())?;
         let records: Vec<_> = self.outputs.records().cloned().collect();
         let known = Known::find(&self.flow, &records, self.checkpoint.position.as_ref())?;

@@ -9,7 +9,7 @@ use arrow::datatypes::{Schema, TimestampMicrosecondType};
 use weir_core::{Error, Key, Located, Result};
 use weir_lake::Scan;
 use weir_stages::Rejection;
-use weir_stages::sql::Program;
+use weir_stages::sql::{Program, Scope};
 
 use super::{HELD, OWN_COLUMNS, Quarantine, SCHEMA, SUPERSEDED, keyed, texts, with_columns};
 
@@ -59,9 +59,9 @@ impl Picked {
 }
 
 /// Compiles the `WHERE` of a statement about entries.
-pub fn condition(sql: &Located) -> Result<Program> {
+pub fn condition(sql: &Located, scope: &dyn Scope) -> Result<Program> {
     let visible = SCHEMA.fields().iter().filter(|field| !OWN_COLUMNS.contains(&field.name().as_str()));
-    Program::check(sql, &Schema::new(visible.cloned().collect::<Vec<_>>()), &[])
+    Program::check(sql, &Schema::new(visible.cloned().collect::<Vec<_>>()), &[], scope)
 }
 
 fn pick(scan: Scan, condition: Option<&Program>) -> impl Iterator<Item = Result<Picked>> {
@@ -73,10 +73,11 @@ fn pick(scan: Scan, condition: Option<&Program>) -> impl Iterator<Item = Result<
         let held = Picked { entries, scan: scan.clone(), numbers }.filter(&is_held)?;
         let Some(condition) = condition else { return Ok(held) };
         let visible = held.entries.project(&Vec::from_iter(0..condition.input.fields().len()))?;
-        let (verdicts, _) = condition
-            .run(visible)
-            .map_err(|trap| Error::new("sql", format!("the WHERE failed: {}", trap.reason)))?;
-        held.filter(verdicts.column(0).as_boolean())
+        let mut parts = Vec::new();
+        condition.run_in_parts(&visible, |_, outcome| parts.push(outcome))?;
+        let parts = parts.into_iter().collect::<Result<Vec<_>, _>>();
+        let parts = parts.map_err(|why| Error::new("sql", format!("the WHERE failed: {why}")))?;
+        held.filter(&parts.iter().flat_map(|(verdicts, _)| verdicts.column(0).as_boolean()).collect())
     })
 }
 

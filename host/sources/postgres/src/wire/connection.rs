@@ -10,6 +10,8 @@ use weir_database::Paced;
 
 use super::{Fields, garbled};
 
+/// The buffer grows from the first to the second while reads fill it, and further for one message.
+const FIRST_BYTES: usize = 8 << 10;
 const BUFFER_BYTES: usize = 512 << 10;
 /// Postgres sends nothing larger.
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
@@ -55,7 +57,7 @@ impl Row {
 
 impl Connection {
     pub(super) fn new(transport: Transport, server: String) -> Self {
-        Self { transport, server, buffer: vec![0; BUFFER_BYTES], unread: 0..0, timeout: None }
+        Self { transport, server, buffer: vec![0; FIRST_BYTES], unread: 0..0, timeout: None }
     }
 
     pub fn paced(&mut self) -> &mut Paced<Socket> {
@@ -82,11 +84,13 @@ impl Connection {
     /// Reads until `bytes` are unread. False if nothing came for `timeout`.
     fn fill(&mut self, bytes: usize, timeout: Option<Duration>) -> Result<bool> {
         while self.unread.len() < bytes {
+            let usual =
+                (self.buffer.len() << usize::from(self.unread.end == self.buffer.len())).min(BUFFER_BYTES);
             if self.unread.start > 0 {
                 self.buffer.copy_within(self.unread.clone(), 0);
                 self.unread = 0..self.unread.len();
             }
-            self.buffer.resize(bytes.max(BUFFER_BYTES).max(self.unread.end), 0);
+            self.buffer.resize(bytes.max(usual).max(self.unread.end), 0);
             if self.timeout.replace(timeout) != Some(timeout) {
                 self.paced().socket().set_read_timeout(timeout).map_err(|error| self.lost(error))?;
             }

@@ -1,0 +1,77 @@
+//! The flows that write the tables that a flow joins. It lets them catch up before it starts.
+
+use std::time::{Duration, Instant};
+
+use weir_core::names;
+use weir_sql::Kind;
+
+use super::settings::Settings;
+use super::{Context, destinations, flow_of};
+use crate::Project;
+use crate::catalog::{Catalog, Entry};
+use crate::tables::TableName;
+
+/// A longer wait is logged.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Each as the parts of its name.
+pub fn joined(catalog: &Catalog, flow: &Entry) -> Vec<Vec<String>> {
+    catalog.queries_of(flow).iter().flat_map(|query| query.joined_tables()).map(|name| name.value).collect()
+}
+
+pub fn means(parts: &[String], table: &TableName) -> bool {
+    parts.iter().rev().zip([&table.table, &table.database]).all(|(part, name)| names::same(part, name))
+}
+
+/// The flows that write a table, or if none is known to, those of many tables that may come to.
+pub fn writers<'a>(project: &Project, catalog: &'a Catalog, name: &[String]) -> Vec<&'a Entry> {
+    let writes =
+        |flow: &&Entry| destinations(project, flow).is_ok_and(|all| all.iter().any(|it| means(name, it)));
+    let known: Vec<&Entry> = catalog.all(Kind::Flow).filter(writes).collect();
+    if !known.is_empty() || TableName::of_parts(&project.lake, name, false).is_ok() {
+        return known;
+    }
+    let settings = |flow: &Entry| Settings::parse(project, &flow.definition.name, flow_of(flow)?, true);
+    catalog
+        .all(Kind::Flow)
+        .filter(|flow| settings(flow).is_ok_and(|it| it.single_table().is_none()))
+        .collect()
+}
+
+fn direct<'a>(project: &Project, catalog: &'a Catalog, flow: &Entry) -> Vec<&'a Entry> {
+    joined(catalog, flow).iter().flat_map(|name| writers(project, catalog, name)).collect()
+}
+
+/// Whether `flow` is `other`, or would wait for it.
+fn leads_to(project: &Project, catalog: &Catalog, flow: &Entry, other: &Entry) -> bool {
+    let (mut pending, mut met) = (vec![flow], Vec::new());
+    while let Some(next) = pending.pop() {
+        if !met.contains(&&next.id) {
+            met.push(&next.id);
+            pending.extend(direct(project, catalog, next));
+        }
+    }
+    met.contains(&&other.id)
+}
+
+pub fn wait(context: &Context, catalog: &Catalog, flow: &Entry) {
+    let (project, began) = (&context.project, Instant::now());
+    for writer in
+        direct(project, catalog, flow).into_iter().filter(|it| !leads_to(project, catalog, it, flow))
+    {
+        let is_settled = || {
+            let report = context.reports.lock().get(&writer.id).cloned();
+            // Without a report it is about to start, or was dropped.
+            report.map_or_else(|| catalog.is_outdated().unwrap_or(true), |report| report.lock().is_settled)
+        };
+        let mut has_told = false;
+        while !is_settled() && !context.is_stopping() {
+            context.has_started();
+            if began.elapsed() > PATIENCE && !std::mem::replace(&mut has_told, true) {
+                let (own, other) = (&flow.definition.name.value, &writer.definition.name.value);
+                tracing::info!("flow `{own}` waits for `{other}`, whose table it joins, to catch up");
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
