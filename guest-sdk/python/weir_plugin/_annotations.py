@@ -67,7 +67,7 @@ class Hint:
                 return Hint.of(getattr(annotation, alias), notes, nullable)
         if annotation in (Any, object):
             return Hint(Any, (), notes, True)
-        return Hint(origin or annotation, arguments, notes, nullable)
+        return Hint(NoneType if annotation is None else origin or annotation, arguments, notes, nullable)
 
     def __str__(self) -> str:
         if stated := self._stated():

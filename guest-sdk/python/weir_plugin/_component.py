@@ -12,7 +12,7 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, get_args
+from typing import Any, ClassVar, ParamSpec, TypeVar, get_args
 
 from componentize_py_types import Err
 from wit_world.exports import about, dedup, function, rule, transform
@@ -87,9 +87,12 @@ def arguments_for(role: Role, setup: types.Setup) -> tuple[Declaration, Schema, 
 
 
 class Transform:
+    # On the class, because the bindings make an instance for each method.
+    stage: ClassVar[_transform.Transform]
+
     @reporting
     def init(self, setup: types.Setup) -> transform.Plan:
-        self.stage = stage = _transform.Transform(*arguments_for("transform", setup), State(host_state))
+        Transform.stage = stage = _transform.Transform(*arguments_for("transform", setup), State(host_state))
         writes = [types.Field(field.name, _wire.nodes(field.type)) for field in stage.writes]
         return transform.Plan([field.name for field in stage.reads], writes, stage.state is not None)
 
@@ -100,9 +103,11 @@ class Transform:
 
 
 class Rule:
+    stage: ClassVar[_rule.Rule]
+
     @reporting
     def init(self, setup: types.Setup) -> rule.Plan:
-        self.stage = stage = _rule.Rule(*arguments_for("rule", setup), State(host_state))
+        Rule.stage = stage = _rule.Rule(*arguments_for("rule", setup), State(host_state))
         return rule.Plan([field.name for field in stage.reads], stage.state is not None)
 
     @reporting
@@ -111,9 +116,11 @@ class Rule:
 
 
 class Dedup:
+    stage: ClassVar[_dedup.Dedup]
+
     @reporting
     def init(self, setup: types.Setup) -> dedup.Plan:
-        self.stage = _dedup.Dedup(*arguments_for("dedup", setup))
+        Dedup.stage = _dedup.Dedup(*arguments_for("dedup", setup))
         return dedup.Plan([field.name for field in self.stage.reads])
 
     @reporting
