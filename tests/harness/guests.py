@@ -47,6 +47,7 @@ def built(folder: str | Path) -> Path:
 def install(project: Project, folder: str | Path, name: str | None = None) -> Path:
     """Puts the plugin in `folder` into the project, under the folder's name unless given another."""
     module = built(folder)
+    _compile(module)
     project.environment["WEIR_PLUGIN_CACHE"] = str(COMPILED)
     return project.write(f"plugins/{name or module.stem}.wasm", module.read_bytes())
 
@@ -92,6 +93,22 @@ def _build(folder: Path, language: str, sources: dict[str, Path], module: Path) 
         _run([os.environ["WEIR_BINARY"], "-C", project, "plugin", "build", folder], variables)
         module.parent.mkdir(parents=True, exist_ok=True)
         Path(shutil.copy(project / "plugins" / module.name, module.with_suffix(".part"))).replace(module)
+
+
+@functools.cache
+def _compile(module: Path) -> None:
+    """Fills COMPILED, so that tests which start together wait for one compilation and do not each make it."""
+    with tempfile.TemporaryDirectory(prefix="weir-guest-") as project, _locked(module.parent.name):
+        shutil.copytree(module.parent, Path(project, "plugins"))
+        command: list[str | Path] = [
+            os.environ["WEIR_BINARY"],
+            "-C",
+            project,
+            "plugin",
+            "inspect",
+            module.stem,
+        ]
+        _run(command, {"WEIR_PLUGIN_CACHE": str(COMPILED)})
 
 
 def _sources(folder: Path, language: str) -> dict[str, Path]:
