@@ -67,6 +67,20 @@ function originsOf(code, payload) {
   return { files, lines, renamed: payload.names };
 }
 
+/**
+ * The modules' top-level code runs during the build. This gives its error in terms of the user's files.
+ * @param {string} report
+ * @param {ReturnType<typeof originsOf>} origins
+ */
+function explain(report, { files, lines }) {
+  return report
+    .replace(/^.*JavaScript module evaluation: /, "")
+    .replace(/\n +at (.*) \(.*:(\d+):\d+\)/g, (_, name, line) => {
+      const [file, original] = lines.slice((line - 1) * 2, line * 2);
+      return file >= 0 ? `\n    at ${name} (${files[file]}:${original})` : "";
+    });
+}
+
 /** @param {string} out */
 async function build(out) {
   const tools = findTools();
@@ -74,7 +88,10 @@ async function build(out) {
   const origins = originsOf(code, map);
   const { componentize } = await import(pathToFileURL(tools.resolve("componentize-qjs")).href);
   const jsSource = `${code}\nglobalThis.weirOrigins = ${JSON.stringify(origins)};`;
-  const { component } = await componentize({ witPath: wit, world: "described-plugin", jsSource, sync: true });
+  const options = { witPath: wit, world: "described-plugin", jsSource, sync: true };
+  const { component } = await componentize(options).catch((/** @type {Error} */ error) => {
+    throw new Error(explain(error.message, origins));
+  });
   fs.writeFileSync(out, component);
 }
 
@@ -83,7 +100,7 @@ try {
   await build(process.argv[2]);
 } catch (error) {
   // esbuild has shown its own errors.
-  if (!(error instanceof Error && "errors" in error))
-    console.error(error instanceof Error ? error.message : error);
+  const shown = error instanceof Error && "errors" in error;
+  if (!shown) console.error(error instanceof Error ? error.message : error);
   process.exitCode = 1;
 }

@@ -48,7 +48,7 @@ class ListType extends Type {
   readonly item: Type;
 
   constructor(item: Type) {
-    super(`ARRAY<${item}>`, { tag: "list" });
+    super(`${item}[]`, { tag: "list" });
     this.item = item;
   }
 
