@@ -46,7 +46,7 @@ def test_a_template_builds_and_runs_on_its_sample(project, language, kind):
         assert f"{folder.name}(" in project.weir("plugin", "inspect", folder.name).stdout
     else:
         assert len(shown) < len(given)
-        assert ("rejected" in done.stderr) == (kind == "rule")
+        assert ("rejected: " in done.stderr) == (kind == "rule")
 
 
 def test_a_missing_tool_gives_its_advice(project, language, tmp_path):
