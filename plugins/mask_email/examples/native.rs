@@ -3,6 +3,7 @@
 #[path = "../src/lib.rs"]
 mod plugin;
 
+use std::hint::black_box;
 use std::time::Duration;
 
 use weir_plugin::testing::Table;
@@ -19,6 +20,9 @@ fn main() -> Result<()> {
         return Err(format!("{file} is empty").into());
     }
     let table = Table::new().column("email", DataType::Text, addresses.lines());
+    // Once it has freed a block this large, glibc keeps its memory between batches, as a guest does.
+    // Otherwise page faults would double the time, and flatter the sandbox.
+    drop(black_box(vec![0_u8; 16 << 20]));
     let mut best = Duration::MAX;
     for _ in 0..PASSES {
         best = best.min(table.time::<plugin::MaskEmail>(&[], BATCH_ROWS)?);
