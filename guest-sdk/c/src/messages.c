@@ -70,7 +70,7 @@ void weir_reject_row(size_t row, const char *format, ...) {
   reject(row, MESSAGE(format));
 }
 
-static __attribute__((noreturn)) void trap(void) {
+static inline __attribute__((noreturn, always_inline)) void trap(void) {
   fflush(stdout);
   __builtin_trap();
 }

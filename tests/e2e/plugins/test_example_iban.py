@@ -78,8 +78,8 @@ def test_sql_finds_one_account_written_in_two_ways(project):
     project.define(source("account TEXT") + flow())
     send(project, *({"account": it} for it in (GERMAN, "de89 3704 0044 0532 0130 00", "unknown")))
     project.run_once()
-    query = "SELECT iban_normalize(account) AS iban, count(*) AS n FROM items WHERE iban_valid(account) GROUP BY 1"
-    assert project.sql(query) == [{"iban": GERMAN, "n": 2}]
+    query = "SELECT iban_normalize(account) AS iban, count(*) AS n FROM items"
+    assert project.sql(f"{query} WHERE iban_valid(account) GROUP BY 1") == [{"iban": GERMAN, "n": 2}]
 
 
 def test_the_sample_shows_both_outcomes(project):

@@ -9,8 +9,8 @@
 
 static __attribute__((noinline)) int descend(int depth) {
   volatile char frame[4096];
-  frame[0] = depth;
-  return depth ? descend(depth - 1) + frame[0] : 0;
+  frame[depth] = depth;
+  return depth ? descend(depth - 1) + frame[depth] : 0;
 }
 
 static void misbehave(const weir_value *in, const weir_slot *out) {
