@@ -70,7 +70,11 @@ interface Packed<T> extends ArrayBufferView, Iterable<T> {
   set(values: ArrayLike<T>): void;
 }
 
-type PackedClass<T> = (new (length: number) => Packed<T>) & (new (buffer: ArrayBufferLike) => Packed<T>);
+interface PackedClass<T> {
+  new (length: number): Packed<T>;
+  new (buffer: ArrayBufferLike): Packed<T>;
+  readonly BYTES_PER_ELEMENT: number;
+}
 
 class NumberType<Read extends number | bigint, Write> extends Scalar<Read, Write> {
   readonly #Packed: PackedClass<Read>;
@@ -100,6 +104,18 @@ class NumberType<Read extends number | bigint, Write> extends Scalar<Read, Write
     return withNulls<Read>(Array.prototype.slice.call(new this.#Packed(array.data.buffer)), array);
   }
 
+  override toBytes(value: Write): Uint8Array {
+    const packed = new this.#Packed(1);
+    const reason = this.#store(value, packed, 0);
+    return reason ? super.toBytes(value) : new Uint8Array(packed.buffer);
+  }
+
+  override fromBytes(bytes: Uint8Array): Read {
+    const isWhole =
+      bytes.length === this.#Packed.BYTES_PER_ELEMENT && bytes.buffer.byteLength === bytes.length;
+    return isWhole ? new this.#Packed(bytes.buffer)[0] : super.fromBytes(bytes);
+  }
+
   /** A typed array converts in bulk and wraps silently, so only what it changed needs a closer look. */
   encode(values: readonly unknown[], misfit: Misfit) {
     const packed = new this.#Packed(values.length);
@@ -121,7 +137,7 @@ class NumberType<Read extends number | bigint, Write> extends Scalar<Read, Write
 
   #store(value: unknown, packed: Packed<Read>, at: number): string | undefined {
     if (typeof value !== "number" && typeof value !== "bigint") return expected("a number", value);
-    const isFloat = this.kind.tag.startsWith("float");
+    const isFloat = this.kind.tag === "float64" || this.kind.tag === "float32";
     if (typeof value === "number" && !isFloat && !Number.isSafeInteger(value)) {
       return `${value} is not an exact integer`;
     }
@@ -204,6 +220,15 @@ function endsOf(parts: readonly { length: number }[]): Int32Array {
 }
 
 class TextType extends Scalar<string> {
+  override toBytes(value: string): Uint8Array {
+    const fits = typeof value === "string" && value.isWellFormed();
+    return fits ? fromByteString(toUtf8(value)) : super.toBytes(value);
+  }
+
+  override fromBytes(bytes: Uint8Array): string {
+    return fromUtf8(toByteString(bytes));
+  }
+
   decode(arrays: Buffers[]) {
     const array = takeArray(arrays);
     const offsets = offsetsOf(array);
@@ -237,6 +262,14 @@ class TextType extends Scalar<string> {
 }
 
 class BinaryType extends Scalar<Uint8Array> {
+  override toBytes(value: Uint8Array): Uint8Array {
+    return value instanceof Uint8Array ? value.slice() : super.toBytes(value);
+  }
+
+  override fromBytes(bytes: Uint8Array): Uint8Array {
+    return bytes.slice();
+  }
+
   decode(arrays: Buffers[]) {
     const array = takeArray(arrays);
     const offsets = offsetsOf(array);

@@ -75,3 +75,14 @@ test("a declared type reads any column whose values it holds exactly", () => {
   assert.equal(float64.reading(int64), undefined);
   assert.equal(list(text).reading(list(binary)), undefined);
 });
+
+test("a stored value has the bytes that it has in a column, and is checked likewise", () => {
+  assert.deepEqual(int64.toBytes(-2), Uint8Array.of(254, 255, 255, 255, 255, 255, 255, 255));
+  assert.equal(int64.fromBytes(int64.toBytes(2n ** 53n + 1n)), 2n ** 53n + 1n);
+  assert.equal(text.fromBytes(text.toBytes("é🦀")), "é🦀");
+  assert.equal(boolean.fromBytes(boolean.toBytes(true)), true);
+  assert.equal(`${decimal(5, 2).fromBytes(decimal(5, 2).toBytes(-3n))}`, "-3.00");
+  assert.throws(() => int8.toBytes(128), /128 does not fit TINYINT/);
+  assert.throws(() => text.toBytes(1 as never), /expected a string/);
+  assert.throws(() => int32.fromBytes(int64.toBytes(1n)), /8 stored bytes are not one INTEGER/);
+});
