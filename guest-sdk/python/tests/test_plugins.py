@@ -59,6 +59,15 @@ def test_a_generator_makes_rows_and_a_rejection_takes_them_all_back() -> None:
     assert result.rejected == {2: "too many"}
 
 
+def test_stop_iteration_fails_the_call_and_does_not_end_the_batch() -> None:
+    @rule
+    def has_a_factor(n: int) -> bool:
+        return next(factor for factor in range(2, n) if n % factor == 0) > 0
+
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        run(has_a_factor, numbers(4, 5, 6))
+
+
 def test_a_filter_writes_nothing() -> None:
     @transform
     def odd_only(n: int) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from itertools import repeat
+from itertools import compress, count, repeat, starmap
+from operator import is_
 from typing import Any
 
 from ._annotations import Hint
@@ -94,11 +95,31 @@ class BoundStep:
 
     def each_row(self, function: Callable[..., Any], columns: Sequence[list[Any]], rows: int) -> list[Any]:
         """A raised Reject or Drop is the row's result. A NULL that the function does not take gives None."""
-        results: list[Any] = []
-        skipped = {row for place in self._strict for row, value in enumerate(columns[place]) if value is None}
-        for row, arguments in enumerate(zip(*columns, strict=True) if columns else repeat((), rows)):
-            try:
-                results.append(None if row in skipped else function(*arguments))
-            except (Reject, Drop) as outcome:
-                results.append(outcome.with_traceback(None))
-        return results
+        nulls = {row for place in self._strict for row in _null_rows(columns[place])}
+        if not nulls:
+            return _call_each(function, columns, rows)
+        taken = [row not in nulls for row in range(rows)]
+        results = iter(_call_each(function, [compress(c, taken) for c in columns], rows - len(nulls)))
+        return [next(results) if is_taken else None for is_taken in taken]
+
+
+# These two loop in C, because bytecode is slow in WebAssembly.
+
+
+def _null_rows(column: list[Any]) -> Iterable[int]:
+    return compress(count(), map(is_, column, repeat(None)))
+
+
+def _call_each(function: Callable[..., Any], columns: Sequence[Iterable[Any]], rows: int) -> list[Any]:
+    calls = map(function, *columns) if columns else starmap(function, repeat((), rows))
+    results: list[Any] = []
+    while True:
+        try:
+            # After an exception the results so far remain, and `calls` goes on from the next row.
+            results.extend(calls)
+            break
+        except (Reject, Drop) as outcome:
+            results.append(outcome.with_traceback(None))
+    if len(results) < rows:
+        raise RuntimeError("the function raised StopIteration, as `next` does when nothing is left")
+    return results
