@@ -11,10 +11,10 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmark import append, idle, latency, mssql, pg_cdc, pg_snapshot, profiles, report, upsert
+from benchmark import append, idle, latency, mssql, pg_cdc, pg_snapshot, plugins, profiles, report, upsert
 from benchmark.bench import WEIR, Bench, say
 from benchmark.measure import Failure, Sample
-from benchmark.report import CpuGoal, Goal, IdleGoal, Judge, LatencyGoal, ProfileGoal, Result
+from benchmark.report import CpuGoal, Goal, IdleGoal, Judge, LatencyGoal, PluginGoal, ProfileGoal, Result
 
 SQL_SERVER_GOAL = CpuGoal(mssql.PEER, cpu_s_per_million=3, peak_mb=512, journal_factor=1.5)
 WORKLOADS: dict[str, tuple[Callable[[Bench], Iterator[Sample]], Judge]] = {
@@ -27,6 +27,7 @@ WORKLOADS: dict[str, tuple[Callable[[Bench], Iterator[Sample]], Judge]] = {
     "latency": (latency.run, LatencyGoal(latency.RATE, p99_ms={WEIR: 1500, latency.EAGER: 300})),
     "idle": (idle.run, IdleGoal(core_percent=2, resident_mb=200)),
     "profiles": (profiles.run, ProfileGoal(writer="FASTEST_WRITE", reader="FASTEST_READ")),
+    "plugins": (plugins.run, PluginGoal(crossing_ns=5, times_native=2.5, restart_s=1)),
 }
 
 

@@ -39,6 +39,8 @@ class Sample:
     changes_per_s: float | None = None
     p50_s: float | None = None
     p99_s: float | None = None
+    # Within a plugin's stage, in its quickest pass.
+    ns_per_row: float | None = None
     # The most while it was measured, whereas `peak_mb` is since the process started.
     resident_mb: float | None = None
 

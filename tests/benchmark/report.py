@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Literal, Protocol
 
+from benchmark import plugins
 from benchmark.bench import WEIR, WEIR_WITH_JOURNAL
 from benchmark.measure import Sample
 
@@ -22,6 +23,7 @@ HEADINGS = {
     "table_mb": "Table MB",
     "lookups_s": "Lookups s",
     "ranges_s": "Ranges s",
+    "ns_per_row": "ns a row",
 }
 
 
@@ -131,6 +133,27 @@ class ProfileGoal:
             for other in (name for name in summary if name != best):
                 ratio = seconds[other] / seconds[best]
                 yield Verdict(f"times the speed of {other} at which {best} {verb}", ratio, "at least", 1)
+
+
+@dataclass(frozen=True)
+class PluginGoal:
+    crossing_ns: float
+    times_native: float
+    restart_s: float
+
+    def verdicts(self, summary: dict[str, Sample]) -> Iterator[Verdict]:
+        pace = {name: it.ns_per_row for name, it in summary.items() if it.ns_per_row is not None}
+        for contender in (plugins.NARROW, plugins.WIDE):
+            yield Verdict(f"ns a row for {contender}", pace[contender], "at most", self.crossing_ns)
+        ratio = pace[plugins.MASK] / pace[plugins.NATIVE]
+        yield Verdict(f"times the time of {plugins.NATIVE}", ratio, "at most", self.times_native)
+        more = summary[plugins.RESTART_WITH_PYTHON].wall_s - summary[plugins.RESTART].wall_s
+        yield Verdict(f"s more for {plugins.RESTART_WITH_PYTHON}", more, "under", self.restart_s)
+        growth = summary[plugins.MANY_BATCHES].peak_mb / summary[plugins.FEW_BATCHES].peak_mb
+        yield Verdict("times the memory for ten times the batches of Python", growth, "under", 1.1)
+        yield Verdict(
+            f"cores used by {plugins.FLOW}", summary[plugins.FLOW].cpu_s / summary[plugins.FLOW].wall_s
+        )
 
 
 def over_rounds(name: str, values: list[float]) -> float:

@@ -51,7 +51,9 @@ impl<G> Pool<G> {
         let outcome = instance.call(if rows > 1 { shared } else { timeout }, state, |store| {
             call(&guest, store, Batch::of(&lowered, rows))
         })?;
-        if outcome.is_ok() {
+        if let Some(trap) = outcome.as_ref().err().filter(|_| rows > 1) {
+            tracing::debug!("plugin {}: a call with {rows} rows failed: {}", self.plugin.name, trap.reason);
+        } else if outcome.is_ok() {
             let fitting = (rows as f64 * AIM * shared.div_duration_f64(began.elapsed())) as usize;
             // A few rows that were quick say nothing against the size that calls have now.
             let known = if fitting >= rows { self.most_rows() } else { 1 };

@@ -205,7 +205,7 @@ def test_a_copy_of_another_table_that_starts_over_keeps_the_earlier_rows_and_rep
     items.project.weir("sql", set_source(items, {"source.table": "public.second"}), RATE="0")
     with items.project.running(RATE="500"):
         wait_until(lambda: status(items.project)["read"] > len(BEFORE), "a part is copied")
-    assert items.project.rows("items") == BEFORE
+    assert items.project.rows("items", "SELECT id, name, amount FROM t ORDER BY id") == BEFORE
     items.execute("DELETE FROM second WHERE id = 11")
     items.execute("VACUUM FULL second")
     items.sync(RATE="0")

@@ -23,6 +23,7 @@ from harness.flows import delete, quarantined, send, source, update
 from harness.project import wait_until
 
 FLOWS = ("latest", "every")
+FILES_PER_STEP = 12
 HOPELESS = -1000
 TRANSFORMATIONS = {"doubled": lambda v: v * 2, "raised": lambda v: v + 7}
 AMOUNT = "CAST(record ->> 'v' AS BIGINT)"
@@ -107,6 +108,8 @@ class Trial:
         self.probes = {"first": [], "second": []}
         self.sources_in_table = ["first"]
         self.running = ExitStack()
+        # Files that the load may still send, so that a slow machine does not fall behind for good.
+        self.allowance = FILES_PER_STEP
 
     def send(self, changes, log, to=None):
         with self.lock:
@@ -119,7 +122,9 @@ class Trial:
             return Change(serial if v == HOPELESS else chance.randrange(100, 160), serial, v)
 
         while not self.done.wait(0.1):
-            self.send([change() for _ in range(12)], self.load)
+            if self.allowance > 0:
+                self.allowance -= 1
+                self.send([change() for _ in range(12)], self.load)
 
     def catch_up(self, to=None):
         """Returns when both tables have all that was sent before."""
@@ -137,6 +142,7 @@ class Trial:
         self.send(changes, self.probes)
         self.tell_models(changes)
         self.catch_up()
+        self.allowance = FILES_PER_STEP
         self.compare("id < 100")
 
     def tell_models(self, changes):

@@ -96,7 +96,7 @@ impl Recipe {
                 Some(module) => made = module.unwrap_or(made),
                 None => eprintln!("{line}"),
             }
-            said += &line;
+            said.extend([&line, "\n"]);
         }
         if !child.wait()?.success() {
             let hint = self.hints.iter().find(|hint| said.contains(&hint.when));

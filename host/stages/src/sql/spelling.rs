@@ -221,6 +221,14 @@ impl VisitorMut for Spelling<'_> {
             }
             _ => false,
         });
+        for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
+            use ast::JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
+            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) = &mut join.join_operator
+                && let ast::JoinConstraint::Using(columns) = on
+            {
+                columns.iter_mut().flat_map(idents).for_each(|column| self.fix(column, None));
+            }
+        }
         for item in &mut select.projection {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => {
