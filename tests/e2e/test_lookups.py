@@ -134,6 +134,20 @@ def test_a_row_that_fails_beside_the_join_is_held_and_a_replay_joins_anew(shop):
     assert shop.rows("items")[0] == (10, "Ada", 3)
 
 
+def test_a_table_that_is_dropped_and_made_again_is_joined_as_it_is_now(shop):
+    define(shop)
+    with shop.running():
+        wait_until(lambda: len(shop.rows("items")) == 4, "the first orders arrive")
+        shop.sql("DROP FLOW customers WITH TABLES")
+        shutil.rmtree(shop.folder / "people")
+        people(shop, insert(id=1, name="Grace", tier=1))
+        shop.sql(flow("", SYNC_PER_FILE, "customers", "people"))
+        wait_until(lambda: shop.rows("customers") == [(1, "Grace", 1)], "the table is made again")
+        order(shop, (20, 1), (21, 2))
+        wait_until(lambda: len(shop.rows("items")) > 4, "more orders arrive")
+    assert shop.rows("items")[4:] == [(20, "Grace"), (21, None)]
+
+
 def test_a_column_that_widens_is_followed(shop):
     define(shop, JOIN.replace("c.name", "c.tier"))
     with shop.running():

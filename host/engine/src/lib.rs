@@ -26,3 +26,4 @@ pub use session::{Answer, Output, Session};
 pub use tables::{DEFAULT_DATABASE, TableName};
 pub use weir_sandbox::{Role, embed_world};
 pub use weir_sqlserver::script as sqlserver_setup;
+pub use weir_stages::sql::is_built_in as is_sql_function;

@@ -205,6 +205,14 @@ impl Flows {
             };
             self.leaving.push((id, spawn(vec![flow.ended], release)?));
         }
+        // Before any starts again, since it may wait for another.
+        let is_outdated = |flow: &&Running| {
+            catalog.by_id(&flow.entry.id).is_some_and(|entry| catalog.fingerprint(entry) != flow.fingerprint)
+        };
+        for flow in self.running.iter().filter(is_outdated) {
+            flow.context.stop.store(true, Ordering::Relaxed);
+            flow.context.report.lock().is_settled = false;
+        }
         let mut members: HashMap<_, usize> = HashMap::new();
         for entry in catalog.all(Kind::Flow) {
             let defined = cluster::of_flow(catalog, entry);
@@ -213,7 +221,7 @@ impl Flows {
             let cluster = self.clusters.get(&key).cloned().map_or_else(|| Cluster::start(defined), Ok)?;
             self.clusters.insert(key, cluster.clone());
             let known = self.running.iter().position(|flow| flow.entry.id == entry.id);
-            if known.is_some_and(|at| self.running[at].fingerprint == catalog.fingerprint(entry)) {
+            if known.is_some_and(|at| !self.running[at].context.is_stopping()) {
                 continue;
             }
             let (flow, name) = (self.start(catalog, entry, cluster, known)?, &entry.definition.name.value);
@@ -272,7 +280,6 @@ impl Flows {
             context.claims.lock().retain(|(_, flow)| *flow != name);
             context.has_started();
         })?;
-        before.inspect(|before| before.context.stop.store(true, Ordering::Relaxed));
         Ok(Running {
             catalog: catalog.clone(),
             entry: entry.clone(),

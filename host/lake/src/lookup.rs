@@ -23,12 +23,16 @@ pub struct Lookup {
     /// `None` for a file that did not fit.
     kept: HashMap<(FileId, SchemaRef), Option<RecordBatch>>,
     is_indexed: bool,
+    /// Of the version that it is at.
+    mark: Option<u64>,
 }
 
 impl Lookup {
     /// `cache` is a local folder for this reader alone.
     pub fn open(store: Store, cache: PathBuf, hasher: KeyHasher) -> Result<Self> {
-        Ok(Self { table: Table::open(store, cache, hasher)?, kept: HashMap::new(), is_indexed: false })
+        let table = Table::open(store, cache, hasher)?;
+        let mark = table.snapshot.mark(table.snapshot.version)?;
+        Ok(Self { table, kept: HashMap::new(), is_indexed: false, mark })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -39,9 +43,15 @@ impl Lookup {
         &self.table.layout.key
     }
 
-    /// Moves on to the table's newest version.
+    /// Moves on to the table's newest version, also if it was dropped and made again.
     pub fn refresh(&mut self) -> Result<()> {
-        if self.table.snapshot.refresh()? {
+        let snapshot = &mut self.table.snapshot;
+        let (known, moved) = (snapshot.version, snapshot.refresh());
+        let mark = snapshot.mark(snapshot.version)?;
+        if self.mark.is_none() || snapshot.mark(known)? != self.mark {
+            *self = Self::open(snapshot.store.clone(), self.table.cache.clone(), self.table.hasher)?;
+        } else if moved? {
+            self.mark = mark;
             self.table.adopt_metadata();
             self.kept.retain(|(file, _), _| self.table.snapshot.files.contains_key(file));
             self.is_indexed = false;

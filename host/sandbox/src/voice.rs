@@ -25,6 +25,9 @@ pub struct LogRate(Mutex<Option<(Instant, u64)>>);
 
 impl Plugin {
     pub(crate) fn log(&self, level: Level, message: &str) {
+        if level == Level::Debug && !tracing::enabled!(tracing::Level::DEBUG) {
+            return;
+        }
         let (name, most) = (&self.name, self.limits.log_rate);
         let count = {
             let mut second = self.log_rate.0.lock();

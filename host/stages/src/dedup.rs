@@ -14,6 +14,7 @@ use weir_core::{Key, Result, State};
 use weir_sandbox::Role;
 
 use crate::plugin::{PluginSpec, PluginStage};
+use crate::streak::Streak;
 use crate::work::{Hidden, Step, Work};
 
 pub struct Dedup {
@@ -117,8 +118,10 @@ impl Dedup {
     ) -> Result<Vec<bool>> {
         let input = plugin.input(work)?;
         let (mut answers, mut trapped) = (Vec::new(), Vec::new());
+        let (mut keying, mut deciding) = (Streak::default(), Streak::default());
         plugin.run(
             0..input.num_rows(),
+            &mut keying,
             |rows| plugin.stage.keys(&input.slice(rows.start, rows.len())),
             |rows, outcome| {
                 match outcome {
@@ -148,7 +151,7 @@ impl Dedup {
                     &stored.slice(rows.start - start, rows.len()),
                 )
             };
-            plugin.run(start..start + distinct, attempt, |rows, outcome| match outcome {
+            plugin.run(start..start + distinct, &mut deciding, attempt, |rows, outcome| match outcome {
                 Err(reason) => {
                     trapped.push((keyed[rows.start].0, reason));
                     Ok(())
@@ -162,6 +165,7 @@ impl Dedup {
             })?;
             start += distinct;
         }
+        work.streaks.extend([("dedup/keys".into(), keying), ("dedup/decide".into(), deciding)]);
         // What a window forgets goes uncounted, and the window is its limit.
         if self.window.is_none() {
             plugin.stage.plugin().count_state(state, memory.growth)?;

@@ -5,6 +5,7 @@ mod isolate;
 mod pipeline;
 mod plugin;
 pub mod sql;
+mod streak;
 mod validation;
 mod work;
 
@@ -12,4 +13,5 @@ pub use dedup::Dedup;
 pub use isolate::{isolate, reason};
 pub use pipeline::{Logic, Pipeline, StageSpec};
 pub use plugin::PluginSpec;
+pub use streak::continue_streaks;
 pub use work::{Hidden, Rejection, Step, Work};

@@ -150,13 +150,14 @@ impl Pipeline {
 fn run_query(name: &str, program: &Program, work: &mut Work) -> Result<()> {
     let input = work.view(&program.input)?;
     let (mut parts, mut origins) = (Vec::new(), Vec::with_capacity(input.num_rows()));
-    program.run_in_parts(&input, |rows, outcome| match outcome {
+    let streak = program.run_in_parts(&input, |rows, outcome| match outcome {
         Ok((output, picked)) => {
             origins.extend(picked.iter().map(|&row| work.origins[rows.start + row as usize]));
             parts.push(output);
         }
         Err(reason) => _ = work.reject(work.origins[rows.start], Step::Transformation, Some(name), reason),
     })?;
+    work.streaks.extend(streak.map(|streak| (format!("transform/{name}"), streak)));
     (work.rows, work.origins) = (concat_batches(&program.output, &parts)?, origins);
     Ok(())
 }

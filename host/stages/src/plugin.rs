@@ -9,7 +9,8 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use weir_core::{Place, Result, State, types};
 use weir_sandbox::{Outcome, Plugin, Role, Stage, Transformed};
 
-use crate::isolate::{Streak, isolate, reason};
+use crate::isolate::{isolate, reason};
+use crate::streak::Streak;
 use crate::work::{Hidden, Step, Work};
 
 #[derive(Clone)]
@@ -23,7 +24,6 @@ pub struct PluginStage {
     pub stage: Stage,
     pub state: Option<Arc<dyn State>>,
     reads: SchemaRef,
-    streak: Streak,
 }
 
 impl PluginSpec {
@@ -53,7 +53,7 @@ impl PluginStage {
         let stage = Stage::new(spec.plugin.clone(), role, spec.options.clone(), visible.clone());
         let stage = stage.map_err(|error| error.at(&spec.place))?;
         let reads = Arc::new(visible.project(stage.reads())?);
-        Ok(Self { stage, state, reads, streak: Streak::default() })
+        Ok(Self { stage, state, reads })
     }
 
     pub fn input(&self, work: &Work) -> Result<RecordBatch> {
@@ -64,11 +64,12 @@ impl PluginStage {
     pub fn run<T>(
         &self,
         rows: Range<usize>,
+        streak: &mut Streak,
         attempt: impl FnMut(Range<usize>) -> Outcome<T>,
         mut settle: impl FnMut(Range<usize>, Result<T, String>) -> Result<()>,
     ) -> Result<()> {
         let most_rows = || self.stage.most_rows();
-        isolate(rows, most_rows, attempt, |rows, outcome| settle(rows, self.streak.judge(outcome)?))
+        isolate(rows, most_rows, attempt, |rows, outcome| settle(rows, streak.judge(outcome)?))
     }
 }
 
@@ -102,9 +103,9 @@ impl PluginTransform {
     pub fn apply(&self, name: &str, work: &mut Work) -> Result<()> {
         let PluginStage { stage, state, .. } = &self.plugin;
         let input = self.plugin.input(work)?;
-        let mut parts = Vec::new();
+        let (mut parts, mut streak) = (Vec::new(), Streak::default());
         let attempt = |rows: Range<usize>| stage.apply(&input.slice(rows.start, rows.len()), state.as_ref());
-        self.plugin.run(0..input.num_rows(), attempt, |rows, outcome| {
+        self.plugin.run(0..input.num_rows(), &mut streak, attempt, |rows, outcome| {
             let mut reject = |row: usize, reason| {
                 work.reject(work.origins[row], Step::Transformation, Some(name), reason);
             };
@@ -117,6 +118,7 @@ impl PluginTransform {
             }
             Ok(())
         })?;
+        work.streaks.push((format!("transform/{name}"), streak));
         let unmoved = parts.iter().filter(|part| part.1.is_none()).map(|part| part.0.len()).sum::<usize>();
         let picked = (unmoved < input.num_rows()).then(|| {
             let mut all = Vec::new();

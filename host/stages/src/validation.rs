@@ -8,6 +8,7 @@ use weir_core::{Action, Op, Result};
 
 use crate::plugin::PluginStage;
 use crate::sql::Program;
+use crate::streak::Streak;
 use crate::work::{Step, Warning, Work};
 
 pub enum Rule {
@@ -34,40 +35,45 @@ impl Validation {
         matches!(&self.rule, Rule::Plugin(plugin) if plugin.stage.is_stateful())
     }
 
-    /// `checked` are the numbers of the rows to look at.
+    /// `checked` are the numbers of the rows to look at. Gives a streak for each place that calls a plugin.
     fn breaches<'a>(
         &'a self,
         work: &Work,
         checked: &[usize],
         mask: &BooleanArray,
         out: &mut Vec<Breach<'a>>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Streak>> {
         let mut breach = |row: usize, action, reason| {
             out.push(Breach { row: checked[row], rule: &self.name, action, reason })
         };
         // A rule that cannot be evaluated has said nothing about the row, which must not be lost.
         let on_error = self.action.max(Action::Quarantine);
         match &self.rule {
-            Rule::Checks(checks) => checks.iter().try_for_each(|(program, text)| {
-                let input = filter_record_batch(&work.view(&program.input)?, mask)?;
-                program.run_in_parts(&input, |rows, outcome| match outcome {
-                    Err(reason) => breach(rows.start, on_error, reason),
-                    Ok((verdicts, _)) => {
-                        let verdicts = verdicts.column(0).as_boolean();
-                        let broken =
-                            (0..verdicts.len()).filter(|&row| !verdicts.value(row) && verdicts.is_valid(row));
-                        broken.for_each(|row| {
-                            breach(rows.start + row, self.action, format!("CHECK ({text}) is false"))
-                        });
-                    }
+            Rule::Checks(checks) => checks
+                .iter()
+                .map(|(program, text)| {
+                    let input = filter_record_batch(&work.view(&program.input)?, mask)?;
+                    program.run_in_parts(&input, |rows, outcome| match outcome {
+                        Err(reason) => breach(rows.start, on_error, reason),
+                        Ok((verdicts, _)) => {
+                            let verdicts = verdicts.column(0).as_boolean();
+                            let broken = (0..verdicts.len())
+                                .filter(|&row| !verdicts.value(row) && verdicts.is_valid(row));
+                            broken.for_each(|row| {
+                                breach(rows.start + row, self.action, format!("CHECK ({text}) is false"))
+                            });
+                        }
+                    })
                 })
-            }),
+                .filter_map(Result::transpose)
+                .collect(),
             Rule::Plugin(plugin) => {
                 let input = filter_record_batch(&plugin.input(work)?, mask)?;
                 let attempt = |rows: Range<usize>| {
                     plugin.stage.check(&input.slice(rows.start, rows.len()), plugin.state.as_ref())
                 };
-                plugin.run(0..checked.len(), attempt, |rows, outcome| {
+                let mut streak = Streak::default();
+                plugin.run(0..checked.len(), &mut streak, attempt, |rows, outcome| {
                     match outcome {
                         Err(reason) => breach(rows.start, on_error, reason),
                         Ok(rejected) => rejected
@@ -75,7 +81,8 @@ impl Validation {
                             .for_each(|it| breach(rows.start + it.row as usize, self.action, it.reason)),
                     }
                     Ok(())
-                })
+                })?;
+                Ok(vec![streak])
             }
         }
     }
@@ -91,7 +98,8 @@ pub fn validate(validations: &[Validation], work: &mut Work) -> Result<()> {
     let (mask, mut breaches) = (BooleanArray::from(mask), Vec::new());
     for validation in validations {
         let before = breaches.len();
-        validation.breaches(work, &checked, &mask, &mut breaches)?;
+        let streaks = validation.breaches(work, &checked, &mask, &mut breaches)?.into_iter().enumerate();
+        work.streaks.extend(streaks.map(|(nth, streak)| (format!("rule/{nth}/{}", validation.name), streak)));
         breaches[before..].sort_by_key(|breach| breach.row);
         let changes = breaches[before..].chunk_by(|a, b| work.origins[a.row] == work.origins[b.row]).count();
         work.breaches.extend((changes > 0).then(|| (validation.name.clone(), changes)));

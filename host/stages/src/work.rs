@@ -8,6 +8,8 @@ use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Schema};
 use weir_core::{Changes, Key, Metadata, Result, types};
 
+use crate::streak::Streak;
+
 /// Where in a flow a change was rejected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
@@ -61,6 +63,8 @@ pub struct Work {
     pub warnings: Vec<Warning>,
     /// For each validation, the changes that broke it.
     pub breaches: Vec<(String, usize)>,
+    /// For each place at which a plugin was called.
+    pub(crate) streaks: Vec<(String, Streak)>,
     pub(crate) stages_done: usize,
 }
 
@@ -76,6 +80,7 @@ impl Work {
             rejected: BTreeMap::new(),
             warnings: Vec::new(),
             breaches: Vec::new(),
+            streaks: Vec::new(),
             stages_done: 0,
         }
     }

@@ -70,6 +70,8 @@ def test_functions_are_called_on_the_first_columns_or_as_told(project):
         ("mask_email", "s.csv", ROWS, ["--kind", "rule"], "use it as what it exports: transform"),
         ("mask_email", "s.csv", ROWS, ["--option", "colour=red"], "colour"),
         ("mask_email", "s.csv", ROWS, ["--columns", "id BIGNIT"], "--columns:1:1"),
+        ("mask_email", "s.csv", ROWS, ["--option", "column=a", "--option", "COLUMN=b"], "given twice"),
+        ("mask_email", "${HOME}.csv", ROWS, [], "rename the sample"),
         ("shout", "s.csv", ROWS, ["--option", "a=b"], "functions take --select"),
     ],
 )
@@ -77,9 +79,27 @@ def test_a_mistake_says_what_to_do(project, name, file, rows, arguments, complai
     assert complaint in attempt(project, name, rows, *arguments, file=file, status=1)[1]
 
 
-@pytest.mark.parametrize(("name", "complaint"), [("My-Plugin", "lower-case"), ("plugins", "already exists")])
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [
+        ("My-Plugin", "lower-case"),
+        ("lake", "for itself"),
+        ("./plugins", "already exists"),
+        ("lower", "SQL has"),
+    ],
+)
 def test_new_refuses_a_name_that_it_cannot_use(project, name, complaint):
-    assert complaint in project.weir("plugin", "new", name, "--lang", "c", status=1).stderr
+    done = project.weir("plugin", "new", name, "--lang", "c", "--kind", "function", status=1)
+    assert complaint in done.stderr
+
+
+def test_build_keeps_the_file_if_what_it_made_is_no_plugin(project):
+    before = (project.folder / "plugins/shout.wasm").read_bytes()
+    project.weir("plugin", "new", "shout", "--lang", "c")
+    project.write("shout/empty.wasm", b"\0asm\1\0\0\0")
+    project.write("shout/weir/sdk/c/recipe.json", json.dumps({"run": ["cp", "empty.wasm", "{out}"]}))
+    assert "plugins/shout.wasm is not written" in project.weir("plugin", "build", "shout", status=1).stderr
+    assert (project.folder / "plugins/shout.wasm").read_bytes() == before
 
 
 @pytest.mark.parametrize(("folder", "complaint"), [("missing", "no folder"), ("plugins", "has none of")])

@@ -86,6 +86,19 @@ def test_a_function_that_fails_on_row_after_row_fails_its_flow(project):
     assert quarantined(project, "id") == []
 
 
+def test_a_renamed_file_takes_its_functions_along_also_where_there_are_no_files(project):
+    stage = "CREATE TRANSFORMATION t AS SELECT id, shout(v) AS v FROM input;"
+    project.define(ROWS + stage + flow("TRANSFORMATIONS = ('t')"))
+    project.weir("apply")
+    (project.folder / "plugins/tools.wasm").rename(project.folder / "plugins/renamed.wasm")
+    project.weir("apply")
+    (project.folder / "plugins/renamed.wasm").unlink()
+    send(project, {"id": 1, "v": "a"})
+    project.run_once()
+    assert project.rows("items") == [(1, "a!")]
+    assert [it["name"] for it in project.sql("SHOW PLUGINS") if it["used_by"]] == ["renamed"]
+
+
 def test_a_running_flow_follows_its_function_and_keeps_it_from_being_lost(project):
     tools = project.folder / "plugins/tools.wasm"
     stage = "CREATE TRANSFORMATION t AS SELECT id, shout(v) AS v FROM input;"

@@ -94,6 +94,14 @@ def test_a_new_file_takes_over_and_a_rollback_holds_until_the_file_changes(maski
     }
 
 
+def test_a_rollback_without_a_server_also_undoes_a_file_that_has_not_run(masking):
+    masking.run_once()
+    masking.write("plugins/stage.wasm", fixture("echo"))
+    assert shown(masking)["hash"] == sha(fixture("echo"))
+    masking.sql("ALTER PLUGIN stage ROLLBACK")
+    assert (shown(masking)["hash"], next_email(masking, running=False)) == (sha(MASK), MASKED)
+
+
 def test_an_unfit_file_leaves_the_old_version_running_and_says_why(masking):
     project = masking
     unfit = [

@@ -218,6 +218,21 @@ def test_a_plugin_that_fails_on_row_after_row_costs_its_flow(project, kind, how)
     assert len(project.rows("bystander")) == 50
 
 
+@pytest.mark.parametrize("kind", [TRANSFORM, RULE])
+def test_failures_in_a_row_are_counted_over_syncs_and_runs(project, kind):
+    define(project, kind, "misbehave", column="v", when=13, how="error")
+    for values in ([13] * 15, [13, 1] + [13] * 10, [13] * 9):
+        send_values(project, *values)
+        project.run_once()
+    send_values(project, 13, 1)
+    for _ in range(2):
+        assert "failed on 20 rows in a row" in project.run_once(status=1).stderr
+    assert counts(project) == (36, 1, 35, 0)
+    project.sql("ALTER FLOW items SET STATE = PAUSE; ALTER FLOW items SET STATE = RESUME")
+    project.run_once()
+    assert counts(project) == (38, 2, 36, 0)
+
+
 def test_the_process_outlives_a_failed_flow_which_resumes_once_mended(project):
     define(project, TRANSFORM, "misbehave", more=BYSTANDER, column="v", when="always", how="panic")
     send_values(project, *range(30))

@@ -139,6 +139,8 @@ pub fn run(project: &Project, folder: &Path) -> Result<()> {
     let name = whole.file_name().and_then(|name| name.to_str()).context("the folder needs a name")?;
     let mut bytes = recipe(folder)?.build(&whole)?;
     weir_engine::embed_world(&mut bytes, &whole.join("weir/wit"))?;
+    let unfit = |error: weir_core::Error| error.within(format!("plugins/{name}.wasm is not written"));
+    project.examine_plugin(name, &bytes).map_err(unfit)?;
     let (plugins, size) = (project.plugins_folder(), bytes.len().div_ceil(1024));
     let path = plugins.join(format!("{name}.wasm"));
     // A running Weir must never see part of it.

@@ -77,6 +77,14 @@ pub fn new(project: &Path, path: &str, language: Language, role: Role) -> Result
         is_plain && name.len() <= 63 && name.starts_with(|c: char| c.is_ascii_lowercase()),
         "`{name}` cannot name a plugin in every language\n  fix: use up to 63 lower-case letters, digits and `_`, starting with a letter"
     );
+    ensure!(
+        role != Role::Function || !weir_engine::is_sql_function(name),
+        "SQL has a function `{name}` already\n  fix: choose another name"
+    );
+    ensure!(
+        !matches!(path, "lake" | "plugins"),
+        "a project needs the folder `{path}` for itself\n  fix: choose another name"
+    );
     let is_free = folder.read_dir().map_or(!folder.exists(), |mut entries| entries.next().is_none());
     ensure!(is_free, "{} already exists\n  fix: name a new folder", folder.display());
     for part in ["common", role.name()] {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use weir_engine::{Output, Project, Trial, Verdict};
 
 use super::{Kind, locate};
@@ -44,6 +44,10 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn run(project: &Project, folder: &Path, arguments: Arguments) -> Result<ExitCode> {
     let Arguments { name, input, options, kind, columns, select, batch_rows, passes, format } = arguments;
+    for (at, (key, _)) in options.iter().enumerate() {
+        let is_first = options[..at].iter().all(|(other, _)| !other.eq_ignore_ascii_case(key));
+        ensure!(is_first, "the option `{key}` is given twice\n  fix: remove one");
+    }
     let Verdict { schema, rows, rows_read, rejected, failed, elapsed } = project.try_plugin(&Trial {
         plugin: name,
         role: kind.map(Into::into),

@@ -36,6 +36,16 @@ pub struct Record {
     /// Why the file that was last seen is not in force.
     pub refusal: Option<String>,
     pub limits: BTreeMap<String, String>,
+    /// Its file was renamed, so another plugin's functions go before its own.
+    #[serde(default)]
+    pub gives_way: bool,
+}
+
+/// Those whose function a name calls. More than one is an error.
+pub fn owners<'a>(records: &'a [Record], function: &str) -> Vec<&'a Record> {
+    let all = records.iter().filter(|record| record.functions().any(|name| name == function));
+    let (yielding, first): (Vec<_>, Vec<_>) = all.partition(|record| record.gives_way);
+    if first.is_empty() { yielding } else { first }
 }
 
 impl Version {
@@ -61,7 +71,7 @@ impl Record {
     }
 
     pub fn take(&mut self, version: Version) {
-        (self.taken, self.refusal) = (Some(version.hash.clone()), None);
+        (self.taken, self.refusal, self.gives_way) = (Some(version.hash.clone()), None, false);
         if self.current().is_none_or(|current| current.hash != version.hash) {
             self.versions.drain(..self.versions.len().saturating_sub(KEPT_VERSIONS - 1));
             self.versions.push(version);
@@ -140,6 +150,22 @@ impl Catalog {
         &mut self.plugins[index]
     }
 
+    /// Of plugins that share a function, those with a file get it. Says whether that changed anything.
+    pub fn follow_renames(&mut self, has_file: impl Fn(&str) -> bool) -> bool {
+        let gives_way = |record: &Record| {
+            let is_rival = |other: &Record| {
+                has_file(&other.name) != has_file(&record.name)
+                    && other.functions().any(|name| record.functions().any(|own| own == name))
+            };
+            if self.plugins.iter().any(is_rival) { !has_file(&record.name) } else { record.gives_way }
+        };
+        let (now, mut changed) = (self.plugins.iter().map(gives_way).collect::<Vec<_>>(), false);
+        for (record, now) in self.plugins.iter_mut().zip(now) {
+            changed |= std::mem::replace(&mut record.gives_way, now) != now;
+        }
+        changed
+    }
+
     /// `entry`, and what it names.
     fn with_parts<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
         let parts =
@@ -154,14 +180,12 @@ impl Catalog {
 
     /// Those that a stage or a flow names, or whose functions it calls.
     pub fn plugins_of(&self, entry: &Entry) -> Vec<&Record> {
-        let named: Vec<String> = self.with_parts(entry).filter_map(named_plugin).collect();
+        let mut named: Vec<String> = self.with_parts(entry).filter_map(named_plugin).collect();
         let has_functions = self.plugins.iter().any(|record| record.functions().next().is_some());
         let queries = if has_functions { self.queries_of(entry) } else { Vec::new() };
-        let called: Vec<Located> = queries.iter().flat_map(Query::foreign_functions).collect();
-        let is_used = |record: &&Record| {
-            named.iter().any(|name| names::same(name, &record.name))
-                || record.functions().any(|name| called.iter().any(|it| it.value == *name))
-        };
+        let called = queries.iter().flat_map(Query::foreign_functions);
+        named.extend(called.flat_map(|name| owners(&self.plugins, &name)).map(|record| record.name.clone()));
+        let is_used = |record: &&Record| named.iter().any(|name| names::same(name, &record.name));
         self.plugins.iter().filter(is_used).collect()
     }
 

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::Field;
 use weir_core::{Key, Metadata, Op, Result, types};
 use weir_lake::{Table, Write};
-use weir_stages::{Step, Work};
+use weir_stages::{Step, Work, continue_streaks};
 
 use super::plan::{Plan, RecordKey};
 use super::quarantine::Quarantine;
@@ -27,6 +27,7 @@ pub fn apply(
         return Ok(Counts { read: count, written: count, ..Counts::default() });
     }
     finish_stages(plan, work, clock)?;
+    plan.streaks.as_ref().map_or(Ok(()), |state| continue_streaks(work, &**state))?;
     quarantine.record(plan, work)?;
     let (read, written, quarantined) =
         (work.changes.len() as u64, write(plan, work, table)? as u64, work.rejected.len() as u64);

@@ -62,6 +62,8 @@ pub struct Flow {
     pub name: Located,
     id: String,
     version: u64,
+    /// Changes with anything that defines it.
+    fingerprint: String,
     pub settings: Settings,
     pub source: Box<dyn Source>,
     stages: Vec<Stage>,
@@ -107,6 +109,7 @@ impl Flow {
             functions: Functions::of(project, catalog),
             lookups: Lookups::new(project, catalog, entry),
             hasher: catalog.hasher(),
+            fingerprint: catalog.fingerprint(entry),
             name,
             id,
             version,

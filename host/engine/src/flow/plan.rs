@@ -27,6 +27,8 @@ pub struct Plan {
     pub pipeline: Pipeline,
     pub dedup: Option<Dedup>,
     pub dedup_state: Option<Arc<dyn State>>,
+    /// How often each plugin has just failed.
+    pub streaks: Option<Arc<dyn State>>,
     /// A column of the pipeline's output.
     pub precombine: Option<usize>,
     /// The pipeline's output, then the columns that Weir adds.

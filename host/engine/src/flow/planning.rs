@@ -152,6 +152,7 @@ impl Flow {
             },
             source: table.clone(),
             dedup_state: self.dedup_policy().and_then(|policy| state(&format!("dedup/{policy}"))),
+            streaks: state(&format!("streaks/{}", self.fingerprint)),
             has_changes: self.source.has_changes(),
             key,
             pipeline,

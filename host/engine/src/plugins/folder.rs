@@ -9,6 +9,7 @@ use weir_sandbox::{Manifest, Plugin};
 use weir_stages::sql::is_built_in;
 
 use crate::Project;
+use crate::catalog::Catalog;
 use crate::catalog::plugins::{Record, Version};
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -68,25 +69,33 @@ impl Project {
         self.plugin_files().iter().any(|file| names::same(&file.name, name))
     }
 
-    /// Compiles a file and asks it what it is, under the limits in `record`.
+    /// Fails unless these bytes could be the plugin `name`.
+    pub fn examine_plugin(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let record = Catalog::load(&self.lake)?.plugin_mut(name).clone();
+        self.manifest_of(&Bytes::copy_from_slice(bytes), &weir_sandbox::hash(bytes), &record).map(drop)
+    }
+
+    /// Compiles a plugin and asks it what it is, under the limits in `record`.
+    fn manifest_of(&self, bytes: &Bytes, hash: &str, record: &Record) -> Result<Manifest> {
+        let code = self.sandbox.code(hash, || Ok(bytes.clone()))?;
+        let manifest = Manifest::of(&Plugin::new(&record.name, code, record.limits()?))?;
+        match manifest.functions.iter().find(|function| is_built_in(&function.name)) {
+            Some(function) => {
+                Err(Error::new("plugin", format!("SQL has a function `{}` already", function.name))
+                    .fix("give the plugin's another name"))
+            }
+            None => Ok(manifest),
+        }
+    }
+
     pub(super) fn version_of(
         &self,
         file: &File,
         Content(bytes, hash): Content,
         record: &Record,
     ) -> Result<Version> {
-        let examine = || {
-            let code = self.sandbox.code(&hash, || Ok(bytes.clone()))?;
-            let manifest = Manifest::of(&Plugin::new(&record.name, code, record.limits()?))?;
-            match manifest.functions.iter().find(|function| is_built_in(&function.name)) {
-                Some(function) => {
-                    Err(Error::new("plugin", format!("SQL has a function `{}` already", function.name))
-                        .fix("give the plugin's another name"))
-                }
-                None => Ok(manifest),
-            }
-        };
-        let manifest = examine().map_err(|error| error.within(file.unloadable()))?;
+        let manifest =
+            self.manifest_of(&bytes, &hash, record).map_err(|error| error.within(file.unloadable()))?;
         Ok(Version { hash, taken_at: chrono::Utc::now().timestamp(), manifest, file: Some(bytes) })
     }
 }

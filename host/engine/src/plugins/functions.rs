@@ -9,7 +9,7 @@ use weir_stages::sql::{Lookup, Scope};
 
 use crate::Project;
 use crate::catalog::Catalog;
-use crate::catalog::plugins::Record;
+use crate::catalog::plugins::{Record, owners};
 
 pub struct Functions {
     project: Project,
@@ -32,12 +32,7 @@ impl Functions {
 
 impl Scope for Functions {
     fn function(&self, name: &str) -> Result<Option<Function>> {
-        let mut owners: Vec<&Record> =
-            self.records.iter().filter(|it| it.functions().any(|own| own == name)).collect();
-        // A file that was renamed takes its functions along.
-        if owners.len() > 1 && owners.iter().any(|it| self.project.has_plugin_file(&it.name)) {
-            owners.retain(|it| self.project.has_plugin_file(&it.name));
-        }
+        let mut owners = owners(&self.records, name);
         if owners.len() > 1 {
             let owners = names::list(&owners.iter().map(|it| &it.name).collect::<Vec<_>>());
             let error = Error::new("plugin", format!("several plugins have a function `{name}`: {owners}"));

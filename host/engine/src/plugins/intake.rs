@@ -53,21 +53,14 @@ impl Intake {
     }
 }
 
-fn with_versions(catalog: &Catalog, versions: &[(String, Version)]) -> Catalog {
-    let mut after = catalog.clone();
-    versions.iter().for_each(|(name, version)| after.plugin_mut(name).take(version.clone()));
-    after
-}
-
 impl Project {
     /// Takes the files of new plugins, and the changed files of those that are `replaceable`.
     pub(crate) fn take_plugins(&self, catalog: &mut Catalog, replaceable: impl Fn(&str) -> bool) -> Intake {
         let (mut intake, mut offered, files) = (Intake::default(), Vec::new(), self.plugin_files());
+        let has_file = |name: &str| files.iter().any(|file| names::same(&file.name, name));
         let known = catalog.plugins.len();
-        catalog.plugins.retain(|it| {
-            it.current().is_some() || files.iter().any(|file| names::same(&file.name, &it.name))
-        });
-        intake.changed = catalog.plugins.len() < known;
+        catalog.plugins.retain(|it| it.current().is_some() || has_file(&it.name));
+        intake.changed = catalog.follow_renames(has_file) || catalog.plugins.len() < known;
         for file in &files {
             let record = catalog.plugin_mut(&file.name);
             if record.current().is_some() && !replaceable(&file.name) {
@@ -83,6 +76,12 @@ impl Project {
                 Err(error) => intake.refuse(catalog, &file.name, error),
             }
         }
+        let with_versions = |catalog: &Catalog, versions: &[(String, Version)]| {
+            let mut after = catalog.clone();
+            versions.iter().for_each(|(name, version)| after.plugin_mut(name).take(version.clone()));
+            after.follow_renames(has_file);
+            after
+        };
         // Some may fit only together.
         let all_fit =
             offered.len() > 1 && self.refuse_harm(catalog, &with_versions(catalog, &offered)).is_ok();
@@ -93,6 +92,7 @@ impl Project {
                 Ok(()) => intake.take(catalog, &name, version),
                 Err(error) => intake.refuse(catalog, &name, error),
             }
+            catalog.follow_renames(has_file);
         }
         intake
     }
@@ -111,7 +111,7 @@ impl Project {
             let is_shared =
                 |name: &String| new.iter().filter(|it| it.functions().any(|own| own == name)).count() > 1;
             let is_replaced = |it: &&Record| {
-                let now = after.plugin(&it.name).map(|now| now.fingerprint());
+                let now = new.iter().find(|now| now.name == it.name).map(|now| now.fingerprint());
                 it.current().is_some() && now != Some(it.fingerprint())
             };
             old.iter().any(is_replaced)

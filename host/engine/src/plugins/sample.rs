@@ -69,6 +69,13 @@ pub fn read(path: &Path, columns: Option<&str>, batch_rows: usize) -> Result<(So
     let (columns, key) =
         columns.map(|text| weir_sql::parse_columns(&given("--columns", text))).transpose()?.unzip();
     let literal = path.to_string_lossy();
+    if literal.contains("${") {
+        return Err(Error::new(
+            "files",
+            format!("in {literal}, `${{` would stand for an environment variable"),
+        )
+        .fix("rename the sample"));
+    }
     let options = [("path", &*literal), ("format", format_of(path)?), ("settleMs", "0")];
     let options =
         options.map(|(key, value)| Setting { key: given("--input", key), value: given("--input", value) });

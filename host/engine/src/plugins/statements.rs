@@ -80,8 +80,9 @@ impl Project {
         let is_it = |other: &str| names::same(other, name);
         loop {
             let mut before = Catalog::load(&self.lake)?;
-            // A rollback undoes what has run, whatever file waits to be taken.
-            let intake = self.take_plugins(&mut before, |_| false);
+            // A rollback starts from what DESCRIBE shows, which without a runner includes a file that waits.
+            let rolls_back = matches!(alteration, PluginAlteration::Rollback) && self.link.is_none();
+            let intake = self.take_plugins(&mut before, |name| rolls_back && is_it(name));
             before.require_plugin(name)?;
             let mut catalog = before.clone();
             let record = catalog.plugin_mut(name);

@@ -168,6 +168,12 @@ impl Snapshot {
         Ok(self.version != before)
     }
 
+    /// The hash of a commit, which tells this table from one that was made anew in its place.
+    pub(crate) fn mark(&self, version: Option<Version>) -> Result<Option<u64>> {
+        let commit = version.map(|version| self.store.get(&self.file(version, "json"))).transpose()?;
+        Ok(commit.flatten().map(|bytes| xxhash_rust::xxh3::xxh3_64(&bytes)))
+    }
+
     fn file(&self, version: Version, suffix: &str) -> String {
         format!("{}/{:020}.{suffix}", self.log, version.0)
     }

@@ -24,7 +24,8 @@ use weir_sandbox::{Function, Outcome, Trap};
 use super::lookup::LeftJoin;
 use super::row_wise::{INPUT, other_table, refuse_unless_row_wise};
 use super::{Lookup, Query, Scope, explain, register_table, session, unnest};
-use crate::isolate::{Streak, isolate};
+use crate::isolate::isolate;
+use crate::streak::Streak;
 
 pub(super) type Fallible<T> = Result<T, DataFusionError>;
 /// The output, and the input row of each of its rows.
@@ -53,7 +54,6 @@ pub struct Program {
     pub lineage: Vec<Option<usize>>,
     operations: Vec<Operation>,
     functions: Vec<Arc<Function>>,
-    streak: Streak,
 }
 
 impl Program {
@@ -118,8 +118,8 @@ impl Program {
         let functions = query.plug_in(&context, scope, false)?;
         let plan = query.plan(&context, &schemas, &hidden)?;
         refuse_unless_row_wise(&plan)?;
-        let (state, (lineage, operations, streak)) = (context.state(), Default::default());
-        let mut program = Self { output: input.clone(), input, lineage, operations, functions, streak };
+        let (state, (lineage, operations)) = (context.state(), Default::default());
+        let mut program = Self { output: input.clone(), input, lineage, operations, functions };
         let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {});
         let plan = plan.and_then(|plan| {
             let compiler = Compiler { state, tables: lookups, named: named_columns(&plan)? };
@@ -196,17 +196,20 @@ impl Program {
     }
 
     /// `settle` gets ranges that cover `rows` in order: each with its output, or one row with why it failed.
+    /// Gives the streak of its plugins' functions, if it calls any.
     pub fn run_in_parts(
         &self,
         rows: &RecordBatch,
         mut settle: impl FnMut(Range<usize>, Result<Output, String>),
-    ) -> Result<()> {
+    ) -> Result<Option<Streak>> {
+        let mut streak = Streak::default();
         isolate(
             0..rows.num_rows(),
             || self.most_rows(),
             |part| self.run(rows.slice(part.start, part.len())),
-            |part, outcome| self.streak.judge(outcome).map(|outcome| settle(part, outcome)),
-        )
+            |part, outcome| streak.judge(outcome).map(|outcome| settle(part, outcome)),
+        )?;
+        Ok((!self.functions.is_empty()).then_some(streak))
     }
 
     /// A run with more would bring a plugin's function near its time limit.

@@ -223,7 +223,8 @@ impl VisitorMut for Spelling<'_> {
         });
         for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
             use ast::JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) = &mut join.join_operator
+            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
+            | FullOuter(on) = &mut join.join_operator
                 && let ast::JoinConstraint::Using(columns) = on
             {
                 columns.iter_mut().flat_map(idents).for_each(|column| self.fix(column, None));

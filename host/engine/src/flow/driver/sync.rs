@@ -91,6 +91,7 @@ impl Driver<'_> {
         self.state.remove_unneeded(&checkpoint.state)?;
         fault::point("cleaned-up")?;
         self.outputs.tell_of_bad_rows(counts);
+        self.admit_joiners();
         self.show_tables(false)?;
         self.upkeep(merges)
     }
@@ -141,12 +142,19 @@ impl Driver<'_> {
     pub(super) fn caught_up(&mut self) -> Result<()> {
         let (mut report, name) = (self.context.report.lock(), &self.flow.name.value);
         report.progress += 1;
-        report.is_settled = true;
         if report.error.take().is_some() | std::mem::take(&mut report.retried) {
             tracing::info!("flow `{name}` has recovered");
         }
         drop(report);
         self.has_caught_up = true;
+        self.admit_joiners();
         self.show_tables(true)
+    }
+
+    /// Lets the flows that join its tables start, unless its first rows still wait for their merge.
+    fn admit_joiners(&self) {
+        let is_loaded = self.checkpoint.counts.read > 0 || self.journals.waiting().next().is_none();
+        self.context.report.lock().is_settled |=
+            self.has_caught_up && is_loaded && !self.context.is_stopping();
     }
 }

@@ -5,11 +5,9 @@ import json
 import pytest
 
 from harness import guests
-from harness.project import Project
 
 
-def run(tmp_path, *hows, status):
-    project = Project(tmp_path / "project")
+def run(project, *hows, status):
     guests.install(project, "guest-sdk/c/tests/faults")
     sample = project.write("sample.jsonl", "".join(json.dumps({"how": it}) + "\n" for it in hows))
     command = ("plugin", "test", "faults", "--input", str(sample), "--batch-rows", "1")
@@ -27,11 +25,11 @@ def run(tmp_path, *hows, status):
         (None, "'how' is NULL; ask weir_is_null first", "misbehave"),
     ],
 )
-def test_a_fault_keeps_its_message_and_its_function(tmp_path, how, message, frame):
-    reason, _, backtrace = run(tmp_path, "deep", how, status=1).partition("row 2 failed: ")[2].partition("\n")
+def test_a_fault_keeps_its_message_and_its_function(project, how, message, frame):
+    reason, _, backtrace = run(project, "deep", how, status=1).partition("row 2 failed: ")[2].partition("\n")
     assert message in reason
     assert frame in backtrace
 
 
-def test_printing_survives_the_arena_being_freed_and_used_again(tmp_path):
-    assert run(tmp_path, *["print", "allocate"] * 40, status=0).count("printed") == 40
+def test_printing_survives_the_arena_being_freed_and_used_again(project):
+    assert run(project, *["print", "allocate"] * 40, status=0).count("printed") == 40
