@@ -228,7 +228,7 @@ def test_failures_in_a_row_are_counted_over_syncs_and_runs(project, kind):
     for _ in range(2):
         assert "failed on 20 rows in a row" in project.run_once(status=1).stderr
     assert counts(project) == (36, 1, 35, 0)
-    project.sql("ALTER FLOW items SET STATE = PAUSE; ALTER FLOW items SET STATE = RESUME")
+    project.sql("ALTER PLUGIN misbehave SET 'memory' = '512MB'")
     project.run_once()
     assert counts(project) == (38, 2, 36, 0)
 

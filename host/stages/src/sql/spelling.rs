@@ -34,6 +34,17 @@ fn lower(ident: &mut Ident) -> String {
     ident.value.clone()
 }
 
+/// The name by which a query knows a table.
+fn table_alias(factor: &TableFactor) -> Option<&str> {
+    match factor {
+        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
+            Some(&alias.name.value)
+        }
+        TableFactor::Table { name, .. } => Some(&name.0.last()?.as_ident()?.value),
+        _ => None,
+    }
+}
+
 pub struct TableUse {
     pub name: Vec<String>,
     alias: String,
@@ -164,12 +175,8 @@ impl<'a> Spelling<'a> {
         let factors = select.from.iter().flat_map(|from| {
             [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
         });
-        let columns = |factor: &TableFactor| match factor {
-            TableFactor::Table { alias: Some(alias), .. } => self.of_table.get(&alias.name.value),
-            TableFactor::Table { name, .. } => self.of_table.get(&name.0.last()?.as_ident()?.value),
-            _ => None,
-        };
-        let columns: Vec<&String> = factors.filter_map(columns).flatten().collect();
+        let columns: Vec<&String> =
+            factors.filter_map(|it| self.of_table.get(table_alias(it)?)).flatten().collect();
         ast::visit_expressions(select, |expr| match expr {
             Expr::Identifier(name) if name.quote_style.is_none() => {
                 let spellings: HashSet<_> =
@@ -182,6 +189,36 @@ impl<'a> Spelling<'a> {
             }
             _ => ControlFlow::Continue(()),
         })
+    }
+
+    /// `USING` needs one spelling on both sides. Where the joined table has another, it becomes an `ON`.
+    fn fix_using(&self, join: &mut ast::Join) {
+        use ast::JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
+        // In the others, the bare name does not mean the left side's column.
+        let (on, may_change) = match &mut join.join_operator {
+            Join(on) | Inner(on) | Left(on) | LeftOuter(on) => (on, true),
+            Right(on) | RightOuter(on) | FullOuter(on) => (on, false),
+            _ => return,
+        };
+        let ast::JoinConstraint::Using(columns) = on else { return };
+        let Some(table) = table_alias(&join.relation) else { return };
+        let spellings = |column: &mut Ident| {
+            let mut right = column.clone();
+            self.fix(&mut right, Some(table));
+            self.fix(column, None);
+            (column.value.clone(), right.value)
+        };
+        let pairs: Vec<_> = columns.iter_mut().flat_map(idents).map(spellings).collect();
+        let quoted = |name: &str| Ident::with_quote('"', name);
+        let binary = |a, op, b| Expr::BinaryOp { left: Box::new(a), op, right: Box::new(b) };
+        let equality = |(left, right): &(String, String)| {
+            let right = Expr::CompoundIdentifier(vec![quoted(table), quoted(right)]);
+            binary(Expr::Identifier(quoted(left)), ast::BinaryOperator::Eq, right)
+        };
+        let all = pairs.iter().map(equality).reduce(|a, b| binary(a, ast::BinaryOperator::And, b));
+        if let Some(all) = all.filter(|_| may_change && pairs.iter().all(|(left, right)| left != right)) {
+            *on = ast::JoinConstraint::On(all);
+        }
     }
 
     fn fix_wildcard(&self, options: &mut WildcardAdditionalOptions, over_table: bool) {
@@ -221,15 +258,7 @@ impl VisitorMut for Spelling<'_> {
             }
             _ => false,
         });
-        for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
-            use ast::JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
-            | FullOuter(on) = &mut join.join_operator
-                && let ast::JoinConstraint::Using(columns) = on
-            {
-                columns.iter_mut().flat_map(idents).for_each(|column| self.fix(column, None));
-            }
-        }
+        select.from.iter_mut().flat_map(|from| &mut from.joins).for_each(|join| self.fix_using(join));
         for item in &mut select.projection {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => {
