@@ -97,21 +97,23 @@ class Model:
     def __init__(self, shape):
         self.shape = shape
         self.live, self.deleted, self.ranks = {}, {}, {}
-        self.entries = []
+        self.entries, self.held_ranks = [], {}
         self.read = 0
 
     def apply(self, op, before, after):
         if op == "t":
             self.read += 1
-            self.entries = [(key, "superseded") for key, _ in self.entries]
+            for key in list(self.held_ranks):
+                self._supersede(key)
             for key in list(self.live):
                 self._remove(key)
             return
         if before and (not after or before["id"] != after["id"]):
-            self._touch(before["id"])
+            self.read += 1
+            self._supersede(before["id"])
             self._remove(before["id"])
         if after:
-            self._touch(after["id"])
+            self.read += 1
             self._put(after)
 
     def rows(self):
@@ -121,8 +123,8 @@ class Model:
         deleted = [row for rows in self.deleted.values() for row in rows]
         return [(*row, False) for row in live] + [(*row, True) for row in deleted]
 
-    def _touch(self, key):
-        self.read += 1
+    def _supersede(self, key):
+        self.held_ranks.pop(key, None)
         self.entries = [(held, "superseded" if held == key else state) for held, state in self.entries]
 
     def _remove(self, key):
@@ -134,10 +136,16 @@ class Model:
         tags = row["tags"] if shape.unnested else [len(row["tags"])]
         if shape.filtered and row["amount"] % 4 == 0:
             tags = []
-        if shape.validated and tags and row["amount"] < 0:
-            self.entries.append((key, "held"))
-            return
+        rejected = shape.validated and tags and row["amount"] < 0
         rank = -1 if row["version"] is None else row["version"]
+        ranked = shape.precombine and not (rejected and row["version"] is None)
+        loses_to_held = ranked and rank < self.held_ranks.get(key, rank)
+        if not loses_to_held:
+            self._supersede(key)
+        if rejected:
+            self.entries.append((key, "superseded" if loses_to_held else "held"))
+            self.held_ranks.setdefault(key, rank)
+            return
         if shape.precombine and key in self.live and rank < self.ranks[key]:
             return
         self._remove(key)

@@ -202,7 +202,7 @@ def test_syncs_are_listed_newest_first_with_the_count_of_each_rule(project, feed
     replayed, mixed, clean = syncs = project.sql("SHOW SYNCS FOR items")
 
     tallies = ["read", "written", "quarantined", "dropped"]
-    assert list(clean) == ["sync", "committed_at", "duration_ms", *tallies, "rules", "note"]
+    assert list(clean) == ["sync", "committed_at", "duration_ms", *tallies, "rules", "note", "plugins"]
     assert [[it[name] for name in tallies] for it in (clean, mixed)] == [[1, 1, 0, 0], [6, 2, 3, 1]]
     assert json.loads(mixed["rules"]) == {"positive": 2, "even": 3, "small": 1, "divided": 1}
     assert not any(json.loads(clean["rules"]).values())
