@@ -16,7 +16,8 @@ from harness.kafka import MockCluster
 
 FLOWS = 100
 SECONDS = 20
-SETTLE_S = 3
+# Kafka flows come to rest after ten seconds.
+SETTLE_S = 15
 # Every flow gets a batch before the server starts, one while it runs, and one after the measurement, which
 # shows that it was still listening.
 BATCHES = 3

@@ -1,6 +1,7 @@
 //! What every part of Weir shares: batches of changes, types, the source contract and the error type.
 
 mod action;
+pub mod beat;
 pub mod builder;
 mod changes;
 mod error;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded};
 use weir_core::source::{Boundary, Event, Job, ReadRequest, Reader, TableState};
-use weir_core::{Changes, Result, State, pool};
+use weir_core::{Changes, Result, State, beat, pool};
 use weir_stages::Work;
 
 use super::planner::{Planner, Route};
@@ -97,7 +97,8 @@ impl Feed<'_> {
                     Err(TryRecvError::Disconnected) => return Ok(()),
                 }
             }
-            let event = reader.next(if last_job.elapsed() < IDLE_AFTER { POLL } else { IDLE_POLL })?;
+            let wait = if last_job.elapsed() < IDLE_AFTER { POLL } else { beat::until_next(IDLE_POLL) };
+            let event = reader.next(wait)?;
             let backlog = reader.backlog();
             let behind = backlog.is_some();
             report.lock().backlog = backlog;

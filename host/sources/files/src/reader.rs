@@ -202,7 +202,11 @@ impl Reader for FileReader {
             if held_back || !self.queue.is_empty() {
                 self.last_arrival = started;
             }
-            let usual = if self.last_arrival.elapsed() < IDLE_AFTER { POLL } else { IDLE_POLL };
+            let usual = if self.last_arrival.elapsed() < IDLE_AFTER {
+                POLL
+            } else {
+                weir_core::beat::until_next(IDLE_POLL)
+            };
             let pause =
                 if held_back && !self.caught_up { RECHECK } else { self.config.poll.unwrap_or(usual) };
             // A huge folder is looked at less often, so that looking does not take a core.

@@ -14,7 +14,9 @@ use weir_core::{Error, Result, ResultExt};
 use crate::config::Config;
 use crate::messages::Messages;
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+/// How often new partitions are looked for.
+pub const REVIEW_EVERY: Duration = Duration::from_secs(9);
 /// Closing waits for the last commit, which a broker that is gone never answers.
 const CLOSING: Duration = Duration::from_secs(2);
 
@@ -30,7 +32,7 @@ pub enum Polled {
 }
 
 #[derive(Default)]
-struct Listener {
+pub struct Listener {
     /// What librdkafka last said went wrong, which is more than its error codes tell.
     reason: Mutex<String>,
 }

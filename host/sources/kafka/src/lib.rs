@@ -5,6 +5,7 @@ mod client;
 mod config;
 mod decode;
 mod learner;
+mod lookout;
 mod messages;
 mod position;
 mod reader;

@@ -1,36 +1,41 @@
 //! Reads every partition of a topic from the offsets of a position.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::Range;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weir_core::source::{Backlog, Boundary, Event, ReadRequest, Reader, TableState, TableStatus};
 use weir_core::{Error, Result, ResultExt};
 
-use crate::client::{Client, Polled};
+use crate::client::{Client, Polled, REVIEW_EVERY, Ranges};
 use crate::config::Config;
 use crate::learner::Learner;
+use crate::lookout::{Lookout, Watch};
 use crate::messages::{Message, Messages};
 use crate::position::Position;
 
 const JOB_BYTES: usize = 4 << 20;
 /// Of messages that give no columns, and so wait for one that does.
 const MOST_WAITING_BYTES: usize = 64 << 20;
-/// How often new partitions are looked for.
-const REVIEW_EVERY: Duration = Duration::from_secs(9);
+/// A flow that has read nothing for this long may leave its topic to the lookout.
+const REST_AFTER: Duration = Duration::from_secs(10);
 
 pub struct TopicReader {
     config: Arc<Config>,
     request: ReadRequest,
-    client: Client,
+    /// None while the flow rests.
+    client: Option<Client>,
+    lookout: Arc<Lookout>,
+    watch: Option<Watch>,
+    idle_since: Instant,
     learner: Learner,
     /// As of the last boundary.
     position: Position,
     gathered: Messages,
     events: VecDeque<Event>,
     /// What each partition had to read when the flow started, until that is read.
-    backlog: BTreeMap<i32, Range<i64>>,
+    backlog: Ranges,
     backlog_size: i64,
     /// The partitions whose last message is being read again, to see that it is the same.
     unproven: BTreeSet<i32>,
@@ -42,42 +47,77 @@ pub struct TopicReader {
 
 impl TopicReader {
     pub fn open(config: Arc<Config>, request: ReadRequest) -> Result<Self> {
-        let (mut client, known) =
-            (Client::connect(&config)?, Position::parse(&config, request.position.as_ref())?);
-        let (ranges, is_new) = (client.ranges()?, known.is_none());
-        known.as_ref().map(|known| known.check(&config, &client, &ranges)).transpose()?;
-        let learner = Learner::new(config.clone(), known.as_ref())?;
-        let mut position = known.unwrap_or_default();
-        (position.topic, position.cluster) = (config.topic.value.clone(), client.cluster());
-        let skips = is_new && config.latest && !request.from_start;
-        let (mut backlog, mut starts, mut unproven) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
-        for (partition, range) in ranges {
-            let next =
-                *position.offsets.entry(partition).or_insert(if skips { range.end } else { range.start });
-            backlog.extend((next < range.end).then_some((partition, next..range.end)));
-            let last = position.last.get(&partition).map(|last| last.0).filter(|last| range.contains(last));
-            unproven.extend(last.map(|_| partition));
-            starts.push((partition, last.unwrap_or(next)));
-        }
-        client.assign(starts.into_iter())?;
-        learner.table().map(|table| (request.announce)(&table)).transpose()?;
+        let known = Position::parse(&config, request.position.as_ref())?;
+        let skips = known.is_none() && config.latest && !request.from_start;
         let mut reader = Self {
-            backlog_size: backlog.values().map(|range| range.end - range.start).sum(),
+            client: None,
+            lookout: Lookout::of(&config)?,
+            watch: None,
+            idle_since: Instant::now(),
+            learner: Learner::new(config.clone(), known.as_ref())?,
+            position: known.unwrap_or_default(),
             config,
             request,
-            client,
-            learner,
-            position,
             gathered: Messages::default(),
             events: VecDeque::new(),
-            backlog,
-            unproven,
+            backlog: Ranges::new(),
+            backlog_size: 0,
+            unproven: BTreeSet::new(),
             caught_up: false,
             behind_since: None,
             reviewed: Instant::now(),
         };
+        let (client, backlog) = reader.connect(skips)?;
+        reader.backlog_size = backlog.values().map(|range| range.end - range.start).sum();
+        (reader.client, reader.backlog) = (Some(client), backlog);
+        reader.learner.table().map(|table| (reader.request.announce)(&table)).transpose()?;
         reader.boundary(skips)?;
         Ok(reader)
+    }
+
+    /// Gives a client that reads on from the position, and what it has to read.
+    fn connect(&mut self, skips: bool) -> Result<(Client, Ranges)> {
+        let (mut client, position) = (Client::connect(&self.config)?, &mut self.position);
+        let ranges = client.ranges()?;
+        position.check(&self.config, &client, &ranges)?;
+        (position.topic, position.cluster) = (self.config.topic.value.clone(), client.cluster());
+        let (mut unread, mut starts) = (Ranges::new(), Vec::new());
+        for (partition, range) in ranges {
+            let next =
+                *position.offsets.entry(partition).or_insert(if skips { range.end } else { range.start });
+            unread.extend((next < range.end).then_some((partition, next..range.end)));
+            let last = position.last.get(&partition).map(|last| last.0).filter(|last| range.contains(last));
+            self.unproven.extend(last.map(|_| partition));
+            starts.push((partition, last.unwrap_or(next)));
+        }
+        client.assign(starts.into_iter())?;
+        (self.watch, self.idle_since, self.reviewed) = (None, Instant::now(), Instant::now());
+        Ok((client, unread))
+    }
+
+    /// Ends a rest.
+    fn with_client(&mut self, work: impl FnOnce(&mut Self, &mut Client) -> Result<()>) -> Result<()> {
+        let mut client = self.client.take().map_or_else(|| self.connect(false).map(|it| it.0), Ok)?;
+        let outcome = work(self, &mut client);
+        self.client = Some(client);
+        outcome
+    }
+
+    /// Closes the client of an idle flow, once the lookout has taken over.
+    fn try_to_rest(&mut self) {
+        let is_idle = self.idle_since.elapsed() >= REST_AFTER && self.caught_up && self.gathered.len() == 0;
+        match &self.watch {
+            _ if !is_idle || !self.lookout.is_worthwhile() => self.watch = None,
+            None => {
+                let offsets = self.position.offsets.clone();
+                self.watch = Some(self.lookout.watch(&self.config.topic, offsets, self.reviewed));
+            }
+            Some(watch) if watch.ends_within(Duration::ZERO) => {
+                (self.watch, self.idle_since) = (None, Instant::now());
+            }
+            Some(watch) if watch.is_confirmed() => self.client = None,
+            Some(_) => {}
+        }
     }
 
     fn boundary(&mut self, urgent: bool) -> Result<()> {
@@ -100,12 +140,12 @@ impl TopicReader {
         Ok(())
     }
 
-    fn find_new_partitions(&mut self) -> Result<()> {
-        for partition in self.client.partitions()? {
-            if !self.position.offsets.contains_key(&partition) {
-                let first = self.client.range(partition)?.start;
-                self.client.assign([(partition, first)].into_iter())?;
-                self.position.offsets.insert(partition, first);
+    fn find_new_partitions(&mut self, client: &mut Client) -> Result<()> {
+        for partition in client.partitions()? {
+            if let Entry::Vacant(new) = self.position.offsets.entry(partition) {
+                let first = client.range(partition)?.start;
+                client.assign([(partition, first)].into_iter())?;
+                new.insert(first);
             }
         }
         self.reviewed = Instant::now();
@@ -126,13 +166,13 @@ impl TopicReader {
     }
 
     /// Says whether anything came, and whether more is waiting.
-    fn gather(&mut self, wait: Duration) -> Result<(bool, bool)> {
+    fn gather(&mut self, client: &Client, wait: Duration) -> Result<(bool, bool)> {
         let (count, size) = (self.gathered.len(), self.gathered.size());
         let mut first: Option<Instant> = None;
         while self.gathered.len() - count < self.request.batch_rows && self.gathered.size() - size < JOB_BYTES
         {
             let left = first.map_or(wait, |first| self.request.gather.saturating_sub(first.elapsed()));
-            match self.client.poll(left, &mut self.gathered)? {
+            match client.poll(left, &mut self.gathered)? {
                 Polled::Message if self.unproven.is_empty() => {}
                 Polled::Message => self.prove()?,
                 Polled::End(partition) => drop(self.backlog.remove(&partition)),
@@ -143,21 +183,22 @@ impl TopicReader {
         Ok((true, true))
     }
 
-    fn step(&mut self, wait: Duration) -> Result<()> {
+    fn step(&mut self, client: &mut Client, wait: Duration) -> Result<()> {
         if self.backlog.is_empty() && !std::mem::replace(&mut self.caught_up, true) {
             self.events.push_back(Event::CaughtUp);
             return Ok(());
         }
         if self.reviewed.elapsed() >= REVIEW_EVERY {
-            self.find_new_partitions()?;
+            self.find_new_partitions(client)?;
         }
-        let (came, more) = self.gather(wait)?;
+        let (came, more) = self.gather(client, wait)?;
         if !came && self.behind_since.is_none() {
             return Ok(());
         }
+        self.idle_since = Instant::now();
         self.behind_since = self.gathered.all.last().and_then(|last| last.time).filter(|_| more);
         self.learner.learn(&self.gathered)?;
-        let mut reached = self.client.reached()?;
+        let mut reached = client.reached()?;
         reached.extend(self.gathered.all.iter().map(|it| (it.partition, it.offset + 1)));
         match self.learner.table() {
             _ if self.gathered.len() == 0 => {}
@@ -190,8 +231,10 @@ impl TopicReader {
 
 impl Reader for TopicReader {
     fn next(&mut self, wait: Duration) -> Result<Event> {
-        if self.events.is_empty() {
-            self.step(wait)?;
+        let rests = |watch: &Watch| self.client.is_none() && !watch.ends_within(wait);
+        if self.events.is_empty() && !self.watch.as_ref().is_some_and(rests) {
+            self.with_client(|reader, client| reader.step(client, wait))?;
+            self.try_to_rest();
         }
         Ok(self.events.pop_front().unwrap_or(Event::Nothing))
     }
@@ -205,6 +248,7 @@ impl Reader for TopicReader {
     }
 
     fn acknowledge(&mut self, position: &serde_json::Value) -> Result<()> {
-        Position::parse(&self.config, Some(position))?.map_or(Ok(()), |it| self.client.commit(&it.offsets))
+        let Some(durable) = Position::parse(&self.config, Some(position))? else { return Ok(()) };
+        self.with_client(|_, client| client.commit(&durable.offsets))
     }
 }

@@ -19,6 +19,8 @@ use crate::wire::{Connection, garbled};
 
 /// How often the catalog is looked at, and an idle flow's position moves on so that the slot can.
 const REVIEW_EVERY: Duration = Duration::from_secs(5);
+/// A change to the catalog moves the log, so while that stands still only one review in so many is done.
+const STILL_REVIEWS: u32 = 12;
 
 /// How long a copy goes on before the stream has a turn.
 const COPY_TURN: Duration = Duration::from_millis(100);
@@ -66,6 +68,8 @@ pub struct PostgresReader {
     /// Whether changes have been read since the last boundary, and when that was.
     open_since: Option<Instant>,
     reviewed: Instant,
+    /// Where the log was at the last review, and at how many before it.
+    still: (u64, u32),
     /// From where the stream began to where the source was then, until that is reached.
     catching_up: Option<(u64, u64)>,
 }
@@ -104,6 +108,7 @@ impl PostgresReader {
             transaction: None,
             open_since: None,
             reviewed: Instant::now(),
+            still: (0, 0),
         })
     }
 
@@ -341,19 +346,28 @@ impl PostgresReader {
         self.open_since = Instant::now().checked_sub(self.gather).or(self.open_since);
     }
 
+    /// Counts a review that is due, and says whether it is needed.
+    fn may_have_changed(&mut self) -> bool {
+        let lsn = self.tables.position.lsn;
+        let is_still = lsn == self.still.0 && self.copy.is_none() && self.catching_up.is_none();
+        (self.reviewed, self.still) = (Instant::now(), (lsn, if is_still { self.still.1 + 1 } else { 0 }));
+        // A commit is in the log a little before others see it, so the next review is needed too.
+        self.still.1 == 1 || self.still.1.is_multiple_of(STILL_REVIEWS)
+    }
+
     fn between_transactions(&mut self, stream: &mut Stream, quiet: bool) -> Result<()> {
         let lsn = self.tables.position.lsn;
         let caught_up = self.copy.is_none() && self.catching_up.is_some_and(|(_, target)| lsn >= target);
-        let review = self.reviewed.elapsed() >= REVIEW_EVERY;
+        let is_due = self.reviewed.elapsed() >= REVIEW_EVERY;
+        let review = is_due && self.may_have_changed();
         let came_to_rest = self.behind_since.take_if(|_| quiet || caught_up).is_some();
         let gathered_enough = |since: Instant| {
             quiet || since.elapsed() >= self.gather || self.gathered.fullness(self.batch_rows) >= 0.75
         };
         if review {
-            self.reviewed = Instant::now();
             self.tables.refresh()?;
         }
-        if review || (quiet && (self.catching_up.is_some() || lsn < self.tables.overlap_end())) {
+        if is_due || (quiet && (self.catching_up.is_some() || lsn < self.tables.overlap_end())) {
             stream.report(0)?;
         }
         if caught_up || review || came_to_rest || self.open_since.is_some_and(gathered_enough) {
