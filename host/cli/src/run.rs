@@ -86,10 +86,7 @@ pub fn run(project: &Project, serving: Option<Serving>) -> Result<ExitCode> {
         stop: &stop,
         ready,
         counted: &choose_page_size,
-        progress: &mut |reports| {
-            progress.show(reports);
-            return_free_memory();
-        },
+        progress: &mut |reports| progress.show(reports),
     });
     drop(announcement);
     drop(progress);
@@ -124,13 +121,6 @@ fn raise_open_file_limit() {
             libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
         }
     }
-}
-
-/// The allocator does this as it works, so an idle process would keep what its last burst took.
-#[allow(unsafe_code, reason = "the allocator has no safe call for this")]
-fn return_free_memory() {
-    // SAFETY: it may be called from any thread at any time, and touches only memory that is free.
-    unsafe { libmimalloc_sys::mi_collect(false) };
 }
 
 /// Huge pages spare a busy flow many page faults, and cost every flow some 8 MB.

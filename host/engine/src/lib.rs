@@ -5,6 +5,7 @@ mod check;
 mod cluster;
 mod connectors;
 mod flow;
+mod idle;
 mod listings;
 mod numbered;
 mod owner;

@@ -17,7 +17,7 @@ use crate::flow::{self, Context, Reports};
 use crate::owner::{FENCED, FolderLock, Owner};
 use crate::plugins::Watch;
 use crate::tables::TableName;
-use crate::{Change, Project};
+use crate::{Change, Project, idle};
 
 const TICK: Duration = Duration::from_millis(100);
 const ONCE_TICK: Duration = Duration::from_millis(10);
@@ -128,6 +128,7 @@ impl Runner {
                 (options.progress)(&flows.look_over());
                 if !once {
                     watch.look(&linked);
+                    idle::release_memory();
                 }
             }
             if nudge.is_none() && polled.elapsed() < POLL_EVERY {

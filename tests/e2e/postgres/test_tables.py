@@ -1,8 +1,11 @@
 """Partitioned tables, many tables on one slot, and odd names."""
 
+import time
+
 import pytest
 
 from harness import judge
+from harness.project import wait_until
 
 
 @pytest.fixture
@@ -134,6 +137,17 @@ def test_a_pattern_matches_whole_names_and_takes_up_new_tables(shop):
     shop.execute("INSERT INTO crm.notes VALUES (2)")
     shop.sync()
     assert shop.project.rows("crm.notes") == [(1,), (2,)]
+
+
+def test_a_running_flow_takes_up_a_new_table_after_the_log_stood_still(shop):
+    shop.define(options={"source.tablePattern": r".*\.crm\..*", "source.targetDatabase": "{schema}"})
+    shop.sync()
+    with shop.project.running():
+        # Long enough for the flow to stop looking at the catalog, which it then does only once a minute.
+        time.sleep(20)
+        shop.execute("CREATE TABLE crm.notes (id int PRIMARY KEY); INSERT INTO crm.notes VALUES (1)")
+        wait_until(lambda: "crm.notes" in lake_tables(shop), "the table is taken up", 40)
+        wait_until(lambda: shop.project.rows("crm.notes") == [(1,)], "its row is copied")
 
 
 def test_a_pattern_takes_a_partitioned_table_and_not_its_partitions(database):

@@ -11,12 +11,11 @@ use weir_stages::Work;
 use super::planner::{Planner, Route};
 use super::supervisor::Setbacks;
 use super::{Context, Flow};
+use crate::idle;
 
 /// How long the source is waited for at a time, before looking for a stop. Changes end the wait.
 const POLL: Duration = Duration::from_millis(50);
 const IDLE_POLL: Duration = Duration::from_secs(1);
-/// A flow that has read nothing for this long is idle.
-const IDLE_AFTER: Duration = Duration::from_secs(2);
 /// How long a stop waits for the end of a transaction or file. What is left is read again.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -97,7 +96,12 @@ impl Feed<'_> {
                     Err(TryRecvError::Disconnected) => return Ok(()),
                 }
             }
-            let wait = if last_job.elapsed() < IDLE_AFTER { POLL } else { beat::until_next(IDLE_POLL) };
+            let wait = if last_job.elapsed() < idle::AFTER {
+                POLL
+            } else {
+                idle::release_memory();
+                beat::until_next(IDLE_POLL)
+            };
             let event = reader.next(wait)?;
             let backlog = reader.backlog();
             let behind = backlog.is_some();

@@ -21,6 +21,7 @@ use super::schedule::Schedule;
 use super::supervisor::Setbacks;
 use super::{Context, Flow, orders, unchanged};
 use crate::catalog::Entry;
+use crate::idle;
 use crate::tables::TableName;
 
 /// How long the driver sleeps when it has nothing to do.
@@ -143,6 +144,7 @@ impl<'a> Driver<'a> {
         let (mut at_boundary, mut interval) = (false, self.flow.settings.interval);
         let (mut last_upkeep, mut in_window, mut merged_at) = (Instant::now(), false, None::<Instant>);
         let syncs_when_caught_up = self.context.once || self.checkpoint.counts.read == 0;
+        let mut last_batch = Instant::now();
         loop {
             if at_boundary && let Some(schedule) = &mut self.schedule {
                 let was_in_window = std::mem::replace(&mut in_window, schedule.is_open(chrono::Utc::now()));
@@ -163,19 +165,23 @@ impl<'a> Driver<'a> {
                 self.context.report.lock().delay.expect_sync(due.max(begun));
             }
             let is_compacting = self.is_compacting();
+            if !self.dirty && last_batch.elapsed() >= idle::AFTER {
+                idle::release_memory();
+            }
             let nap = if unscheduled && !is_compacting {
                 IDLE.min(self.flow.settings.upkeep_every())
             } else {
                 Duration::ZERO
             };
-            let idle = Instant::now() + nap.max(SCHEDULED_IDLE);
-            match items.recv_deadline(if at_boundary && self.dirty { due.min(idle) } else { idle }) {
+            let wake = Instant::now() + nap.max(SCHEDULED_IDLE);
+            match items.recv_deadline(if at_boundary && self.dirty { due.min(wake) } else { wake }) {
                 Ok(Item::Table(route)) => {
                     self.meet(&route).map_err(|error| error.of_table(route.source.name.clone()))?;
                     self.dirty = true;
                 }
                 Ok(Item::Batch(job)) => {
                     (at_boundary, self.dirty, self.advanced) = (false, true, true);
+                    last_batch = Instant::now();
                     if self.begun.is_none() {
                         self.begun = Some(Instant::now());
                         self.context.report.lock().delay.expect_sync(due.max(Instant::now()));
