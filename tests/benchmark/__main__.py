@@ -11,10 +11,33 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmark import append, idle, latency, mssql, pg_cdc, pg_snapshot, plugins, profiles, report, upsert
+from benchmark import (
+    append,
+    idle,
+    latency,
+    mssql,
+    pg_cdc,
+    pg_snapshot,
+    plugins,
+    profiles,
+    report,
+    upsert,
+    view,
+    view_sync,
+)
 from benchmark.bench import WEIR, Bench, say
 from benchmark.measure import Failure, Sample
-from benchmark.report import CpuGoal, Goal, IdleGoal, Judge, LatencyGoal, PluginGoal, ProfileGoal, Result
+from benchmark.report import (
+    CpuGoal,
+    Goal,
+    GrowthGoal,
+    IdleGoal,
+    Judge,
+    LatencyGoal,
+    PluginGoal,
+    ProfileGoal,
+    Result,
+)
 
 SQL_SERVER_GOAL = CpuGoal(mssql.PEER, cpu_s_per_million=3, peak_mb=512, journal_factor=1.5)
 WORKLOADS: dict[str, tuple[Callable[[Bench], Iterator[Sample]], Judge]] = {
@@ -24,6 +47,8 @@ WORKLOADS: dict[str, tuple[Callable[[Bench], Iterator[Sample]], Judge]] = {
     "pg-snapshot": (pg_snapshot.run, Goal(pg_snapshot.PEER, speedup=1)),
     "mssql-cdc": (mssql.cdc, SQL_SERVER_GOAL),
     "mssql-snapshot": (mssql.snapshot, SQL_SERVER_GOAL),
+    "view": (view.run, Goal(view.PEER, speedup=3, start_up=view.PEER_START_UP)),
+    "view-sync": (view_sync.run, GrowthGoal(view_sync.SMALL, view_sync.LARGE, factor=2)),
     "latency": (latency.run, LatencyGoal(latency.RATE, p99_ms={WEIR: 1500, latency.EAGER: 300})),
     "idle": (idle.run, IdleGoal(core_percent=2, resident_mb=200)),
     "profiles": (profiles.run, ProfileGoal(writer="FASTEST_WRITE", reader="FASTEST_READ")),

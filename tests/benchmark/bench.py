@@ -1,17 +1,20 @@
 """What a workload runs on: its scale, cached inputs, scratch folders, Weir and the peers."""
 
+import json
 import os
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
-from benchmark.measure import Sample, measure
+from benchmark.measure import Command, Failure, Sample, measure
 from benchmark.service import Service, started
 
 HERE = Path(__file__).resolve().parent
@@ -47,6 +50,13 @@ class Project:
     def run_once(self, contender: str = WEIR) -> Sample:
         command = [str(self.binary), "-C", str(self.folder), "run", "--once"]
         return measure(contender, command, self.folder / "weir.log", self.environment)
+
+    def sql(self, statement: str) -> list[dict[str, Any]]:
+        command = [str(self.binary), "-C", str(self.folder), "sql", statement, "--format", "json"]
+        done = subprocess.run(command, env=self.environment, capture_output=True, text=True)
+        if done.returncode:
+            raise Failure(f"{statement} failed:\n{done.stderr}")
+        return [json.loads(line) for line in done.stdout.splitlines()]
 
     @contextmanager
     def running(self, contender: str) -> Iterator[Service]:
@@ -97,6 +107,18 @@ class Bench:
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("WEIR_")}
         private = {"XDG_CONFIG_HOME": str(self.scratch / "config")}
         return Project(self.binary, folder, inherited | private | variables)
+
+    def java(self, main: str, package: str, *jars: str) -> Command:
+        """Compiles a class against jars in a folder of the peers' packages, and gives its command."""
+        if not shutil.which("javac"):
+            raise Failure("the peer needs a JDK, version 17 or later: install one, or pass `--only weir`")
+        [libraries] = self.cache.glob(f"peers/lib/python*/site-packages/{package}")
+        found = [jar for pattern in jars for jar in sorted(libraries.glob(f"{pattern}.jar"))]
+        classes = self.scratch / "classes"
+        path = os.pathsep.join(map(str, [classes, *found]))
+        subprocess.run(["javac", "-proc:none", "-cp", path, "-d", classes, HERE / f"{main}.java"], check=True)
+        options = ["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", f"-Djava.io.tmpdir={self.scratch}"]
+        return ["java", *options, "-cp", path, main]
 
     def peer(self, contender: str, job: str, *arguments: str | Path, **variables: str) -> Sample:
         """Runs one of the jobs in peers.py."""

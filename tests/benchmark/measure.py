@@ -28,6 +28,8 @@ class Sample:
     # For a million rows read.
     cpu_s_per_million: float | None = None
     server_cpu_s: float | None = None
+    # The part of a sync's `wall_s` that its view took.
+    view_s: float | None = None
     written_mb: float | None = None
     # The part of `written_mb` that went to `.weir/` rather than to the lake.
     cache_mb: float | None = None

@@ -14,6 +14,7 @@ from benchmark.measure import Sample
 MEMORY_LIMIT_MB = 1000
 HEADINGS = {
     "wall_s": "Wall s",
+    "view_s": "of which in the view",
     "cpu_s": "CPU s",
     "cpu_s_per_million": "per million rows",
     "server_cpu_s": "Postgres CPU s",
@@ -54,12 +55,17 @@ class Goal:
     peer: str
     speedup: float
     written_mb: float | None = None
+    # The peer's job with next to no input.
+    start_up: str | None = None
 
     def verdicts(self, summary: dict[str, Sample]) -> Iterator[Verdict]:
         weir, peer = summary[WEIR], summary.pop(self.peer, None)
         if peer:
             ratio = peer.wall_s / weir.wall_s
             yield Verdict(f"times the speed of {peer.contender}", ratio, "at least", self.speedup)
+            if self.start_up:
+                ratio = (peer.wall_s - summary.pop(self.start_up).wall_s) / weir.wall_s
+                yield Verdict(f"times the speed of {peer.contender} without its start-up", ratio)
         if self.written_mb is not None and weir.written_mb is not None:
             yield Verdict("MB written by a commit", weir.written_mb, "under", self.written_mb)
         for contender, sample in summary.items():
@@ -85,6 +91,23 @@ class CpuGoal:
             yield Verdict(f"peak MB of {sample.contender}", sample.peak_mb, "at most", self.peak_mb)
         if peer := summary.get(self.peer):
             yield Verdict(f"times the speed, by CPU s, of {peer.contender}", peer.cpu_s / weir.cpu_s)
+
+
+@dataclass(frozen=True)
+class GrowthGoal:
+    """Names the contenders that do the same work over few rows and over ten times as many."""
+
+    small: str
+    large: str
+    factor: float
+
+    def verdicts(self, summary: dict[str, Sample]) -> Iterator[Verdict]:
+        small, large = summary[self.small], summary[self.large]
+        assert small.view_s is not None and large.view_s is not None
+        over = "over ten times the rows"
+        yield Verdict(f"times a sync's time {over}", large.wall_s / small.wall_s, "at most", self.factor)
+        yield Verdict(f"times the view's time {over}", large.view_s / small.view_s)
+        yield Verdict(f"times the CPU s {over}", large.cpu_s / small.cpu_s)
 
 
 @dataclass(frozen=True)

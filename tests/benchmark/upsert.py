@@ -30,33 +30,35 @@ CREATE FLOW orders SOURCE = 'inbox' TABLE_NAME = 'orders' WRITE_MODE = 'MUTABLE'
 """
 
 
+def image(prefix: str = "") -> str:
+    """An order as Debezium writes it, from the columns whose names have this prefix."""
+    encodings = {"amount": "{}::TEXT", "created_at": "epoch_us({})", "updated_at": "epoch_us({})"}
+    fields = (f"{name}: {encodings.get(name, '{}').format(prefix + name)}" for name in orders.COLUMNS)
+    return "{" + ", ".join(fields) + "}"
+
+
 def events(changes: str) -> str:
     """Debezium's events, without schemas, for a query that gives orders and their `op`."""
-    encoded = {
-        "amount": "amount::TEXT",
-        "created_at": "epoch_us(created_at)",
-        "updated_at": "epoch_us(updated_at)",
-    }
-    row = "{" + ", ".join(f"{name}: {encoded.get(name, name)}" for name in orders.COLUMNS) + "}"
+    row = image()
     return f"""
         SELECT if(op = 'd', {row}, NULL) AS before, if(op = 'd', NULL, {row}) AS after, op,
             epoch_ms(updated_at) AS ts_ms
         FROM ({changes})"""
 
 
-def generate(folder: Path, rows: int, changes: int) -> None:
+def generate(folder: Path, rows: int, changes: int, count: int = COMMITS) -> None:
     tenth = changes // 10
     # No row changes twice: the old rows are dealt out in the order of their hashes.
     orders.database().execute(f"""
         CREATE OR REPLACE TABLE changes AS
-        WITH chosen AS (SELECT range AS id FROM range({rows}) ORDER BY hash(id) LIMIT {COMMITS * 9 * tenth}),
+        WITH chosen AS (SELECT range AS id FROM range({rows}) ORDER BY hash(id) LIMIT {count * 9 * tenth}),
         dealt AS (SELECT id, row_number() OVER (ORDER BY hash(id)) - 1 AS n FROM chosen),
         keys AS (
             SELECT id, n // {9 * tenth} AS batch, if(n % 9 = 0, 'd', 'u') AS op FROM dealt
-            UNION ALL SELECT {rows} + range, range // {tenth}, 'c' FROM range({COMMITS * tenth}))
+            UNION ALL SELECT {rows} + range, range // {tenth}, 'c' FROM range({count * tenth}))
         SELECT unnest(an_order(id, 1)), op, batch FROM keys""")
     commits = [
-        f"SELECT * EXCLUDE batch FROM changes WHERE batch = {n} ORDER BY hash(id)" for n in range(COMMITS)
+        f"SELECT * EXCLUDE batch FROM changes WHERE batch = {n} ORDER BY hash(id)" for n in range(count)
     ]
     orders.export({folder / f"commit-{n}.json": events(it) for n, it in enumerate(commits)}, "FORMAT json")
     orders.export({folder / f"commit-{n}.parquet": it for n, it in enumerate(commits)}, "FORMAT parquet")
