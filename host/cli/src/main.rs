@@ -148,7 +148,7 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
 }
 
 fn show(differences: &[Difference], pruned: bool) -> Result<()> {
-    for Difference { change, kind, name } in differences {
+    for Difference { change, kind, name, rebuilds } in differences {
         let kind = kind.map_or("plugin", |kind| kind.name());
         match change {
             Change::Create => say(format_args!("+ create {kind} {name}")),
@@ -161,6 +161,7 @@ fn show(differences: &[Difference], pruned: bool) -> Result<()> {
                 say(format_args!("? {kind} {name} is not in the files; `weir apply --prune` drops it"))
             }
         }?;
+        rebuilds.iter().try_for_each(|line| say(format_args!("    {line}")))?;
     }
     if differences.is_empty() { say("no changes") } else { Ok(()) }
 }

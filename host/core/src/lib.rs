@@ -2,6 +2,7 @@
 
 mod action;
 pub mod beat;
+pub mod bell;
 pub mod builder;
 mod changes;
 mod error;
@@ -13,6 +14,7 @@ mod options;
 pub mod pool;
 pub mod source;
 mod state;
+pub mod tally;
 pub mod text;
 pub mod types;
 

@@ -83,8 +83,27 @@ pub trait Source: Send + Sync {
         Ok(false)
     }
 
+    /// Where to start in order to read again all that led to `position`, with `state`. Fails with
+    /// [`no_history`] if some of it is gone.
+    fn rewind(&self, _position: &serde_json::Value, _state: &dyn State) -> Result<Rewind> {
+        Ok(Rewind::Present)
+    }
+
     /// Gives back what the flow held in the source, once the flow is dropped.
     fn release(&self) -> Result<()>;
+}
+
+pub enum Rewind {
+    /// Every change is still there, from this position or from the start.
+    From(Option<serde_json::Value>),
+    /// Changes can be read from the start, and only counting them tells whether all are there.
+    Unsure,
+    /// The source has its present rows, and not how they came to be.
+    Present,
+}
+
+pub fn no_history(why: impl Into<String>) -> Error {
+    Error::new("no-history", why)
 }
 
 #[derive(Default)]

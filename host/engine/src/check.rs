@@ -9,7 +9,7 @@ use weir_stages::sql::Query;
 use crate::catalog::{Catalog, Entry, secrets};
 use crate::flow::{self, Flow, Plan, TableRecord};
 use crate::tables::TableName;
-use crate::{Project, cluster, connectors};
+use crate::{Project, cluster, connectors, views};
 
 #[derive(Default)]
 pub struct Findings {
@@ -49,10 +49,10 @@ impl Project {
     pub fn check(&self) -> Result<(usize, Findings)> {
         let mut proposal = self.propose(Catalog::load(&self.lake)?, false)?;
         proposal.touched = proposal.catalog.entries.iter().map(|entry| entry.id.clone()).collect();
-        Ok((proposal.catalog.all(Kind::Flow).count(), proposal.examine(self, Strictness::Strict, false)))
+        Ok((proposal.catalog.jobs().count(), proposal.examine(self, Strictness::Strict, false)))
     }
 
-    /// Checks the entries with these ids, and the flows that use them.
+    /// Checks the entries with these ids, and the flows, views and sinks that use them.
     pub(crate) fn examine(&self, catalog: &Catalog, ids: &[String], strictness: Strictness) -> Findings {
         let mut findings = Findings::default();
         let touched: Vec<&Entry> = catalog.entries.iter().filter(|entry| ids.contains(&entry.id)).collect();
@@ -73,6 +73,11 @@ impl Project {
                     .map(|table| (table, format!("the flow `{}`", other.definition.name.value))),
             );
         }
+        let owned =
+            catalog.all(Kind::View).chain(catalog.all(Kind::Table)).filter(|it| !ids.contains(&it.id));
+        claimed.extend(
+            owned.filter_map(|it| Some((views::target(&it.definition)?, format!("the {}", it.title())))),
+        );
         for entry in changed {
             let name = &entry.definition.name;
             let mut own = Findings::default();
@@ -95,6 +100,9 @@ impl Project {
                 .warnings
                 .extend(own.warnings.iter().map(|warning| format!("flow `{}`: {warning}", name.value)));
         }
+        if findings.errors.is_empty() {
+            self.examine_views(catalog, &touched, &mut findings);
+        }
         findings
     }
 
@@ -109,7 +117,7 @@ impl Project {
                 return cluster::refuse_default(Kind::Cluster, &entry.definition.name)
                     .and_then(|()| cluster::Size::parse(options).map(drop));
             }
-            Body::Flow(_) => return Ok(()),
+            Body::Flow(_) | Body::Table(_) | Body::View(_) | Body::Sink(_) => return Ok(()),
             Body::Transformation(stage) => (stage, true),
             Body::Validation(stage, _) => (stage, false),
         };
@@ -152,7 +160,7 @@ impl Project {
     fn check_fit(&self, plan: &Plan, known: &[TableRecord]) -> Result<()> {
         let record = known.iter().find(|record| record.shape.is_for(&plan.shape));
         // A table that is being reloaded is about to be replaced.
-        if record.is_some_and(|record| record.standing.branch.is_some()) {
+        if record.is_some_and(|record| record.standing.branch.is_some() && !record.shape.yields) {
             return Ok(());
         }
         let stored = weir_lake::Snapshot::load(plan.shape.destination.store(&self.lake)?)?;
@@ -181,8 +189,8 @@ impl Project {
         single.map(|table| claim(table, format!("the flow `{}`", flow.name.value))).transpose()?;
         let mut checkpoint = flow::Checkpoints::new(self, &entry.id)?.load()?;
         checkpoint.anticipate(entry);
+        let Inspection { tables, problems, warnings } = flow.inspect(&checkpoint, entry)?;
         let known = checkpoint.tables;
-        let Inspection { tables, problems, warnings } = flow.source.inspect(checkpoint.position.as_ref())?;
         findings.errors.extend(problems);
         findings.warnings.extend(warnings);
         for table in tables {

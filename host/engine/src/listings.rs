@@ -38,7 +38,15 @@ impl Properties {
         }
     }
 
-    fn add_users<'a>(&mut self, flows: impl Iterator<Item = &'a Entry>) {
+    /// A rebuild's share that is done, the rows that it has read, and when it began; unless it has yet to.
+    pub fn add_progress(&mut self, begun: Option<(f64, u64, i64)>) {
+        let (done, read, _) = begun.unwrap_or_default();
+        self.add("progress", (done * 1000.0).floor() / 1000.0);
+        self.add("read", read);
+        begun.iter().for_each(|(.., since)| self.add("seconds", seconds_since(*since)));
+    }
+
+    pub fn add_users<'a>(&mut self, flows: impl Iterator<Item = &'a Entry>) {
         self.add("used_by", names::list(&flows.map(|flow| &flow.definition.name.value).collect::<Vec<_>>()));
     }
 
@@ -147,6 +155,10 @@ pub fn objects(kind: Kind, described: &[Properties]) -> Columns {
         Kind::Source => &["name", "type", "used_by"],
         Kind::Transformation => &["name", "type", "logic", "used_by"],
         Kind::Validation => &["name", "type", "logic", "on_violation", "used_by"],
+        Kind::Table => &["name"],
+        Kind::View | Kind::Sink => {
+            &["name", "state", "table", "inputs", "read", "written", "quarantined", "error"]
+        }
         Kind::Flow => &[
             "name",
             "state",
@@ -162,13 +174,23 @@ pub fn objects(kind: Kind, described: &[Properties]) -> Columns {
             "last_error",
         ],
     };
+    chosen(shown, described)
+}
+
+pub fn rebuilds(described: &[Properties]) -> Columns {
+    chosen(&["name", "kind", "from", "progress", "read", "seconds", "error"], described)
+}
+
+fn chosen(shown: &[&'static str], described: &[Properties]) -> Columns {
     let column = |name: &str| -> ArrayRef {
         let values = described.iter().map(|it| it.get(name));
         match name {
             "threads" | "syncs" | "read" | "written" | "quarantined" | "dropped" => {
                 Arc::new(values.map(|it| it?.parse().ok()).collect::<Int64Array>())
             }
-            "lag" => Arc::new(values.map(|it| it?.parse().ok()).collect::<Float64Array>()),
+            "lag" | "progress" | "seconds" => {
+                Arc::new(values.map(|it| it?.parse().ok()).collect::<Float64Array>())
+            }
             _ => Arc::new(values.collect::<StringArray>()),
         }
     };
@@ -231,12 +253,31 @@ impl Project {
                 }
             }
             Body::Flow(_) => self.describe_flow(entry, &mut all)?,
+            Body::View(_) | Body::Sink(_) => self.describe_view(catalog, entry, &mut all)?,
+            Body::Table(_) => {}
         }
         definition.options_mut().0.iter().for_each(|setting| all.add(&setting.key, &setting.value.value));
-        if definition.kind() != Kind::Flow {
+        if definition.kind() < Kind::Flow {
             all.add_users(catalog.flows_of(entry));
         }
         all.add("version", entry.version);
+        Ok(all)
+    }
+
+    pub(crate) fn describe_rebuilds(&self, catalog: &Catalog) -> Result<Vec<Properties>> {
+        let mut all = Vec::new();
+        for entry in catalog.all(Kind::Flow).chain(catalog.views_and_sinks()) {
+            let kind = entry.definition.kind();
+            let own = if kind == Kind::Flow {
+                self.describe_rebuild(entry)
+            } else {
+                self.describe_build(catalog, entry)
+            };
+            let Some(mut own) = own? else { continue };
+            own.add("name", &entry.definition.name.value);
+            own.add("kind", kind);
+            all.push(own);
+        }
         Ok(all)
     }
 

@@ -1,4 +1,4 @@
-//! Runs every flow of the catalog, each on threads of its own, and follows changes to the catalog.
+//! Runs every flow, view and table of the catalog, each on threads of its own, and follows changes to the catalog.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
 use parking_lot::Mutex;
-use weir_core::{Error, Result, ResultExt};
+use weir_core::{Error, Result, ResultExt, bell};
 use weir_sql::Kind;
 
 use crate::catalog::{Catalog, Entry};
@@ -17,7 +17,7 @@ use crate::flow::{self, Context, Reports};
 use crate::owner::{FENCED, FolderLock, Owner};
 use crate::plugins::Watch;
 use crate::tables::TableName;
-use crate::{Change, Project, idle};
+use crate::{Change, Project, idle, views};
 
 const TICK: Duration = Duration::from_millis(100);
 const ONCE_TICK: Duration = Duration::from_millis(10);
@@ -80,6 +80,13 @@ struct Running {
     ended: Latch,
 }
 
+impl Running {
+    fn stop(&self) {
+        self.context.stop.store(true, Ordering::Relaxed);
+        bell::ring();
+    }
+}
+
 struct Flows {
     project: Project,
     link: Link,
@@ -116,7 +123,7 @@ impl Runner {
         let (claims, clusters, running, leaving) = Default::default();
         let mut flows =
             Flows { project: project.clone(), link, once, owner, claims, clusters, running, leaving };
-        (options.counted)(catalog.all(Kind::Flow).count());
+        (options.counted)(catalog.jobs().count());
         flows.follow(&catalog, false)?;
         let (mut reported, mut polled) = (Instant::now(), Instant::now());
         while !(options.stop.load(Ordering::Relaxed)
@@ -141,7 +148,7 @@ impl Runner {
             if !once && catalog.is_outdated().unwrap_or(false) {
                 let followed = Catalog::load(&project.lake)
                     .map(Arc::new)
-                    .inspect(|newer| (options.counted)(newer.all(Kind::Flow).count()))
+                    .inspect(|newer| (options.counted)(newer.jobs().count()))
                     .and_then(|newer| flows.follow(&newer, true).map(|()| catalog = newer));
                 followed.unwrap_or_else(|error| tracing::warn!("{error}"));
             }
@@ -167,7 +174,7 @@ impl Runner {
                 extra.name
             );
         }
-        if catalog.all(Kind::Flow).next().is_none() {
+        if catalog.jobs().next().is_none() {
             let message = format!("{} defines no flows", self.project.folder.display());
             if once {
                 return Err(Error::new("project", message)
@@ -196,13 +203,13 @@ impl Flows {
     fn follow(&mut self, catalog: &Arc<Catalog>, tells: bool) -> Result<()> {
         self.leaving.retain(|(_, gone)| !has_closed(gone));
         for flow in self.running.extract_if(.., |flow| catalog.by_id(&flow.entry.id).is_none()) {
-            flow.context.stop.store(true, Ordering::Relaxed);
+            flow.stop();
             self.link.reports.lock().remove(&flow.entry.id);
             let (project, id) = (self.project.clone(), flow.entry.id.clone());
             let release = move || {
                 // It may have made more since whoever dropped it cleaned up.
-                flow::release(&project, &flow.catalog, &flow.entry);
-                tracing::info!("flow `{}` was dropped", flow.entry.definition.name.value);
+                project.release(&flow.catalog, &flow.entry);
+                tracing::info!("{} was dropped", flow.entry.title());
             };
             self.leaving.push((id, spawn(vec![flow.ended], release)?));
         }
@@ -211,11 +218,11 @@ impl Flows {
             catalog.by_id(&flow.entry.id).is_some_and(|entry| catalog.fingerprint(entry) != flow.fingerprint)
         };
         for flow in self.running.iter().filter(is_outdated) {
-            flow.context.stop.store(true, Ordering::Relaxed);
+            flow.stop();
             flow.context.report.lock().is_settled = false;
         }
         let mut members: HashMap<_, usize> = HashMap::new();
-        for entry in catalog.all(Kind::Flow) {
+        for entry in catalog.jobs() {
             let defined = cluster::of_flow(catalog, entry);
             let key = defined.map(|it| (it.id.clone(), it.version));
             *members.entry(key.clone()).or_default() += 1;
@@ -225,18 +232,18 @@ impl Flows {
             if known.is_some_and(|at| !self.running[at].context.is_stopping()) {
                 continue;
             }
-            let (flow, name) = (self.start(catalog, entry, cluster, known)?, &entry.definition.name.value);
+            let (flow, name) = (self.start(catalog, entry, cluster, known)?, entry.title());
             match known {
                 Some(at) => {
                     let old = std::mem::replace(&mut self.running[at], flow);
                     if (old.entry.paused, old.entry.last_order()) == (entry.paused, entry.last_order()) {
-                        tracing::info!("flow `{name}` goes on with its new definition");
+                        tracing::info!("{name} goes on with its new definition");
                     }
                 }
                 None => {
                     self.running.push(flow);
                     if tells {
-                        tracing::info!("flow `{name}` has started");
+                        tracing::info!("{name} has started");
                     }
                 }
             }
@@ -276,9 +283,11 @@ impl Flows {
         let shared = (context.clone(), catalog.clone(), entry.clone());
         let ended = spawn(after, move || {
             let (context, catalog, entry) = shared;
-            flow::supervise(&context, &catalog, &entry);
+            let supervise =
+                if entry.definition.kind() == Kind::Flow { flow::supervise } else { views::job::supervise };
+            supervise(&context, &catalog, &entry);
             context.report.lock().is_settled |= !context.is_stopping();
-            context.claims.lock().retain(|(_, flow)| *flow != name);
+            context.claims.lock().retain(|(_, flow)| *flow != entry.title());
             context.has_started();
         })?;
         Ok(Running {
@@ -310,7 +319,7 @@ impl Flows {
     }
 
     fn finish(self) -> Result<Vec<Report>> {
-        self.running.iter().for_each(|flow| flow.context.stop.store(true, Ordering::Relaxed));
+        self.running.iter().for_each(|flow| flow.stop());
         let latches =
             self.running.iter().map(|flow| &flow.ended).chain(self.leaving.iter().map(|(_, gone)| gone));
         latches.flatten().for_each(drop);
@@ -322,8 +331,9 @@ impl Flows {
                 self.announce(flow, &mut report);
             }
             report.hook.wait_until(deadline);
-            report.clone()
+            let parts = report.parts.clone().filter(|parts| !parts.is_empty() || report.error.is_none());
+            parts.unwrap_or_else(|| vec![report.clone()])
         };
-        Ok(self.running.iter().map(last_report).collect())
+        Ok(self.running.iter().flat_map(last_report).collect())
     }
 }

@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use weir_core::{Error, Located, Result, names};
+use weir_core::{Error, Located, Place, Result, names};
 use weir_lake::Snapshot;
-use weir_sql::{Alteration, Kind, Statement};
+use weir_sql::{Alteration, DEFAULT_DATABASE, Kind, Statement};
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Entry};
+use crate::explain::Explanation;
 use crate::flow::{self, Checkpoints};
 use crate::listings::{self, Columns, Properties};
 use crate::query::{QueryMemory, Rows, visible_schema};
 use crate::tables::TableName;
-use crate::{Project, cluster};
+use crate::views::binding::Origin;
+use crate::{Project, cluster, views};
 
 /// Where the results of statements go.
 pub trait Output {
@@ -96,6 +98,9 @@ impl Session {
                 listings::properties(&Properties::default())
             }
             Statement::DescribeTable { .. } => listings::columns(&[]),
+            Statement::ShowRebuilds => listings::rebuilds(&[]),
+            Statement::Trace(_) => flow::trace::columns(&[]),
+            Statement::Explain(_) => Explanation::default().into_columns(),
             _ => return Ok(None),
         };
         Ok(Some(RecordBatch::try_from_iter(columns)?.schema()))
@@ -129,6 +134,17 @@ impl Session {
             Statement::ShowJournals if self.is_reader => {
                 return Err(Error::new("permission", "this user cannot see journals"));
             }
+            Statement::Trace(_) | Statement::Explain(_) if self.is_reader => {
+                return Err(Error::new(
+                    "permission",
+                    "this user cannot see rows as they were before masking",
+                ));
+            }
+            Statement::Trace(key) => project.trace(&catalog, key)?,
+            Statement::Explain(alter) => self.explain(&catalog, alter)?,
+            Statement::ShowRebuilds => listings::rebuilds(
+                &project.describe_rebuilds(&catalog)?.into_iter().map(censored).collect::<Vec<_>>(),
+            ),
             Statement::ShowJournals => listings::journals(&project.journals(&catalog)?),
             Statement::ShowPlugins => listings::plugins(&project.describe_plugins()?),
             Statement::DescribePlugin(name) => {
@@ -141,8 +157,13 @@ impl Session {
                 listings::flow_tables(&tables)
             }
             Statement::ShowSyncs(name) => {
-                let checkpoint = Checkpoints::new(project, &catalog.require(Kind::Flow, name)?.id)?.load()?;
-                listings::syncs(&Vec::from(checkpoint.history.0))
+                let history = match catalog.require_logic(name)? {
+                    flow if flow.definition.query().is_none() => {
+                        Checkpoints::new(project, &flow.id)?.load()?.history
+                    }
+                    view => project.member_record(&catalog, view)?.history,
+                };
+                listings::syncs(&Vec::from(history.0))
             }
             Statement::Show(kind) => listings::objects(
                 *kind,
@@ -178,6 +199,10 @@ impl Session {
                 Ok(format!("{verb} {} {}", definition.kind(), definition.name.value))
             }
             Statement::Drop { kind, name, if_exists, with_tables } => {
+                if let Some(flow) = catalog()?.find(*kind, name).filter(|_| *with_tables) {
+                    let (catalog, tables) = (catalog()?, format!("table of the {}", flow.title()));
+                    views::refuse_if_read(&catalog, &tables, project.origins_of(&catalog, flow))?;
+                }
                 // A running flow could go on to write a table that is not known here yet.
                 if *with_tables && project.link.is_some() && catalog()?.find(*kind, name).is_some() {
                     project.alter(name, &Alteration::Pause, cancelled)?;
@@ -192,16 +217,24 @@ impl Session {
                     if project.drop_object(*kind, name, *if_exists)? { "dropped" } else { "there is no" };
                 let mut lines = vec![format!("{verb} {kind} {}", name.value)];
                 for record in written {
-                    lines.push(project.drop_table(&catalog()?, &record.shape.destination)?);
+                    lines.push(project.drop_table(&catalog()?, &record.shape.destination, &name.place)?);
                 }
                 Ok(lines.join("\n"))
             }
-            Statement::DropTable { database, name, if_exists } => match self.table(database.as_ref(), name) {
-                Err(error) if *if_exists && error.code == "unknown-name" => {
-                    Ok(format!("there is no table {}", name.value))
+            Statement::DropTable { database, name, if_exists } => {
+                let database_name = database.as_ref().map_or(DEFAULT_DATABASE, |it| it.as_str()).into();
+                let exact = TableName { database: database_name, table: name.value.clone() };
+                match if catalog()?.owner_of(&exact).is_some() {
+                    Ok(exact)
+                } else {
+                    self.table(database.as_ref(), name)
+                } {
+                    Err(error) if *if_exists && error.code == "unknown-name" => {
+                        Ok(format!("there is no table {}", name.value))
+                    }
+                    found => project.drop_table(&catalog()?, &found?, &name.place),
                 }
-                found => project.drop_table(&catalog()?, &found?),
-            },
+            }
             Statement::ClearJournal { name, drops, if_exists } => {
                 match project.clear_journal(&catalog()?, name, *drops) {
                     Err(error) if *if_exists && error.code == "unknown-name" => {
@@ -222,23 +255,43 @@ impl Session {
             Statement::Discard { flow, condition } => {
                 project.settle(flow, None, condition.as_ref(), cancelled)
             }
-            Statement::Purge { flow, table, key } => project.purge(flow, table.as_ref(), key, cancelled),
+            Statement::Purge(key) => project.purge(key, cancelled),
+            Statement::AlterQuery { .. } | Statement::AlterColumns(..) | Statement::Swap(..) => {
+                project.alter_object(statement, cancelled)
+            }
+            Statement::CancelRebuild(name) => match catalog()?.require_logic(name)?.definition.kind() {
+                Kind::Flow => project.cancel_rebuild(name, cancelled),
+                _ => project.cancel_build(name),
+            },
+            Statement::ChangeRows(table, change) => self.change_rows(table, change),
+            Statement::Flush => {
+                project.flush(|_| true, cancelled).map(|()| "views and sinks have caught up".into())
+            }
             _ => Err(Error::bug("not a change")),
         }
     }
 }
 
 impl Project {
-    fn drop_table(&self, catalog: &Catalog, table: &TableName) -> Result<String> {
+    fn drop_table(&self, catalog: &Catalog, table: &TableName, place: &Place) -> Result<String> {
         if table.is_journal() {
             return self.clear_journal(catalog, &table.table, true);
         }
-        for entry in catalog.all(Kind::Flow) {
-            let name = &entry.definition.name.value;
-            if *table == TableName::quarantine(name) || flow::destinations(self, entry)?.contains(table) {
+        let is_quarantine = |it: &&Entry| *table == TableName::quarantine(&it.definition.name);
+        let writer = catalog.all(Kind::Flow).chain(catalog.views_and_sinks()).find(is_quarantine);
+        match writer.or_else(|| self.writer_of(catalog, table)) {
+            Some(own) if own.definition.kind() == Kind::Table => {
+                let name = Located { value: own.definition.name.value.clone(), place: place.clone() };
+                self.drop_object(Kind::Table, &name, true)?;
+            }
+            Some(writer) => {
+                let (kind, name) = (writer.definition.kind().name().to_uppercase(), &writer.definition.name);
                 let error =
-                    Error::new("in-use", format!("the table {table} is written by the flow `{name}`"));
-                return Err(error.fix(format!("DROP FLOW {} first", names::quoted(name))));
+                    Error::new("in-use", format!("the table {table} is written by the {}", writer.title()));
+                return Err(error.fix(format!("DROP {kind} {} first", names::quoted(name))));
+            }
+            None => {
+                views::refuse_if_read(catalog, &format!("table {table}"), vec![Origin::Table(table.clone())])?
             }
         }
         table.store(&self.lake)?.clear().map(|()| format!("dropped table {table}"))

@@ -5,8 +5,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, Result, names};
 use weir_lake::Store;
+use weir_sql::DEFAULT_DATABASE;
 
-pub const DEFAULT_DATABASE: &str = "public";
+/// The rows of the sources that views and sinks read. No one else can take a name that starts with `_`.
+const INTAKE: &str = "_source";
 const QUARANTINE: &str = "quarantine";
 const JOURNAL: &str = "journal";
 /// Databases of Weir's own, whose folders start with `_`.
@@ -61,6 +63,23 @@ impl TableName {
         Self { database: JOURNAL.into(), table: name.into() }
     }
 
+    pub fn intake(source: &str) -> Self {
+        Self { database: INTAKE.into(), table: source.to_lowercase() }
+    }
+
+    pub fn is_intake(&self) -> bool {
+        names::same(&self.database, INTAKE)
+    }
+
+    pub fn is_public(&self) -> bool {
+        names::same(&self.database, DEFAULT_DATABASE)
+    }
+
+    /// The name of its entry, if it has one.
+    pub fn in_catalog(&self) -> String {
+        if self.is_public() { self.table.clone() } else { format!("{}.{}", self.database, self.table) }
+    }
+
     pub fn is_journal(&self) -> bool {
         names::same(&self.database, JOURNAL)
     }
@@ -109,7 +128,7 @@ impl TableName {
 
     /// Whether its rows are as they came, before any masking.
     pub fn is_raw(&self) -> bool {
-        self.is_journal() || self.is_quarantine()
+        self.is_journal() || self.is_quarantine() || self.is_intake()
     }
 
     /// As [`Self::resolve`], for the parts of a name in a query.
@@ -127,6 +146,8 @@ impl TableName {
         if wanted.is_raw() && !sees_raw {
             return Err(Error::new("permission", "this user cannot see journals and quarantines"));
         }
+        let intake = Self::intake(table);
+        let is_intake = || Ok::<_, Error>(sees_raw && intake.store(lake)?.has_folder("_delta_log"));
         let mut all = if wanted.is_journal() { Self::journals(lake) } else { Self::all(lake) }?;
         all.retain(|table| sees_raw || !table.is_raw());
         let elsewhere =
@@ -136,6 +157,7 @@ impl TableName {
             &all.iter().filter(elsewhere).collect::<Vec<_>>()[..],
         ) {
             (Some(found), _) | (None, &[found]) => Ok(found.clone()),
+            _ if (database.is_none() || wanted.is_intake()) && is_intake()? => Ok(intake),
             _ if all.is_empty() => Err(Error::unknown("table", &wanted.to_string(), [""; 0])
                 .fix(format!("the lake {} has no tables yet; `weir run` makes them", lake.location()))),
             _ => Err(Error::unknown("table", &wanted.to_string(), all.iter().map(Self::to_string))),

@@ -4,6 +4,7 @@ use weir_core::Result;
 
 use crate::branch::transaction;
 use crate::delta::actions::{Action, Metadata, decode_path, now_ms};
+use crate::delta::log::DataFile;
 use crate::{Snapshot, Store, Table};
 
 impl Table {
@@ -21,13 +22,7 @@ impl Table {
             Action { meta_data: from.metadata.clone().map(anew), ..Action::default() },
             transaction(&mark(writer), number as i64),
         ];
-        for add in from.ordered_files().into_iter().map(|file| &file.add) {
-            let vector = add.deletion_vector.as_ref().and_then(|vector| vector.file());
-            for name in [decode_path(&add.path)].into_iter().chain(vector) {
-                from.store.copy_to(&name, &archive.store)?;
-            }
-            actions.push(add.clone().into_action(true));
-        }
+        actions.extend(from.link_files(&archive.store)?);
         archive.commit("CLONE", actions)
     }
 
@@ -44,6 +39,20 @@ impl Table {
 }
 
 impl Snapshot {
+    /// Gives `to` this version's files, and returns the actions that add them there.
+    pub(crate) fn link_files(&self, to: &Store) -> Result<Vec<Action>> {
+        let link = |file: &DataFile| {
+            let vector = file.add.deletion_vector.as_ref().and_then(|vector| vector.file());
+            for name in [decode_path(&file.add.path)].into_iter().chain(vector) {
+                if to.modified(&name)?.is_none() {
+                    self.store.copy_to(&name, to)?;
+                }
+            }
+            Ok(file.add.clone().into_action(true))
+        };
+        self.ordered_files().into_iter().map(link).collect()
+    }
+
     /// Whether [`Table::archive`] made this table.
     pub fn is_archive(&self) -> bool {
         self.transactions.keys().any(|writer| writer.starts_with(&mark("")))

@@ -3,7 +3,7 @@
 
 use weir_core::{Error, Result, fault};
 
-use crate::delta::actions::{Action, Metadata, Txn};
+use crate::delta::actions::{Action, Metadata, Protocol, Txn};
 use crate::delta::log::{DataFile, FOLDER};
 use crate::publish::ATTEMPTS;
 use crate::{Snapshot, SyncNumber, Table};
@@ -36,6 +36,18 @@ impl Table {
         Ok(())
     }
 
+    /// Starts a branch with the columns and rows of another table.
+    pub fn start_branch_as(&mut self, other: &Snapshot) -> Result<()> {
+        self.start_branch(false)?;
+        let mut actions = other.link_files(&self.snapshot.store)?;
+        let features = other.protocol.iter().flat_map(|it| it.reader_features.iter().flatten());
+        let protocol =
+            Protocol::with(self.snapshot.protocol.as_ref(), &features.map(|it| &**it).collect::<Vec<_>>());
+        actions.push(Action { protocol: Some(protocol), ..Action::default() });
+        actions.push(Action { meta_data: other.metadata.clone(), ..Action::default() });
+        self.snapshot.commit("CLONE", actions).map(drop)
+    }
+
     /// Gives up the branch for a new one, which starts as the table is but keeps the present columns.
     pub fn restart_branch(&mut self) -> Result<()> {
         self.draft.wait(0)?;
@@ -53,7 +65,8 @@ impl Table {
         let mut branch = Snapshot::empty(self.snapshot.store.clone(), format!("{BRANCHES}/{name}"));
         let exists = branch.refresh()?;
         if exists {
-            *self = Self::of(branch, self.cache.clone(), self.hasher)?;
+            *self =
+                Self { readers: self.readers.take(), ..Self::of(branch, self.cache.clone(), self.hasher)? };
         }
         Ok(exists)
     }

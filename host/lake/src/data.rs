@@ -197,6 +197,14 @@ impl Scan {
         stats::bounds(self.add.stats.as_ref()?, column)
     }
 
+    /// The number of rows that it reads, if the file's statistics say.
+    pub fn rows(&self) -> Option<u64> {
+        match &self.rows {
+            Rows::Only(only) => Some(only.len()),
+            Rows::Except(deleted) => self.add.rows()?.checked_sub(deleted.len()),
+        }
+    }
+
     /// When its oldest rows were written, in microseconds.
     pub fn written_at(&self) -> i64 {
         self.add.modification_time.saturating_mul(1000)

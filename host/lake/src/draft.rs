@@ -11,6 +11,7 @@ use crossbeam_channel::{Receiver, bounded};
 use roaring::RoaringBitmap;
 use weir_core::{Error, Key, KeyMap, Result, fault, pool, types};
 
+use crate::bag::Adjustments;
 use crate::data::{self, CHUNK_BYTES};
 use crate::delta::actions::Add;
 use crate::delta::log::FileId;
@@ -167,7 +168,10 @@ impl Chunk {
         for same in last.chunk_by_mut(|a, b| a.0.0 == b.0.0) {
             same.sort_unstable_by_key(|(key, rows)| (*key, Reverse((rows.start, rows.end))));
         }
-        last.dedup_by_key(|change| change.0);
+        // In a bag, a later change adds copies.
+        if !Layout::is_bag(&layout.key) {
+            last.dedup_by_key(|change| change.0);
+        }
         let mut kept = vec![false; self.rows as usize];
         last.iter()
             .flat_map(|(_, rows)| rows.clone())
@@ -230,6 +234,7 @@ fn lay_out(
 #[derive(Default)]
 pub struct Draft {
     pub chunk: Chunk,
+    pub(crate) adjustments: Adjustments,
     /// New files. Those still being encoded lack their size and statistics.
     pub files: HashMap<FileId, Add>,
     encoding: VecDeque<Receiver<Result<Vec<Add>>>>,

@@ -48,7 +48,7 @@ struct Manifest {
 
 pub struct Index {
     folder: PathBuf,
-    stamp: String,
+    pub stamp: String,
     runs: Vec<Run>,
     /// The files that have entries, and how many deleted rows each had. Entries of deleted rows are
     /// dropped in time, so a file that has fewer now (a restored table) must be read again.
@@ -65,7 +65,7 @@ impl Index {
             (manifest.format == FORMAT && manifest.stamp == stamp).then_some((runs, manifest.covered))
         };
         let (runs, covered) = load().unwrap_or_default();
-        run::remove_strays(&folder, &runs);
+        run::remove_strays(&folder, |name| runs.iter().any(|run| run.name == name));
         Self { folder, stamp, runs, covered }
     }
 
@@ -127,7 +127,7 @@ impl Index {
             .and_then(|()| std::fs::write(&staged, text))
             .and_then(|()| std::fs::rename(&staged, self.folder.join(MANIFEST)))
             .or_retry("cache", || format!("cannot write {}", staged.display()))?;
-        run::remove_strays(&self.folder, &self.runs);
+        run::remove_strays(&self.folder, |name| manifest.runs.iter().any(|own| own == name));
         Ok(())
     }
 }

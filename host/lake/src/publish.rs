@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, SchemaRef};
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
@@ -90,12 +90,12 @@ impl Table {
             if self.published(writer) >= sync {
                 return Ok(());
             }
-            self.set_layout(prepared.layout.clone());
             self.schema = schema::from_json(&prepared.schema)?;
             if self.snapshot.schema != known || self.snapshot.has_rows() {
                 // Keeps a column that another tool has added meanwhile.
                 self.schema = schema::merge(&self.snapshot.schema, &self.schema)?;
             }
+            self.set_layout(prepared.layout.clone());
             let mut actions = self.metadata_actions()?;
             actions.push(Action {
                 txn: Some(Txn { app_id: writer.into(), version: sync.0 as i64 }),
@@ -116,6 +116,31 @@ impl Table {
             "conflict",
             format!("another writer keeps committing to {}", self.snapshot.store.location()),
         ))
+    }
+
+    /// Gives the table these columns and this layout in a commit of its own, if it has others. Files
+    /// that hold a column which goes are rewritten, so that a later one of that name starts empty.
+    pub fn reshape(&mut self, columns: &SchemaRef, layout: &Layout) -> Result<()> {
+        loop {
+            self.snapshot.refresh()?;
+            self.schema = columns.clone();
+            self.set_layout(layout.clone());
+            let mut actions = self.metadata_actions()?;
+            if actions.is_empty() {
+                return Ok(());
+            }
+            if !self.snapshot.schema.fields().iter().all(|old| columns.fields().iter().any(|new| new == old))
+            {
+                for scan in self.snapshot.scans()? {
+                    actions.push(scan.add.removal(false));
+                    actions.extend(self.rewrite(vec![scan])?.map(|add| add.into_action(false)));
+                }
+            }
+            let operation = if self.snapshot.exists() { "CHANGE COLUMN" } else { "CREATE TABLE" };
+            if self.snapshot.commit(operation, actions)? {
+                return Ok(());
+            }
+        }
     }
 
     /// The actions that bring the table's protocol and metadata up to its schema and layout.

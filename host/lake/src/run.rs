@@ -192,7 +192,15 @@ impl Cursor<'_> {
     }
 }
 
-/// Merges the newest of `runs` when several are of a size, which keeps their number logarithmic.
+/// The newest runs are merged when several are of a size, which keeps their number logarithmic.
+pub fn first_to_merge(sizes: &[u64]) -> Option<usize> {
+    let is_due = |newest: &[u64]| {
+        newest.len() >= LEAST_MERGED
+            && newest.iter().all(|size| newest.iter().sum::<u64>() >= LEAST_GROWTH * size)
+    };
+    (0..sizes.len()).find(|&first| is_due(&sizes[first..]))
+}
+
 /// `keep` sees entries by key, newest first, and is told whether the oldest run is among them.
 /// Returns the runs that were replaced.
 pub fn merge_if_due(
@@ -200,11 +208,9 @@ pub fn merge_if_due(
     folder: &Path,
     mut keep: impl FnMut(Key, &[u8], bool) -> Result<bool>,
 ) -> Result<Vec<Run>> {
-    let is_due = |&first: &usize| {
-        let sizes = || runs[first..].iter().map(|run| run.end);
-        sizes().len() >= LEAST_MERGED && sizes().sum::<u64>() >= LEAST_GROWTH * sizes().max().unwrap_or(0)
+    let Some(first) = first_to_merge(&runs.iter().map(|run| run.end).collect::<Vec<_>>()) else {
+        return Ok(Vec::new());
     };
-    let Some(first) = (0..runs.len()).find(is_due) else { return Ok(Vec::new()) };
     let mut cursors: Vec<Cursor> = runs[first..]
         .iter()
         .rev()
@@ -230,13 +236,11 @@ pub fn merge_if_due(
     Ok(replaced)
 }
 
-/// Removes the files of `folder` that belong to none of `runs`.
-pub fn remove_strays(folder: &Path, runs: &[Run]) {
-    for path in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if path.extension().is_some_and(|extension| extension == "run")
-            && runs.iter().all(|run| run.path != path)
-        {
-            let _ = std::fs::remove_file(path);
+/// Removes the runs in `folder` whose names are not needed.
+pub fn remove_strays(folder: &Path, is_needed: impl Fn(&str) -> bool) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().is_some_and(|name| name.ends_with(".run") && !is_needed(name)) {
+            let _ = std::fs::remove_file(entry.path());
         }
     }
 }

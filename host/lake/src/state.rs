@@ -2,28 +2,25 @@
 //!
 //! A value is stored as a byte that says whether it is present, its expiry, and its bytes.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weir_core::{Key, KeyHasher, KeyMap, Result, ResultExt, State};
+use weir_core::{Key, KeyHasher, KeyMap, Result, State};
 
 use crate::Store;
+use crate::copies::Copies;
 use crate::run::{self, Run, RunWriter};
 
 const MEMORY_BYTES: usize = 32 << 20;
 const HEADER_BYTES: usize = 9;
 
 struct Inner {
-    store: Store,
-    folder: PathBuf,
+    copies: Copies,
     recent: KeyMap<Vec<u8>>,
     recent_bytes: usize,
     /// Oldest first.
     runs: Vec<Run>,
-    /// Every run that the lake holds, needed or not.
-    uploaded: HashSet<String>,
     /// Entries that expire before this may be dropped.
     clock: i64,
 }
@@ -32,40 +29,28 @@ struct Inner {
 pub struct StateStore {
     inner: Arc<Mutex<Inner>>,
     hasher: KeyHasher,
+    epoch: u64,
 }
 
 impl StateStore {
     /// The state that consists of the runs `names`, as [`Self::prepare`] gave them.
     pub fn open(store: Store, folder: PathBuf, hasher: KeyHasher, names: &[String]) -> Result<Self> {
-        let mut runs = Vec::new();
-        for name in names {
-            let fetch = || {
-                std::fs::create_dir_all(&folder)
-                    .or_retry("cache", || format!("cannot create {}", folder.display()))?;
-                store.download(name, &folder.join(name))?;
-                Run::open(&folder, name).ok_or_else(|| store.damaged(name, "its checksum is wrong"))
-            };
-            runs.push(Run::open(&folder, name).map_or_else(fetch, Ok)?);
-        }
-        run::remove_strays(&folder, &runs);
-        let uploaded = store.list()?.into_iter().map(|entry| entry.name).collect();
-        let inner = Inner {
-            store,
-            folder,
-            recent: KeyMap::default(),
-            recent_bytes: 0,
-            runs,
-            uploaded,
-            clock: i64::MIN,
-        };
-        Ok(Self { inner: Arc::new(Mutex::new(inner)), hasher })
+        let (copies, runs) = Copies::open(store, &folder, names, |name| Run::open(&folder, name))?;
+        let inner = Inner { copies, recent: KeyMap::default(), recent_bytes: 0, runs, clock: i64::MIN };
+        Ok(Self { inner: Arc::new(Mutex::new(inner)), hasher, epoch: 0 })
+    }
+
+    /// The same store, whose namespaces share nothing with those of another epoch.
+    pub fn in_epoch(&self, epoch: u64) -> Self {
+        Self { epoch, ..self.clone() }
     }
 
     /// The part of the state that belongs to `owner`.
     pub fn namespace(&self, owner: &str) -> Arc<dyn State> {
+        let epoch = if self.epoch == 0 { String::new() } else { format!("epoch {}: ", self.epoch) };
         Arc::new(Namespace {
             store: self.clone(),
-            namespace: self.hasher.bytes(format!("state of {owner}").as_bytes()),
+            namespace: self.hasher.bytes(format!("{epoch}state of {owner}").as_bytes()),
         })
     }
 
@@ -74,19 +59,12 @@ impl StateStore {
         let inner = &mut *self.inner.lock();
         inner.clock = clock;
         inner.spill()?;
-        for run in &inner.runs {
-            if !inner.uploaded.contains(&run.name) {
-                inner.store.upload(&run.name, run.path())?;
-                inner.uploaded.insert(run.name.clone());
-            }
-        }
-        Ok(inner.runs.iter().map(|run| run.name.clone()).collect())
+        inner.copies.upload(inner.runs.iter().map(Run::path))
     }
 
     /// Deletes from the lake the runs that the committed state `names` does not need.
     pub fn remove_unneeded(&self, names: &[String]) -> Result<()> {
-        let inner = &mut *self.inner.lock();
-        inner.uploaded.extract_if(|name| !names.contains(name)).try_for_each(|name| inner.store.delete(&name))
+        self.inner.lock().copies.remove_unneeded(names)
     }
 }
 
@@ -97,7 +75,7 @@ impl Inner {
         }
         let mut entries: Vec<_> = self.recent.iter().collect();
         entries.sort_unstable_by_key(|(key, _)| **key);
-        let mut writer = RunWriter::create(&self.folder)?;
+        let mut writer = RunWriter::create(self.copies.folder())?;
         entries.into_iter().try_for_each(|(key, value)| writer.push(*key, value))?;
         self.runs.push(writer.finish()?);
         self.recent.clear();
@@ -108,7 +86,7 @@ impl Inner {
             let gone = value[0] == 0 || expiry < clock;
             Ok(last.replace(key) != Some(key) && !(gone && nothing_older))
         };
-        run::merge_if_due(&mut self.runs, &self.folder, keep)?.iter().for_each(Run::remove);
+        run::merge_if_due(&mut self.runs, self.copies.folder(), keep)?.iter().for_each(Run::remove);
         Ok(())
     }
 }

@@ -89,6 +89,15 @@ impl Store {
         }
     }
 
+    /// When a file was written, in milliseconds, if it exists.
+    pub fn modified(&self, name: &str) -> Result<Option<i64>> {
+        match block_on(self.disk.objects.head(&self.path(name)?)) {
+            Ok(found) => Ok(Some(found.last_modified.timestamp_millis())),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.failed("find", name, error)),
+        }
+    }
+
     pub fn require(&self, name: &str) -> Result<Bytes> {
         self.get(name)?.ok_or_else(|| self.damaged(name, "it is missing"))
     }

@@ -18,7 +18,8 @@ use crate::delta::log::FileId;
 use crate::delta::schema;
 use crate::draft::{Draft, Write};
 use crate::index::{Index, Location};
-use crate::{Snapshot, Store, SyncNumber};
+use crate::upkeep::Readers;
+use crate::{Snapshot, Store, SyncNumber, bag};
 
 pub(crate) const KEY_PROPERTY: &str = "weir.keyColumns";
 const ENTRIES_IN_MEMORY: usize = 1 << 20;
@@ -61,9 +62,15 @@ pub struct Table {
     pub(crate) compacting: Option<Compacting>,
     pub(crate) hasher: KeyHasher,
     pub(crate) cache: PathBuf,
+    pub(crate) missed: u64,
+    pub(crate) readers: Option<Readers>,
 }
 
 impl Snapshot {
+    pub fn published(&self, writer: &str) -> SyncNumber {
+        SyncNumber(self.transactions.get(writer).map_or(0, |&version| version as u64))
+    }
+
     /// As in [`Layout`].
     pub fn key(&self) -> Vec<String> {
         let property =
@@ -82,7 +89,7 @@ impl Table {
         snapshot.check_protocol(true)?;
         snapshot.files.values().for_each(|file| crate::data::follow(file.add.modification_time));
         let key = snapshot.key();
-        let index = open_index(&cache, hasher, &key);
+        let index = Index::open(cache.clone(), stamp(hasher, &key, &snapshot.schema));
         let layout = Layout { key, partitions: snapshot.partitions().to_vec(), ..Layout::default() };
         let schema = snapshot.schema.clone();
         Ok(Self {
@@ -95,6 +102,8 @@ impl Table {
             compacting: None,
             hasher,
             cache,
+            missed: 0,
+            readers: None,
         })
     }
 
@@ -107,8 +116,8 @@ impl Table {
         self.snapshot.refresh().map(drop)
     }
 
-    /// For a reader, which has no draft: takes its columns and key from the snapshot.
-    pub(crate) fn adopt_metadata(&mut self) {
+    /// Takes its columns and key from the snapshot. There must be no draft.
+    pub fn adopt_metadata(&mut self) {
         self.schema = self.snapshot.schema.clone();
         self.set_layout(Layout { key: self.snapshot.key(), ..self.layout.clone() });
     }
@@ -128,8 +137,9 @@ impl Table {
     }
 
     pub(crate) fn set_layout(&mut self, layout: Layout) {
-        if layout.key != self.layout.key {
-            self.index = open_index(&self.cache, self.hasher, &layout.key);
+        let stamp = stamp(self.hasher, &layout.key, &self.schema);
+        if stamp != self.index.stamp {
+            self.index = Index::open(self.cache.clone(), stamp);
         }
         self.layout = layout;
     }
@@ -137,7 +147,8 @@ impl Table {
     /// Makes room for rows of `input`. A table with rows must keep its key and partitions.
     pub fn evolve(&mut self, input: &Schema, mut layout: Layout) -> Result<()> {
         let merged = schema::merge(&self.schema, input)?;
-        for name in layout.key.iter_mut().chain(&mut layout.partitions).chain(&mut layout.sorting) {
+        let named = if Layout::is_bag(&layout.key) { &mut [] } else { &mut layout.key[..] };
+        for name in named.iter_mut().chain(&mut layout.partitions).chain(&mut layout.sorting) {
             name.clone_from(merged.field(types::require(&merged, name)?).name());
         }
         let has_files = !(self.draft.files.is_empty() && self.snapshot.files.is_empty());
@@ -168,16 +179,21 @@ impl Table {
     }
 
     pub fn bytes_in_memory(&self) -> usize {
-        self.draft.chunk.bytes
+        self.draft.chunk.bytes + self.draft.adjustments.bytes
     }
 
     /// The last sync of `writer` that the table has.
     pub fn published(&self, writer: &str) -> SyncNumber {
-        SyncNumber(self.snapshot.transactions.get(writer).map_or(0, |&version| version as u64))
+        self.snapshot.published(writer)
     }
 
     /// Turns the rows in memory into files, and masks those that they replace.
     pub fn flush(&mut self) -> Result<()> {
+        self.settle_adjustments()?;
+        self.seal()
+    }
+
+    pub(crate) fn seal(&mut self) -> Result<()> {
         let chunk = std::mem::take(&mut self.draft.chunk);
         if chunk.is_empty() {
             return Ok(());
@@ -260,6 +276,9 @@ impl Table {
     }
 
     pub fn key_schema(&self) -> Result<SchemaRef> {
+        if Layout::is_bag(&self.layout.key) {
+            return Ok(self.schema.clone());
+        }
         let columns = self.layout.key.iter().map(|name| types::require(&self.schema, name));
         Ok(Arc::new(self.schema.project(&columns.collect::<Result<Vec<_>>>()?)?))
     }
@@ -327,12 +346,14 @@ pub(crate) fn keys_of(rows: &RecordBatch, layout: &Layout, hasher: KeyHasher) ->
     if layout.key == [Key::COLUMN] && *rows.column(0).data_type() == DataType::Binary {
         return Ok(Key::from_column(rows.column(0)));
     }
-    hasher.rows(rows.columns())
+    if Layout::is_bag(&layout.key) { bag::row_keys(rows, hasher) } else { hasher.rows(rows.columns()) }
 }
 
-fn open_index(cache: &std::path::Path, hasher: KeyHasher, key: &[String]) -> Index {
-    Index::open(
-        cache.to_owned(),
-        hex::encode(hasher.bytes(format!("index of {key:?}").as_bytes()).to_bytes()),
-    )
+/// Stands for all that the keys in the index depend on.
+fn stamp(hasher: KeyHasher, key: &[String], schema: &Schema) -> String {
+    let mut text = format!("index of {key:?}");
+    if Layout::is_bag(key) {
+        text += &(schema::to_json(schema).unwrap_or_default() + arrow::ARROW_VERSION);
+    }
+    hex::encode(hasher.bytes(text.as_bytes()).to_bytes())
 }

@@ -1,4 +1,4 @@
-//! The column list of a source, and the types in it.
+//! The column list of a source or a table, and the types in it.
 
 use std::sync::Arc;
 
@@ -10,24 +10,64 @@ use crate::cursor::Cursor;
 
 const MAX_NESTING: usize = 16;
 
+/// How deep in a type the parser is, and whose type that is.
+#[derive(Clone, Copy)]
+struct Nesting {
+    depth: usize,
+    /// Only a table has maps.
+    in_table: bool,
+}
+
+impl Nesting {
+    const SOURCE: Self = Self { depth: 0, in_table: false };
+
+    fn deeper(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
+}
+
 /// Reads what follows the `(`: columns, and the primary key if one is given.
 pub(crate) fn column_list(cursor: &mut Cursor) -> Result<(SchemaRef, Vec<String>)> {
+    list(cursor, false)
+}
+
+/// The same for a table, which has no columns until its first sink's are known.
+pub(crate) fn table_columns(cursor: &mut Cursor) -> Result<(SchemaRef, Vec<String>)> {
+    if cursor.eat(&Token::RParen) { Ok((Arc::new(Schema::empty()), Vec::new())) } else { list(cursor, true) }
+}
+
+/// The type of a column that is added, which is text if none is given.
+pub(crate) fn added_column(cursor: &mut Cursor, in_table: bool) -> Result<DataType> {
+    if cursor.at_statement_end() {
+        Ok(DataType::Utf8)
+    } else {
+        data_type(cursor, Nesting { depth: 0, in_table })
+    }
+}
+
+fn list(cursor: &mut Cursor, in_table: bool) -> Result<(SchemaRef, Vec<String>)> {
     let (mut fields, mut key) = (Vec::<Field>::new(), Vec::<Located>::new());
     loop {
         if cursor.eat_words("PRIMARY KEY") {
             key.extend(crate::parser::name_list(cursor)?);
         } else {
             let name = cursor.name("a column name")?;
-            add_field(&mut fields, &name, data_type(cursor, 0)?)?;
-            if cursor.is_word(0, "NOT") {
+            add_field(&mut fields, &name, data_type(cursor, Nesting { depth: 0, in_table })?)?;
+            loop {
+                if cursor.eat_words("PRIMARY KEY") {
+                    key.push(name.clone());
+                } else if in_table && cursor.eat_words("NOT NULL") {
+                    fields.last_mut().into_iter().for_each(|field| field.set_nullable(false));
+                } else if !(in_table && cursor.eat_words("NULL")) {
+                    break;
+                }
+            }
+            if cursor.is_word(0, "NOT") && !in_table {
                 let error =
                     Error::new("syntax", "a source's columns take no constraints").at(&cursor.place());
                 return Err(
                     error.fix(format!("use a validation: CHECK ({} IS NOT NULL)", names::quoted(&name)))
                 );
-            }
-            if cursor.eat_words("PRIMARY KEY") {
-                key.push(name);
             }
         }
         if !cursor.eat(&Token::Comma) {
@@ -57,7 +97,7 @@ fn whole<T>(text: &Located, read: impl Fn(&mut Cursor) -> Result<T>) -> Result<T
 }
 
 pub fn parse_type(text: &Located) -> Result<DataType> {
-    whole(text, |cursor| data_type(cursor, 0))
+    whole(text, |cursor| data_type(cursor, Nesting::SOURCE))
 }
 
 /// A source's column list without its parentheses: the columns, and the primary key.
@@ -71,7 +111,7 @@ pub(crate) fn parse_fields(text: &Located) -> Result<Vec<Field>> {
         let mut fields: Vec<Field> = Vec::new();
         while fields.is_empty() || cursor.eat(&Token::Comma) {
             let name = cursor.name("a column name")?;
-            add_field(&mut fields, &name, data_type(cursor, 1)?)?;
+            add_field(&mut fields, &name, data_type(cursor, Nesting::SOURCE.deeper())?)?;
             let nullable = !cursor.eat_words("NOT NULL");
             fields.last_mut().into_iter().for_each(|field| field.set_nullable(nullable));
         }
@@ -101,6 +141,7 @@ enum Family {
     Timestamp,
     Array,
     Struct,
+    Map,
 }
 
 const FAMILIES: [(&str, Family); 36] = [
@@ -142,13 +183,19 @@ const FAMILIES: [(&str, Family); 36] = [
     ("DATETIME", Family::Sized(types::timestamp)),
 ];
 
-fn data_type(cursor: &mut Cursor, mut depth: usize) -> Result<DataType> {
+fn data_type(cursor: &mut Cursor, mut nesting: Nesting) -> Result<DataType> {
     let place = cursor.place();
     let too_deep = || Error::new("limit", format!("a type nests more than {MAX_NESTING} deep")).at(&place);
-    if depth > MAX_NESTING {
+    if nesting.depth > MAX_NESTING {
         return Err(too_deep());
     }
-    let mut parsed = match cursor.choose("type", &FAMILIES)? {
+    let is_map = nesting.in_table && cursor.eat_words("MAP");
+    let mut parsed = match if is_map { Family::Map } else { cursor.choose("type", &FAMILIES)? } {
+        Family::Map => {
+            let key = cursor.expect(&Token::Lt).and_then(|()| data_type(cursor, nesting.deeper()))?;
+            let value = cursor.expect(&Token::Comma).and_then(|()| data_type(cursor, nesting.deeper()))?;
+            cursor.close_angle().map(|()| types::map(key, value))?
+        }
         Family::Plain(make) => make(),
         Family::Sized(make) => arguments(cursor).map(|_| make())?,
         Family::Timestamp => {
@@ -169,23 +216,23 @@ fn data_type(cursor: &mut Cursor, mut depth: usize) -> Result<DataType> {
         })?,
         Family::Array => {
             cursor.expect(&Token::Lt)?;
-            let item = data_type(cursor, depth + 1)?;
+            let item = data_type(cursor, nesting.deeper())?;
             cursor.close_angle()?;
             types::list(item)
         }
-        Family::Struct => structure(cursor, depth + 1)?,
+        Family::Struct => structure(cursor, nesting.deeper())?,
     };
     while cursor.eat(&Token::LBracket) {
         cursor.expect(&Token::RBracket)?;
-        (parsed, depth) = (types::list(parsed), depth + 1);
-        if depth > MAX_NESTING {
+        (parsed, nesting) = (types::list(parsed), nesting.deeper());
+        if nesting.depth > MAX_NESTING {
             return Err(too_deep());
         }
     }
     Ok(parsed)
 }
 
-fn structure(cursor: &mut Cursor, depth: usize) -> Result<DataType> {
+fn structure(cursor: &mut Cursor, nesting: Nesting) -> Result<DataType> {
     let round = cursor.eat(&Token::LParen);
     if !round {
         cursor.expect(&Token::Lt)?;
@@ -193,7 +240,7 @@ fn structure(cursor: &mut Cursor, depth: usize) -> Result<DataType> {
     let mut members = Vec::new();
     while members.is_empty() || cursor.eat(&Token::Comma) {
         let name = cursor.name("a member's name")?;
-        add_field(&mut members, &name, data_type(cursor, depth)?)?;
+        add_field(&mut members, &name, data_type(cursor, nesting)?)?;
     }
     if round { cursor.expect(&Token::RParen) } else { cursor.close_angle() }?;
     Ok(DataType::Struct(members.into()))

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use arrow::datatypes::SchemaRef;
 use weir_core::source::Declaration;
 use weir_core::{Action, Located, Options, Place, names};
 
@@ -9,6 +10,11 @@ use crate::builtin::Builtin;
 
 /// It always exists, and is not in the catalog.
 pub const DEFAULT_CLUSTER: &str = "default";
+pub const DEFAULT_DATABASE: &str = "public";
+/// The option that names a sink's table, which `INTO` stands for.
+pub const TABLE_OPTION: &str = "table.name";
+/// Before a source's name, it names the flow that keeps the source's rows for views and sinks.
+pub const INTAKE_PREFIX: &str = "source:";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -17,6 +23,9 @@ pub enum Kind {
     Transformation,
     Validation,
     Flow,
+    Table,
+    View,
+    Sink,
 }
 
 impl Kind {
@@ -27,6 +36,9 @@ impl Kind {
             Self::Transformation => "transformation",
             Self::Validation => "validation",
             Self::Flow => "flow",
+            Self::Table => "table",
+            Self::View => "materialized view",
+            Self::Sink => "sink",
         }
     }
 }
@@ -51,6 +63,9 @@ pub enum Body {
     Transformation(StageDefinition),
     Validation(StageDefinition, Action),
     Flow(FlowDefinition),
+    Table(TableDefinition),
+    View(QueryDefinition),
+    Sink(QueryDefinition),
 }
 
 impl Definition {
@@ -61,6 +76,9 @@ impl Definition {
             Body::Transformation(_) => Kind::Transformation,
             Body::Validation(..) => Kind::Validation,
             Body::Flow(_) => Kind::Flow,
+            Body::Table(_) => Kind::Table,
+            Body::View(_) => Kind::View,
+            Body::Sink(_) => Kind::Sink,
         }
     }
 
@@ -70,6 +88,16 @@ impl Definition {
             Body::Source(source) => &mut source.declaration.options,
             Body::Transformation(stage) | Body::Validation(stage, _) => &mut stage.options,
             Body::Flow(flow) => &mut flow.options,
+            Body::Table(table) => &mut table.options,
+            Body::View(query) | Body::Sink(query) => &mut query.options,
+        }
+    }
+
+    /// Of a view or a sink.
+    pub fn query(&self) -> Option<&QueryDefinition> {
+        match &self.body {
+            Body::View(query) | Body::Sink(query) => Some(query),
+            _ => None,
         }
     }
 
@@ -94,6 +122,29 @@ impl Definition {
 pub struct SourceDefinition {
     pub connector: Located,
     pub declaration: Declaration,
+}
+
+#[derive(Clone)]
+pub struct TableDefinition {
+    /// If it is not the default one. The object's name is then this, a dot and the table's.
+    pub database: Option<String>,
+    /// Those that are `NOT NULL` are not nullable.
+    pub columns: SchemaRef,
+    pub key: Vec<String>,
+    pub options: Options,
+}
+
+impl TableDefinition {
+    /// The table's part of the object's name.
+    pub fn table<'a>(&self, name: &'a str) -> &'a str {
+        name.get(self.database.as_ref().map_or(0, |database| database.len() + 1)..).unwrap_or(name)
+    }
+}
+
+#[derive(Clone)]
+pub struct QueryDefinition {
+    pub query: Located,
+    pub options: Options,
 }
 
 #[derive(Clone)]

@@ -8,11 +8,14 @@ mod operations;
 mod parser;
 mod render;
 mod statement;
+mod tables;
 
 pub use builtin::Builtin;
 pub use columns::{parse_columns, parse_type};
 pub use definition::{
-    Body, Clause, DEFAULT_CLUSTER, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition,
+    Body, Clause, DEFAULT_CLUSTER, DEFAULT_DATABASE, Definition, FlowDefinition, INTAKE_PREFIX, Kind, Logic,
+    QueryDefinition, SourceDefinition, StageDefinition, TABLE_OPTION, TableDefinition,
 };
 pub use parser::{is_complete, parse, parse_beside};
-pub use statement::{Alteration, PluginAlteration, Statement, WhenExists};
+pub use statement::{Alteration, ColumnChange, KeyOf, PluginAlteration, RowChange, Statement, WhenExists};
+pub use tables::parse_table_name;

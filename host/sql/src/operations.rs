@@ -1,11 +1,11 @@
-//! The grammar of the statements that operate a flow or a plugin: `ALTER`, `REPLAY`, `DISCARD` and `PURGE`.
+//! The grammar of the statements that operate a flow or a plugin: `ALTER`, `REPLAY`, `DISCARD`, `PURGE` and `TRACE`.
 
 use sqlparser::tokenizer::Token;
 use weir_core::{Error, Located, Options, Result};
 
 use crate::cursor::Cursor;
 use crate::parser::{assigned, clause_values, with};
-use crate::{Alteration, Clause, PluginAlteration, Statement};
+use crate::{Alteration, Clause, KeyOf, Kind, PluginAlteration, Statement, tables};
 
 #[derive(Clone, Copy)]
 enum Settable {
@@ -33,9 +33,24 @@ fn dotted_name(cursor: &mut Cursor) -> Result<Located> {
 }
 
 pub(crate) fn alter(cursor: &mut Cursor) -> Result<Statement> {
-    if cursor.choose("kind of object", &[("FLOW", false), ("STREAM CAPTURE", false), ("PLUGIN", true)])? {
-        return alter_plugin(cursor);
+    let kinds = [
+        ("FLOW", Some(Kind::Flow)),
+        ("STREAM CAPTURE", Some(Kind::Flow)),
+        ("PLUGIN", None),
+        ("MATERIALIZED VIEW", Some(Kind::View)),
+        ("VIEW", Some(Kind::View)),
+        ("SINK", Some(Kind::Sink)),
+        ("TABLE", Some(Kind::Table)),
+        ("SOURCE", Some(Kind::Source)),
+    ];
+    match cursor.choose("kind of object", &kinds)? {
+        None => alter_plugin(cursor),
+        Some(Kind::Flow) => alter_flow(cursor),
+        Some(kind) => tables::alter(cursor, kind),
     }
+}
+
+fn alter_flow(cursor: &mut Cursor) -> Result<Statement> {
     let flow = cursor.name("a name")?;
     let one_set = |cursor: &Cursor, fix: &str| {
         Error::new("syntax", "ALTER FLOW takes exactly one SET").at(&cursor.place()).fix(fix)
@@ -43,10 +58,14 @@ pub(crate) fn alter(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.at_statement_end() {
         return Err(one_set(cursor, "add one, such as SET STATE = PAUSE"));
     }
-    if !cursor.choose("alteration", &[("SET", true), ("RESTART TABLE", false)])? {
-        return Ok(Statement::RestartTable { flow, table: dotted_name(cursor)? });
-    }
-    let alteration = alteration(cursor)?;
+    let alteration = match cursor
+        .choose("alteration", &["SET", "RESTART TABLE", "REBUILD", "CANCEL REBUILD"].map(|it| (it, it)))?
+    {
+        "RESTART TABLE" => return Ok(Statement::RestartTable { flow, table: dotted_name(cursor)? }),
+        "CANCEL REBUILD" => return Ok(Statement::CancelRebuild(flow)),
+        "REBUILD" => Alteration::Rebuild(None),
+        _ => alteration(cursor)?,
+    };
     if *cursor.peek() == Token::Comma || cursor.is_word(0, "SET") || *cursor.peek_at(1) == Token::Eq {
         return Err(one_set(cursor, "give each change a statement of its own"));
     }
@@ -104,7 +123,15 @@ fn alteration(cursor: &mut Cursor) -> Result<Alteration> {
             Alteration::AdvancedConfigs(options)
         }
         Settable::Clause(clause) => {
-            Alteration::Clause(clause, Located { value: clause_values(cursor, clause)?, place })
+            let values = Located { value: clause_values(cursor, clause)?, place };
+            if clause.is_list() && cursor.eat_words("WITH") {
+                with(cursor, &mut options)?;
+                options.allow_only(&["backfill"])?;
+            }
+            match options.flag("backfill")? {
+                Some(true) => Alteration::Rebuild(Some((clause, values))),
+                _ => Alteration::Clause(clause, values),
+            }
         }
     })
 }
@@ -114,26 +141,35 @@ fn quarantine(cursor: &mut Cursor) -> Result<Located> {
     cursor.name("a flow's name")
 }
 
-fn condition(cursor: &mut Cursor) -> Result<Option<Located>> {
+pub(crate) fn condition(cursor: &mut Cursor) -> Result<Option<Located>> {
     cursor.eat_words("WHERE").then(|| cursor.raw("a condition", |_| false)).transpose()
 }
 
-pub(crate) fn replay(cursor: &mut Cursor) -> Result<Statement> {
-    let (flow, mut set) = (quarantine(cursor)?, Vec::new());
+/// The columns and expressions of a `SET`, if one follows.
+pub(crate) fn assignments(cursor: &mut Cursor) -> Result<Vec<(Located, Located)>> {
+    let mut set = Vec::new();
     while if set.is_empty() { cursor.eat_words("SET") } else { cursor.eat(&Token::Comma) } {
         let column = cursor.name("a column's name")?;
         cursor.expect(&Token::Eq)?;
         let value = cursor.raw("an expression", |at| *at.peek() == Token::Comma || at.is_word(0, "WHERE"))?;
         set.push((column, value));
     }
-    Ok(Statement::Replay { flow, set, condition: condition(cursor)? })
+    Ok(set)
+}
+
+pub(crate) fn replay(cursor: &mut Cursor) -> Result<Statement> {
+    Ok(Statement::Replay {
+        flow: quarantine(cursor)?,
+        set: assignments(cursor)?,
+        condition: condition(cursor)?,
+    })
 }
 
 pub(crate) fn discard(cursor: &mut Cursor) -> Result<Statement> {
     Ok(Statement::Discard { flow: quarantine(cursor)?, condition: condition(cursor)? })
 }
 
-pub(crate) fn purge(cursor: &mut Cursor) -> Result<Statement> {
+pub(crate) fn key_of(cursor: &mut Cursor) -> Result<KeyOf> {
     let (flow, mut key) = (cursor.name("a flow's name")?, Vec::new());
     let table = cursor.eat_words("TABLE").then(|| dotted_name(cursor)).transpose()?;
     cursor.choose("clause", &[("KEY", ())])?;
@@ -151,5 +187,5 @@ pub(crate) fn purge(cursor: &mut Cursor) -> Result<Statement> {
         key.push((column, cursor.value("a value")?));
     }
     cursor.expect(&Token::RParen)?;
-    Ok(Statement::Purge { flow, table, key })
+    Ok(KeyOf { flow, table, values: key })
 }

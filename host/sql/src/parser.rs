@@ -7,21 +7,25 @@ use weir_core::{Action, Error, Located, Options, Place, Result, Setting, names};
 use crate::columns::column_list;
 use crate::cursor::Cursor;
 use crate::{
-    Body, Builtin, Clause, Definition, FlowDefinition, Kind, Logic, SourceDefinition, StageDefinition,
-    Statement, WhenExists, operations,
+    Body, Builtin, Clause, Definition, FlowDefinition, INTAKE_PREFIX, Kind, Logic, RowChange,
+    SourceDefinition, StageDefinition, Statement, WhenExists, operations, tables,
 };
 
 type Parse = fn(&mut Cursor) -> Result<Statement>;
 
 const MAX_NAME_BYTES: usize = 80;
 
-const KINDS: [(&str, Kind); 6] = [
+const KINDS: [(&str, Kind); 10] = [
     ("SOURCE", Kind::Source),
     ("TRANSFORMATION", Kind::Transformation),
     ("VALIDATION", Kind::Validation),
     ("FLOW", Kind::Flow),
     ("STREAM CAPTURE", Kind::Flow),
     ("CLUSTER", Kind::Cluster),
+    ("TABLE", Kind::Table),
+    ("MATERIALIZED VIEW", Kind::View),
+    ("VIEW", Kind::View),
+    ("SINK", Kind::Sink),
 ];
 
 /// The statements of a text. `file` names the text in errors.
@@ -62,16 +66,25 @@ pub fn parse_beside(
 }
 
 fn statement(cursor: &mut Cursor) -> Result<Statement> {
+    if cursor.eat_words("EXPLAIN ALTER") {
+        return operations::alter(cursor).map(|alter| Statement::Explain(Box::new(alter)));
+    }
     let query_words = ["SELECT", "WITH", "VALUES", "EXPLAIN"];
     if *cursor.peek() == Token::LParen || query_words.iter().any(|word| cursor.is_word(0, word)) {
         return query(cursor);
     }
-    let verbs: [(&str, Parse); 12] = [
+    let verbs: [(&str, Parse); 18] = [
         ("CREATE", create),
         ("ALTER", operations::alter),
         ("REPLAY", operations::replay),
         ("DISCARD", operations::discard),
-        ("PURGE", operations::purge),
+        ("PURGE", |cursor| operations::key_of(cursor).map(Statement::Purge)),
+        ("TRACE", |cursor| operations::key_of(cursor).map(Statement::Trace)),
+        ("INSERT", tables::insert),
+        ("UPDATE", tables::update),
+        ("DELETE FROM", tables::delete),
+        ("FLUSH", |_| Ok(Statement::Flush)),
+        ("CANCEL REBUILD", |cursor| tables::object_name(cursor, Kind::View).map(Statement::CancelRebuild)),
         ("TRUNCATE", truncate),
         ("DROP", drop),
         ("DELETE", drop),
@@ -102,7 +115,9 @@ fn journal_name(cursor: &mut Cursor) -> Result<Located> {
 }
 
 fn truncate(cursor: &mut Cursor) -> Result<Statement> {
-    cursor.choose("kind of object", &[("JOURNAL", ())])?;
+    if cursor.choose("kind of object", &[("JOURNAL", false), ("TABLE", true)])? {
+        return Ok(Statement::ChangeRows(tables::object_name(cursor, Kind::Table)?, RowChange::Delete(None)));
+    }
     Ok(Statement::ClearJournal { name: journal_name(cursor)?, drops: false, if_exists: false })
 }
 
@@ -121,7 +136,7 @@ fn drop(cursor: &mut Cursor) -> Result<Statement> {
     }
     let kind = kind(cursor)?;
     let if_exists = cursor.eat_words("IF EXISTS");
-    let name = cursor.name("a name")?;
+    let name = tables::object_name(cursor, kind)?;
     Ok(Statement::Drop {
         kind,
         name,
@@ -132,9 +147,10 @@ fn drop(cursor: &mut Cursor) -> Result<Statement> {
 
 fn show(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat_words("CREATE") {
-        return Ok(Statement::ShowCreate(kind(cursor)?, cursor.name("a name")?));
+        let kind = kind(cursor)?;
+        return Ok(Statement::ShowCreate(kind, tables::object_name(cursor, kind)?));
     }
-    let lists: [(&str, Parse); 12] = [
+    let lists: [(&str, Parse); 16] = [
         ("SOURCES", |_| Ok(Statement::Show(Kind::Source))),
         ("TRANSFORMATIONS", |_| Ok(Statement::Show(Kind::Transformation))),
         ("VALIDATIONS", |_| Ok(Statement::Show(Kind::Validation))),
@@ -147,6 +163,10 @@ fn show(cursor: &mut Cursor) -> Result<Statement> {
         ("PLUGINS", |_| Ok(Statement::ShowPlugins)),
         ("TABLES", |_| Ok(Statement::ShowTables)),
         ("JOURNALS", |_| Ok(Statement::ShowJournals)),
+        ("MATERIALIZED VIEWS", |_| Ok(Statement::Show(Kind::View))),
+        ("VIEWS", |_| Ok(Statement::Show(Kind::View))),
+        ("SINKS", |_| Ok(Statement::Show(Kind::Sink))),
+        ("REBUILDS", |_| Ok(Statement::ShowRebuilds)),
     ];
     cursor.choose("list", &lists)?(cursor)
 }
@@ -159,11 +179,16 @@ fn describe(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat_words("PLUGIN") {
         return cursor.name("a plugin's name").map(Statement::DescribePlugin);
     }
-    Ok(Statement::Describe(kind(cursor)?, cursor.name("a name")?))
+    let kind = kind(cursor)?;
+    Ok(Statement::Describe(kind, tables::object_name(cursor, kind)?))
 }
 
 fn create(cursor: &mut Cursor) -> Result<Statement> {
     let replace = cursor.eat_words("OR REPLACE");
+    if cursor.is_word(0, "VIEW") {
+        let error = Error::new("syntax", "Weir's views are materialized").at(&cursor.place());
+        return Err(error.fix("write CREATE MATERIALIZED VIEW"));
+    }
     let kind = kind(cursor)?;
     let place = cursor.place();
     let when_exists = match (replace, cursor.eat_words("IF NOT EXISTS")) {
@@ -174,8 +199,11 @@ fn create(cursor: &mut Cursor) -> Result<Statement> {
             return Err(Error::new("syntax", "OR REPLACE and IF NOT EXISTS exclude each other").at(&place));
         }
     };
-    let name = cursor.name("a name")?;
-    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+    let (database, name) = tables::qualified_name(cursor, kind)?;
+    if name.is_empty()
+        || name.strip_prefix(INTAKE_PREFIX).unwrap_or(&name).len() > MAX_NAME_BYTES
+        || name.contains(char::is_control)
+    {
         let message = format!("a name takes 1 to {MAX_NAME_BYTES} bytes and no control characters");
         return Err(Error::new("name", message).at(&name.place));
     }
@@ -184,19 +212,22 @@ fn create(cursor: &mut Cursor) -> Result<Statement> {
         Kind::Source => Body::Source(source(cursor, &name)?),
         Kind::Flow => Body::Flow(flow(cursor, &name)?),
         Kind::Transformation | Kind::Validation => stage(cursor, kind, &name)?,
+        Kind::Table => Body::Table(tables::table(cursor, database)?),
+        Kind::View => Body::View(tables::query(cursor, kind, &name)?),
+        Kind::Sink => Body::Sink(tables::query(cursor, kind, &name)?),
     };
     Ok(Statement::Create(Definition { name, body }, when_exists))
 }
 
 /// Fills a slot that a statement may fill only once.
-fn once<T>(slot: &mut Option<T>, value: T, what: &str, place: &Place) -> Result<()> {
+pub(crate) fn once<T>(slot: &mut Option<T>, value: T, what: &str, place: &Place) -> Result<()> {
     match slot.replace(value) {
         None => Ok(()),
         Some(_) => Err(Error::new("duplicate", format!("{what} is given twice")).at(place)),
     }
 }
 
-fn missing(name: &Located, what: &str, example: &str) -> Error {
+pub(crate) fn missing(name: &Located, what: &str, example: &str) -> Error {
     Error::new("syntax", format!("`{}` needs {what}", name.value))
         .at(&name.place)
         .fix(format!("add {example}"))
@@ -234,8 +265,9 @@ fn source(cursor: &mut Cursor, name: &Located) -> Result<SourceDefinition> {
     }
     let (columns, key) = list.map_or((None, Vec::new()), |(columns, key)| (Some(columns), key));
     Ok(SourceDefinition {
-        connector: connector
-            .ok_or_else(|| missing(name, "a type", "TYPE = 'sqlserver', 'postgres', 'kafka' or 'files'"))?,
+        connector: connector.ok_or_else(|| {
+            missing(name, "a type", "TYPE = 'sqlserver', 'postgres', 'kafka', 'delta' or 'files'")
+        })?,
         declaration: Declaration { name: name.clone(), columns, key, options },
     })
 }

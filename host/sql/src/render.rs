@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
+use arrow::datatypes::{FieldRef, Schema};
 use weir_core::names::literal;
 use weir_core::{Options, names, types};
 
@@ -9,8 +10,20 @@ use crate::definition::{Body, Definition, FlowDefinition, Logic, SourceDefinitio
 
 impl fmt::Display for Definition {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "CREATE {} {}", self.kind().name().to_uppercase(), names::quoted(&self.name))?;
+        let name = match &self.body {
+            Body::Table(table) if let Some(database) = &table.database => {
+                format!("{}.{}", names::quoted(database), names::quoted(table.table(&self.name)))
+            }
+            _ => names::quoted(&self.name),
+        };
+        write!(f, "CREATE {} {name}", self.kind().name().to_uppercase())?;
         match &self.body {
+            Body::Table(table) => {
+                columns(f, &table.columns, &table.key).and_then(|()| with(f, " ", &table.options))
+            }
+            Body::View(query) | Body::Sink(query) => {
+                write!(f, " AS {}", query.query.value).and_then(|()| with(f, " ", &query.options))
+            }
             Body::Cluster(options) => f.write_str(" TYPE = 'LOCAL'").and_then(|()| with(f, " ", options)),
             Body::Source(definition) => source(f, definition),
             Body::Flow(definition) => flow(f, definition),
@@ -23,19 +36,22 @@ impl fmt::Display for Definition {
     }
 }
 
+fn columns(f: &mut Formatter<'_>, schema: &Schema, key: &[String]) -> fmt::Result {
+    let column = |field: &FieldRef| {
+        let constraint = if field.is_nullable() { "" } else { " NOT NULL" };
+        format!("{} {}{constraint}", names::quoted(field.name()), types::name(field.data_type()))
+    };
+    let mut parts: Vec<String> = schema.fields().iter().map(column).collect();
+    if !key.is_empty() {
+        let key: Vec<String> = key.iter().map(|name| names::quoted(name)).collect();
+        parts.push(format!("PRIMARY KEY ({})", key.join(", ")));
+    }
+    write!(f, " ({})", parts.join(", "))
+}
+
 fn source(f: &mut Formatter<'_>, source: &SourceDefinition) -> fmt::Result {
     let declaration = &source.declaration;
-    if let Some(schema) = &declaration.columns {
-        let fields = schema.fields().iter();
-        let mut parts: Vec<String> = fields
-            .map(|field| format!("{} {}", names::quoted(field.name()), types::name(field.data_type())))
-            .collect();
-        if !declaration.key.is_empty() {
-            let key: Vec<String> = declaration.key.iter().map(|name| names::quoted(name)).collect();
-            parts.push(format!("PRIMARY KEY ({})", key.join(", ")));
-        }
-        write!(f, " ({})", parts.join(", "))?;
-    }
+    declaration.columns.iter().try_for_each(|schema| columns(f, schema, &declaration.key))?;
     write!(f, " TYPE = {}", literal(&source.connector))?;
     with(f, " ", &declaration.options)
 }

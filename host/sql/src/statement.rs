@@ -1,8 +1,9 @@
 //! What statements say.
 
+use arrow::datatypes::DataType;
 use weir_core::{Located, Options};
 
-use crate::definition::{Clause, Definition, Kind};
+use crate::definition::{Clause, Definition, Kind, QueryDefinition};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WhenExists {
@@ -47,12 +48,23 @@ pub enum Statement {
         flow: Located,
         condition: Option<Located>,
     },
-    /// Each value of `key` may come with its column's name.
-    Purge {
-        flow: Located,
-        table: Option<Located>,
-        key: Vec<(Option<Located>, Located)>,
+    Purge(KeyOf),
+    Trace(KeyOf),
+    /// Of a view or a sink. Its options stay, unless some are given.
+    AlterQuery {
+        kind: Kind,
+        name: Located,
+        definition: QueryDefinition,
     },
+    AlterColumns(Kind, Located, ColumnChange),
+    Swap(Kind, Located, Located),
+    /// Holds an `ALTER`.
+    Explain(Box<Statement>),
+    CancelRebuild(Located),
+    ShowRebuilds,
+    /// With the table's name in the catalog.
+    ChangeRows(Located, RowChange),
+    Flush,
     AlterPlugin(Located, PluginAlteration),
     DropPlugin {
         name: Located,
@@ -88,7 +100,12 @@ impl Statement {
             | Self::ClearJournal { .. } => "DROP",
             Self::Replay { .. } => "REPLAY",
             Self::Discard { .. } => "DISCARD",
-            Self::Purge { .. } => "PURGE",
+            Self::Purge(_) => "PURGE",
+            Self::CancelRebuild(_) => "CANCEL",
+            Self::Flush => "FLUSH",
+            Self::ChangeRows(_, RowChange::Insert { .. }) => "INSERT",
+            Self::ChangeRows(_, RowChange::Update { .. }) => "UPDATE",
+            Self::ChangeRows(_, RowChange::Delete(_)) => "DELETE",
             _ => "ALTER",
         }
     }
@@ -98,6 +115,9 @@ impl Statement {
         matches!(
             self,
             Self::ShowSyncs(_)
+                | Self::Trace(_)
+                | Self::Explain(_)
+                | Self::ShowRebuilds
                 | Self::ShowPlugins
                 | Self::DescribePlugin(_)
                 | Self::ShowFlowTables(_)
@@ -112,7 +132,37 @@ impl Statement {
     }
 }
 
-/// What follows `ALTER FLOW name SET`.
+/// A record key of a flow's table.
+pub struct KeyOf {
+    pub flow: Located,
+    pub table: Option<Located>,
+    /// Each may come with its column's name.
+    pub values: Vec<(Option<Located>, Located)>,
+}
+
+pub struct ColumnChange {
+    pub column: Located,
+    /// The type of a column that is added. Without one it is dropped.
+    pub added: Option<DataType>,
+    /// `IF [NOT] EXISTS`.
+    pub quietly: bool,
+}
+
+pub enum RowChange {
+    /// Without `columns`, the rows have the table's.
+    Insert {
+        columns: Vec<Located>,
+        rows: Located,
+        replaces: bool,
+    },
+    Update {
+        set: Vec<(Located, Located)>,
+        condition: Option<Located>,
+    },
+    Delete(Option<Located>),
+}
+
+/// What follows `ALTER FLOW name`.
 pub enum Alteration {
     Pause,
     Resume,
@@ -120,6 +170,8 @@ pub enum Alteration {
     Source(Located, Options),
     Clause(Clause, Located<Vec<Located>>),
     AdvancedConfigs(Options),
+    /// With the stages that it is to have, if they change.
+    Rebuild(Option<(Clause, Located<Vec<Located>>)>),
 }
 
 /// What follows `ALTER PLUGIN name`.

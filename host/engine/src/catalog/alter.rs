@@ -31,6 +31,21 @@ struct Draft<'a> {
 }
 
 impl Project {
+    /// The catalog as the statement would leave it, and its answer; or none, if an order's outcome is that.
+    pub(crate) fn draft_flow(
+        &self,
+        before: &Catalog,
+        name: &Located,
+        alteration: &Alteration,
+    ) -> Result<(Catalog, Option<String>)> {
+        let old = before.require(Kind::Flow, name)?;
+        let flow = flow::flow_of(old)?.clone();
+        let mut draft = Draft { project: self, before, old, name, catalog: before.clone(), flow, task: None };
+        let answer = draft.apply(alteration)?;
+        let has_order = draft.entry()?.last_order() > old.last_order();
+        Ok((draft.catalog, (!has_order).then_some(answer)))
+    }
+
     pub(crate) fn alter(
         &self,
         name: &Located,
@@ -38,27 +53,14 @@ impl Project {
         cancelled: &AtomicBool,
     ) -> Result<String> {
         loop {
-            let before = Catalog::load(&self.lake)?;
-            let old = before.require(Kind::Flow, name)?;
-            let flow = flow::flow_of(old)?.clone();
-            let mut draft = Draft {
-                project: self,
-                before: &before,
-                old,
-                name,
-                catalog: before.clone(),
-                flow,
-                task: None,
-            };
-            let mut answer = draft.apply(alteration)?;
-            if !draft.catalog.commit()? {
+            let (mut catalog, answer) = self.draft_flow(&Catalog::load(&self.lake)?, name, alteration)?;
+            if !catalog.commit()? {
                 continue;
             }
-            let entry = draft.catalog.by_id_mut(&old.id)?;
-            if draft.task.is_some() {
-                answer = self.await_order(&entry.id, entry.last_order(), cancelled)?;
-            }
-            self.await_flows([&*entry]);
+            let entry = catalog.require(Kind::Flow, name)?;
+            let answer =
+                answer.map_or_else(|| self.await_order(&entry.id, entry.last_order(), cancelled), Ok)?;
+            self.await_flows([entry]);
             return Ok(answer);
         }
     }
@@ -95,13 +97,12 @@ impl Draft<'_> {
                     self.set(*clause, "FASTEST_WRITE");
                     self.examine(Strictness::Lenient, false)?;
                 }
-                if *clause == Clause::Validations
-                    && !values.is_empty()
-                    && self.flow.value(Clause::QuarantineEnabled).is_some()
-                {
-                    self.set(Clause::QuarantineEnabled, "true");
-                }
-                self.flow.set(*clause, values.clone());
+                self.set_clause(*clause, values);
+            }
+            Alteration::Rebuild(stages) => {
+                stages.iter().for_each(|(clause, names)| self.set_clause(*clause, names));
+                self.catalog = self.proposed();
+                self.project.order_rebuild(&mut self.catalog, self.old)?;
             }
         }
         self.examine(if self.task.is_some() { Strictness::Strict } else { Strictness::Lenient }, true)?;
@@ -110,6 +111,16 @@ impl Draft<'_> {
 
     fn entry(&mut self) -> Result<&mut Entry> {
         self.catalog.by_id_mut(&self.old.id)
+    }
+
+    fn set_clause(&mut self, clause: Clause, values: &Located<Vec<Located>>) {
+        if clause == Clause::Validations
+            && !values.is_empty()
+            && self.flow.value(Clause::QuarantineEnabled).is_some()
+        {
+            self.set(Clause::QuarantineEnabled, "true");
+        }
+        self.flow.set(clause, values.clone());
     }
 
     fn set(&mut self, clause: Clause, value: &str) {
@@ -242,6 +253,11 @@ impl Draft<'_> {
         let entry = catalog.require(Kind::Flow, self.name)?;
         let (source, mut checkpoint) =
             (flow::bind(project, &catalog, entry)?, Checkpoints::new(project, &entry.id)?.load()?);
+        if checkpoint.pending_rebuild(self.old).is_some() {
+            return Err(
+                Error::new("reloading", "the flow is being rebuilt").fix("wait for that, or CANCEL REBUILD")
+            );
+        }
         checkpoint.anticipate(self.old);
         let (tables, known) = (source.inspect(None)?.tables, &checkpoint.tables);
         let is_database = flow::connector_of(&catalog, entry)?.is_database;

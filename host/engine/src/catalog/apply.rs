@@ -1,12 +1,16 @@
 //! Changing the catalog: from the project's files, or by one statement.
 
 use weir_core::{Error, Located, Result, names};
-use weir_sql::{Definition, Kind, WhenExists};
+use weir_sql::{Definition, INTAKE_PREFIX, Kind, WhenExists};
 
 use super::{Catalog, Entry, secrets};
 use crate::check::{Findings, Strictness};
+use crate::flow::Logic;
 use crate::plugins::intake::Refusal;
-use crate::{Project, cluster, flow};
+use crate::tables::TableName;
+use crate::views::binding::Origin;
+use crate::views::implied::intake_name;
+use crate::{Project, cluster, flow, views};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
@@ -23,6 +27,8 @@ pub struct Difference {
     /// `None` for a plugin.
     pub kind: Option<Kind>,
     pub name: String,
+    /// What it means for the rows so far, if a rebuild comes into it.
+    pub rebuilds: Vec<String>,
 }
 
 /// A catalog as it would be.
@@ -58,7 +64,7 @@ impl Project {
     /// With `stored`, passwords are sealed; else they stay as typed, for a catalog that is only checked.
     pub(crate) fn propose(&self, mut catalog: Catalog, stored: bool) -> Result<Proposal> {
         let (mut differences, mut touched, mut changed) = (Vec::new(), Vec::new(), false);
-        let mut definitions = self.definitions()?;
+        let (before, mut definitions) = (catalog.clone(), self.definitions()?);
         definitions.sort_by_key(Definition::kind);
         for typed in &definitions {
             let mut sealed = typed.clone();
@@ -70,20 +76,25 @@ impl Project {
             if !in_line {
                 let change =
                     known.map_or(Change::Create, |_| if applied { Change::Drift } else { Change::Replace });
-                differences.push(Difference { change, kind: Some(kind), name });
+                differences.push(Difference { change, kind: Some(kind), name, rebuilds: Vec::new() });
             }
             // What is in line is put too, so that its errors point into the files.
             if in_line || !applied {
                 let entry = catalog.put(if stored { sealed } else { typed.clone() });
-                entry.applied = Some(text);
+                (entry.applied, entry.notes.implied) = (Some(text), false);
                 touched.extend((!in_line).then(|| entry.id.clone()));
                 changed |= !applied;
             }
         }
-        for Entry { definition, .. } in &catalog.entries {
+        for Entry { definition, .. } in catalog.entries.iter().filter(|entry| !entry.notes.implied) {
             let (kind, name) = (definition.kind(), definition.name.value.clone());
             if !definitions.iter().any(|typed| typed.kind() == kind && names::same(&typed.name, &name)) {
-                differences.push(Difference { change: Change::Extra, kind: Some(kind), name });
+                differences.push(Difference {
+                    change: Change::Extra,
+                    kind: Some(kind),
+                    name,
+                    rebuilds: Vec::new(),
+                });
             }
         }
         let intake = self.take_plugins(&mut catalog, |_| true);
@@ -95,21 +106,32 @@ impl Project {
                 None if record.is_rolled_back() => Change::Drift,
                 None => continue,
             };
-            differences.push(Difference { change, kind: None, name: record.name.clone() });
+            differences.push(Difference {
+                change,
+                kind: None,
+                name: record.name.clone(),
+                rebuilds: Vec::new(),
+            });
         }
+        let implied = self.complete(&mut catalog, true)?;
+        self.refill_intakes(&before, &mut catalog)?;
         Ok(Proposal {
             catalog,
             differences,
-            touched,
-            changed: changed || intake.changed,
+            changed: changed || intake.changed || !implied.is_empty(),
+            touched: [touched, implied].concat(),
             refused: intake.refused,
         })
     }
 
     /// What `apply` would do, and what it would find wrong.
     pub fn plan(&self) -> Result<(Vec<Difference>, Findings)> {
-        let proposal = self.propose(Catalog::load(&self.lake)?, false)?;
+        let before = Catalog::load(&self.lake)?;
+        let mut proposal = self.propose(before.clone(), false)?;
         let findings = proposal.examine(self, Strictness::Lenient, false);
+        for difference in proposal.differences.iter_mut().filter(|it| it.change == Change::Replace) {
+            difference.rebuilds = self.rebuilds(&before, &proposal.catalog, difference)?;
+        }
         Ok((proposal.differences, findings))
     }
 
@@ -132,9 +154,8 @@ impl Project {
                 || differences.iter().filter(|difference| prune && difference.change == Change::Extra);
             let pruned: Vec<&Entry> =
                 extra().filter_map(|extra| before.find(extra.kind?, &extra.name)).collect();
-            catalog.entries.retain(|entry| pruned.iter().all(|gone| gone.id != entry.id));
-            let mut in_use: Vec<Error> =
-                pruned.iter().filter_map(|gone| refuse_if_used(catalog, gone).err()).collect();
+            let mut in_use = Vec::new();
+            let pruned = self.remove(&before, catalog, pruned, &mut in_use);
             in_use.extend(
                 extra().filter(|it| it.kind.is_none()).filter_map(|it| catalog.remove_plugin(&it.name).err()),
             );
@@ -145,7 +166,8 @@ impl Project {
                 if !proposal.catalog.commit()? {
                     continue;
                 }
-                pruned.iter().for_each(|gone| flow::release(self, &before, gone));
+                pruned.iter().for_each(|gone| self.release(&before, gone));
+                self.put_into_effect(&before, &proposal.catalog)?;
             }
             return Ok((proposal.catalog, proposal.differences, findings));
         }
@@ -159,22 +181,30 @@ impl Project {
             return Ok(false);
         }
         loop {
-            let mut catalog = Catalog::load(&self.lake)?;
-            match (catalog.find(kind, name), when_exists) {
-                (Some(_), WhenExists::Keep) => return Ok(false),
-                (Some(_), WhenExists::Fail) => {
+            let before = Catalog::load(&self.lake)?;
+            let is_stored =
+                |table: TableName| table.store(&self.lake).is_ok_and(|it| it.has_folder("_delta_log"));
+            let is_table = kind == Kind::Table && views::target(&definition).is_some_and(is_stored);
+            match when_exists {
+                _ if before.find(kind, name).is_none() && !is_table => {}
+                WhenExists::Keep => return Ok(false),
+                WhenExists::Fail => {
                     let error = Error::new("exists", format!("the {kind} `{}` already exists", name.value));
                     return Err(error.at(&name.place).fix("use CREATE OR REPLACE, or IF NOT EXISTS"));
                 }
-                _ => {}
+                WhenExists::Replace => {}
             }
-            let id = catalog.put(definition.clone()).id.clone();
+            let mut catalog = before.clone();
+            let entry = catalog.put(definition.clone());
+            (entry.notes.bound, entry.notes.implied) = (None, false);
+            let id = entry.id.clone();
             let intake = self.take_plugins_for(&mut catalog, &id);
-            self.examine(&catalog, std::slice::from_ref(&id), Strictness::Lenient).into_result()?;
+            let touched = [self.complete(&mut catalog, true)?, vec![id]].concat();
+            self.refill_intakes(&before, &mut catalog)?;
+            self.examine(&catalog, &touched, Strictness::Lenient).into_result()?;
             if catalog.commit()? {
                 intake.tell(&catalog);
-                self.await_flows(catalog.by_id(&id).into_iter().flat_map(|entry| catalog.flows_of(entry)));
-                return Ok(true);
+                return self.put_into_effect(&before, &catalog).map(|()| true);
             }
         }
     }
@@ -188,11 +218,12 @@ impl Project {
                 return Ok(false);
             }
             let (gone, mut catalog) = (before.require(kind, name)?, before.clone());
-            catalog.entries.retain(|entry| entry.id != gone.id);
-            refuse_if_used(&catalog, gone).map_err(|error| error.at(&name.place))?;
+            let mut in_use = Vec::new();
+            let removed = self.remove(&before, &mut catalog, vec![gone], &mut in_use);
+            in_use.pop().map_or(Ok(()), |error| Err(error.at(&name.place)))?;
             if catalog.commit()? {
-                self.await_flows(before.flows_of(gone));
-                flow::release(self, &before, gone);
+                self.await_flows(removed.iter().flat_map(|it| before.flows_of(it).chain(before.job_of(it))));
+                removed.iter().for_each(|gone| self.release(&before, gone));
                 if gone.applied.is_some() {
                     tracing::warn!(
                         "while the project's files define the {kind} `{}`, `run` and `apply` create it anew",
@@ -203,15 +234,90 @@ impl Project {
             }
         }
     }
-}
 
-fn refuse_if_used(catalog: &Catalog, gone: &Entry) -> Result<()> {
-    let users: Vec<&String> = catalog.flows_of(gone).map(|flow| &flow.definition.name.value).collect();
-    if users.is_empty() {
-        return Ok(());
+    /// Takes entries of `before` out of `catalog`, each source with its intake, and gives them all.
+    fn remove<'a>(
+        &self,
+        before: &'a Catalog,
+        catalog: &mut Catalog,
+        mut gone: Vec<&'a Entry>,
+        in_use: &mut Vec<Error>,
+    ) -> Vec<&'a Entry> {
+        let sources = gone.iter().filter(|entry| entry.definition.kind() == Kind::Source);
+        let intakes = sources.filter_map(|it| before.find(Kind::Flow, &intake_name(&it.definition.name)));
+        let intakes: Vec<&Entry> = intakes.filter(|flow| flow.notes.implied).collect();
+        catalog.entries.retain(|entry| gone.iter().chain(&intakes).all(|it| it.id != entry.id));
+        in_use.extend(gone.iter().filter_map(|entry| self.refuse_if_used(catalog, entry).err()));
+        gone.extend(intakes);
+        gone
     }
-    let (kind, name) = (gone.definition.kind(), &gone.definition.name.value);
-    let error =
-        Error::new("in-use", format!("the {kind} `{name}` is used by these flows: {}", names::list(&users)));
-    Err(error.fix("drop or change them first"))
+
+    fn refuse_if_used(&self, catalog: &Catalog, gone: &Entry) -> Result<()> {
+        let (kind, name) = (gone.definition.kind(), &gone.definition.name.value);
+        let (flows, sinks) = (catalog.flows_of(gone).collect(), catalog.members_of(gone));
+        for (what, users) in
+            [("flows", flows), ("sinks", if kind == Kind::Table { sinks } else { Vec::new() })]
+        {
+            let users: Vec<&String> = users.iter().map(|user| &user.definition.name.value).collect();
+            if !users.is_empty() {
+                let error = Error::new(
+                    "in-use",
+                    format!("the {kind} `{name}` is used by these {what}: {}", names::list(&users)),
+                );
+                return Err(error.fix("drop or change them first"));
+            }
+        }
+        let source =
+            if kind == Kind::Source { Some(name.as_str()) } else { name.strip_prefix(INTAKE_PREFIX) };
+        let origins = match kind {
+            Kind::View | Kind::Table => self.origins_of(catalog, gone),
+            _ => source
+                .into_iter()
+                .flat_map(|it| [Origin::Table(TableName::intake(it)), Origin::Foreign(it.to_lowercase())])
+                .collect(),
+        };
+        views::refuse_if_read(catalog, &gone.title(), origins)
+    }
+
+    /// Gives back what a dropped object held. `catalog` is one that still has it.
+    pub(crate) fn release(&self, catalog: &Catalog, gone: &Entry) {
+        let outcomes = match gone.definition.kind() {
+            Kind::Flow => flow::release(self, catalog, gone),
+            Kind::Table | Kind::View | Kind::Sink => vec![views::release(self, gone)],
+            _ => Vec::new(),
+        };
+        for error in outcomes.into_iter().filter_map(Result::err) {
+            tracing::warn!("the {} is dropped, but what it held is not released: {error}", gone.title());
+        }
+    }
+
+    /// The rebuilds that a replacement brings about or calls for.
+    fn rebuilds(&self, before: &Catalog, after: &Catalog, difference: &Difference) -> Result<Vec<String>> {
+        let users: Vec<&Entry> = match difference.kind.and_then(|kind| after.find(kind, &difference.name)) {
+            Some(entry) => after.flows_of(entry).chain([entry]).collect(),
+            None => after.users_of(&difference.name).collect(),
+        };
+        let mut lines = Vec::new();
+        for (old, new) in users.into_iter().filter_map(|new| Some((before.by_id(&new.id)?, new))) {
+            let sql = |entry: &Entry| entry.definition.query().map(|it| it.query.value.clone());
+            let name = names::quoted(&new.definition.name);
+            lines.extend(match new.definition.kind() {
+                Kind::View | Kind::Sink if difference.kind.is_none() || sql(old) != sql(new) => {
+                    Some(format!("this needs a rebuild of the {}, which starts by itself", new.title()))
+                }
+                Kind::Flow if new.last_order() > old.last_order() => {
+                    Some(format!("this needs a rebuild of the {}, which starts by itself", new.title()))
+                }
+                Kind::Flow if Logic::of(before, old).signature != Logic::of(after, new).signature => {
+                    let has_read = flow::Checkpoints::new(self, &new.id)?.load()?.counts.read > 0;
+                    has_read.then(|| {
+                        format!("the rows so far need a rebuild to follow: ALTER FLOW {name} REBUILD")
+                    })
+                }
+                _ => None,
+            });
+        }
+        lines.dedup();
+        Ok(lines)
+    }
 }

@@ -10,11 +10,45 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, KeyHasher, Located, Result, ResultExt, names};
-use weir_lake::Store;
+use weir_lake::{Snapshot, Store, SyncNumber};
 use weir_sql::{Body, DEFAULT_CLUSTER, Definition, Kind, Statement};
 
 use self::order::Order;
 use crate::numbered::Numbered;
+use crate::views::binding::Bound;
+
+/// Stands for `SWAP` in a table's transactions.
+pub const SWAP_WRITER: &str = "swaps";
+
+/// What Weir has worked out about an object, beside its text.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Notes {
+    /// Of a view or a sink.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bound: Option<Bound>,
+    /// It is a table that a sink has created, or a source's intake.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub implied: bool,
+    /// A flow's definition before its last rebuild.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former: Option<String>,
+    /// Of a table that was swapped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopts: Option<Adoption>,
+}
+
+/// The branch that has a table's new rows, and the number of that swap.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Adoption {
+    pub branch: String,
+    pub number: SyncNumber,
+}
+
+impl Adoption {
+    pub fn is_done(&self, table: &Snapshot) -> bool {
+        table.published(SWAP_WRITER) >= self.number
+    }
+}
 
 #[derive(Clone)]
 pub struct Entry {
@@ -29,6 +63,7 @@ pub struct Entry {
     pub paused: bool,
     /// Oldest first: the last that a flow was given, and any that it may not have carried out.
     pub orders: Vec<Order>,
+    pub notes: Notes,
 }
 
 impl Entry {
@@ -49,6 +84,8 @@ struct StoredEntry {
     paused: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     orders: Vec<Order>,
+    #[serde(flatten)]
+    notes: Notes,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -84,8 +121,17 @@ impl Catalog {
         let log = Numbered(lake.child("_weir/catalog")?);
         let fresh = || (0, Stored { key_secret: uuid::Uuid::new_v4().into_bytes(), ..Stored::default() });
         let (number, Stored { key_secret, objects, plugins }) = log.latest()?.unwrap_or_else(fresh);
-        let entry = |StoredEntry { id, version, text, applied, restarts, paused, orders }| {
-            Ok(Entry { id, version, definition: read_definition(&text)?, applied, restarts, paused, orders })
+        let entry = |StoredEntry { id, version, text, applied, restarts, paused, orders, notes }| {
+            Ok(Entry {
+                id,
+                version,
+                definition: read_definition(&text)?,
+                applied,
+                restarts,
+                paused,
+                orders,
+                notes,
+            })
         };
         let entries = objects.into_iter().map(entry).collect::<Result<_>>()?;
         Ok(Self { log, number, key_secret, entries, plugins, files: lake.child("_weir/plugins")? })
@@ -108,6 +154,7 @@ impl Catalog {
                 restarts: entry.restarts.clone(),
                 paused: entry.paused,
                 orders: entry.orders.clone(),
+                notes: entry.notes.clone(),
             })
         };
         let objects = self.entries.iter().map(stored).collect::<Result<_>>()?;
@@ -123,6 +170,13 @@ impl Catalog {
 
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(move |entry| entry.definition.kind() == kind)
+    }
+
+    /// What runs: flows, views, and tables with their sinks.
+    pub fn jobs(&self) -> impl Iterator<Item = &Entry> {
+        self.entries
+            .iter()
+            .filter(|entry| matches!(entry.definition.kind(), Kind::Flow | Kind::View | Kind::Table))
     }
 
     pub fn find(&self, kind: Kind, name: &str) -> Option<&Entry> {
@@ -153,6 +207,8 @@ impl Catalog {
         match self.entries.get_mut(index) {
             Some(entry) => {
                 entry.version += u64::from(entry.definition.to_string() != definition.to_string());
+                let sql = |definition: &Definition| definition.query().map(|it| it.query.value.clone());
+                entry.notes.bound.take_if(|_| sql(&entry.definition) != sql(&definition));
                 entry.definition = definition;
             }
             None => self.entries.push(Entry {
@@ -163,6 +219,7 @@ impl Catalog {
                 restarts: BTreeMap::new(),
                 paused: false,
                 orders: Vec::new(),
+                notes: Notes::default(),
             }),
         }
         &mut self.entries[index]
@@ -181,17 +238,25 @@ impl Catalog {
         })
     }
 
-    /// Changes whenever the flow or anything that it names does.
-    pub fn fingerprint(&self, flow: &Entry) -> String {
-        let used = flow.definition.references().into_iter().filter_map(|(kind, name)| self.find(kind, name));
-        let versions: String =
-            [flow].into_iter().chain(used).map(|it| format!("{}@{} ", it.id, it.version)).collect();
-        let plugins: String = self.plugins_of(flow).iter().map(|it| it.fingerprint()).collect();
+    /// Changes whenever a job or anything that it names does.
+    pub fn fingerprint(&self, job: &Entry) -> String {
+        let (members, used) = (self.members_of(job), job.definition.references().into_iter());
+        let sources =
+            members.iter().flat_map(|it| it.origins()).filter_map(|it| Some((Kind::Source, it.source()?)));
+        let used = used.map(|(kind, name)| (kind, name.as_str())).chain(sources);
+        let used = used.filter_map(|(kind, name)| self.find(kind, name));
+        let version = |it: &Entry| match &it.notes.bound {
+            Some(bound) => format!("{}@{} {bound:?} ", it.id, it.version),
+            None => format!("{}@{} ", it.id, it.version),
+        };
+        let logic = || [job].into_iter().chain(members.iter().copied());
+        let versions: String = logic().chain(used).map(version).collect();
+        let plugins: String = logic().flat_map(|it| self.plugins_of(it)).map(|it| it.fingerprint()).collect();
         format!(
             "{versions}{plugins}{} {} {}",
-            flow.restarts.values().sum::<u64>(),
-            flow.paused,
-            flow.last_order()
+            job.restarts.values().sum::<u64>(),
+            job.paused,
+            job.last_order()
         )
     }
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::flow::Way;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Order {
     /// Rises by one with each order that a flow is given.
@@ -21,5 +23,12 @@ pub enum Task {
     /// With the time in seconds, which names the archives.
     Clean(i64),
     /// The flow has another source. These are the definitions by which it read before.
-    Switch { source: String, flow: String, keeps_position: bool },
+    Switch {
+        source: String,
+        flow: String,
+        keeps_position: bool,
+    },
+    Rebuild(Way),
+    /// With the way of the rebuild, by which it is taken back if it has ended meanwhile.
+    CancelRebuild(Way),
 }

@@ -106,8 +106,11 @@ fn stage_of(entry: &Entry) -> Option<&StageDefinition> {
     }
 }
 
-/// The SQL of a stage, as far as it parses.
+/// The SQL of a stage, a view or a sink, as far as it parses.
 fn queries(entry: &Entry) -> Vec<Query> {
+    if let Some(own) = entry.definition.query() {
+        return Query::parse(&own.query).into_iter().collect();
+    }
     let texts = match stage_of(entry).map(|stage| (stage, &stage.logic)) {
         Some((_, Logic::Sql(text))) => vec![text.clone()],
         Some((stage, Logic::Builtin(builtin))) => {

@@ -9,6 +9,8 @@ use weir_lake::{Prepared, SyncNumber, Table};
 
 use super::history::History;
 use super::journal::record::Record;
+use super::logic::Versions;
+use super::rebuild::{Epochs, Rebuild, Way};
 use super::shape::Shape;
 use super::status::Counts;
 use crate::Project;
@@ -40,6 +42,14 @@ impl Standing {
         let published = table.published(flow_id);
         published >= self.published
             && (published >= sync || self.pending.as_ref().is_none_or(|it| table.has_files_of(it)))
+    }
+
+    /// Takes a table that was just opened to its branch, and publishes what `sync` left. Says whether it has all.
+    pub fn reopen(&mut self, table: &mut Table, flow_id: &str, sync: SyncNumber) -> Result<bool> {
+        self.branch.take_if(|_| self.switches && table.published(flow_id) >= sync);
+        let found = self.branch.as_ref().map_or(Ok(true), |branch| table.resume_branch(branch))?;
+        let is_whole = found && self.is_held_by(table, flow_id, sync);
+        if is_whole { self.publish(table, flow_id, sync) } else { Ok(()) }.map(|()| is_whole)
     }
 
     pub fn publish(&mut self, table: &mut Table, flow_id: &str, sync: SyncNumber) -> Result<()> {
@@ -160,12 +170,31 @@ pub struct Checkpoint {
     /// It was cleaned, and is to read all that its source has.
     #[serde(default)]
     pub from_start: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebuild: Option<Rebuild>,
+    /// The last order for which a rebuild was given up.
+    #[serde(default)]
+    pub undone_for: u64,
+    #[serde(default)]
+    pub epochs: Epochs,
+    #[serde(default)]
+    pub logic: Versions,
 }
 
 impl Checkpoint {
     /// Makes it what the flow's open orders will, as far as checking a definition needs.
     pub fn anticipate(&mut self, entry: &Entry) {
-        for order in entry.orders.iter().filter(|order| order.number > self.obeyed) {
+        let obeyed = self.obeyed;
+        for order in entry.orders.iter().filter(|order| order.number > obeyed) {
+            if let Task::Clean(_) | Task::Rebuild(_) | Task::CancelRebuild(_) = order.task {
+                self.undo_rebuild();
+            }
+            if let Task::Rebuild(way) = &order.task {
+                self.tables.iter_mut().for_each(|table| table.shape.yields = true);
+                if let Way::Source { start, .. } = way {
+                    self.position.clone_from(start);
+                }
+            }
             if let Task::Clean(_) | Task::Switch { keeps_position: false, .. } = order.task {
                 self.position = None;
             }
@@ -177,7 +206,11 @@ impl Checkpoint {
 
     /// The part of the state that belongs to the present source.
     pub fn source_namespace(&self) -> String {
-        if self.switches == 0 { "source".into() } else { format!("source/{}", self.switches) }
+        match (self.switches, self.epochs.source) {
+            (0, 0) => "source".into(),
+            (switches, 0) => format!("source/{switches}"),
+            (switches, epoch) => format!("source/{switches}/{epoch}"),
+        }
     }
 }
 

@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
+use weir_core::Result;
 
 use super::status::Report;
 use crate::Project;
-use crate::cluster::Cluster;
+use crate::catalog::{Catalog, Entry};
+use crate::cluster::{self, Cluster};
 use crate::owner::Owner;
 use crate::tables::TableName;
 
@@ -21,7 +23,7 @@ pub struct Context {
     pub project: Project,
     pub owner: Arc<Owner>,
     pub cluster: Arc<Cluster>,
-    /// The tables that this process writes, each with its flow's name.
+    /// The tables that this process writes, each with its job's kind and name.
     pub claims: Arc<Mutex<Vec<(TableName, String)>>>,
     pub report: Arc<Mutex<Report>>,
     pub reports: Reports,
@@ -32,6 +34,28 @@ pub struct Context {
 }
 
 impl Context {
+    /// For one job that a statement runs, with nothing beside it.
+    pub fn alone(project: &Project, owner: Arc<Owner>, catalog: &Catalog, job: &Entry) -> Result<Self> {
+        let report = |flow: &str| {
+            Arc::new(Mutex::new(Report { flow: flow.into(), is_settled: true, ..Report::default() }))
+        };
+        let cluster = Cluster::start(cluster::of_flow(catalog, job))?;
+        cluster.pool.enter();
+        Ok(Self {
+            project: project.clone(),
+            owner,
+            cluster,
+            claims: Arc::default(),
+            report: report(&job.definition.name),
+            reports: Arc::new(Mutex::new(
+                catalog.jobs().map(|other| (other.id.clone(), report(""))).collect(),
+            )),
+            stop: false.into(),
+            once: true,
+            starting: Mutex::default(),
+        })
+    }
+
     pub fn has_started(&self) {
         self.starting.lock().take();
     }

@@ -30,7 +30,7 @@ pub struct PastSync {
 }
 
 /// Newest first.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct History(pub VecDeque<PastSync>);
 
 impl History {

@@ -9,6 +9,7 @@ mod driver;
 mod feed;
 pub mod history;
 pub mod journal;
+mod logic;
 mod lookups;
 mod notify;
 mod orders;
@@ -17,6 +18,7 @@ mod plan;
 mod planner;
 mod planning;
 pub mod quarantine;
+mod rebuild;
 mod schedule;
 mod seed;
 pub mod settings;
@@ -24,24 +26,34 @@ mod shape;
 pub mod status;
 mod supervisor;
 mod tables;
+pub mod trace;
 mod unchanged;
-mod upstream;
+pub mod upstream;
 mod versions;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use regex::Regex;
-use weir_core::source::{Binding, Connector, Source, restart_advice};
+use weir_core::source::{Binding, Connector, Inspection, Source, SourceTable, restart_advice};
 use weir_core::{Action, Error, KeyHasher, Located, Options, Place, Result, names};
 use weir_sandbox::Role;
-use weir_sql::{Body, Builtin, Clause, FlowDefinition, Kind, SourceDefinition, StageDefinition};
-use weir_stages::{Logic, PluginSpec};
+use weir_sql::{
+    Body, Builtin, Clause, FlowDefinition, INTAKE_PREFIX, Kind, SourceDefinition, StageDefinition,
+};
+use weir_stages::{Logic as StageLogic, PluginSpec};
 
-pub use self::checkpoint::{Checkpoints, TableRecord};
+use self::checkpoint::Checkpoint;
+pub use self::checkpoint::{Checkpoints, Standing, TableRecord};
 pub use self::context::{Context, Reports};
-use self::lookups::Lookups;
+pub use self::logic::Logic;
+pub use self::lookups::Lookups;
+pub use self::outputs::claim;
 pub use self::plan::Plan;
+pub use self::rebuild::Way;
 use self::settings::{DedupPolicy, Settings};
+pub use self::shape::same_names;
 pub use self::supervisor::supervise;
 use crate::catalog::plugins::Record;
 use crate::catalog::{Catalog, Entry, secrets};
@@ -52,7 +64,7 @@ use crate::{Project, connectors};
 struct Stage {
     name: String,
     for_tables: Option<Regex>,
-    logic: Logic,
+    logic: StageLogic,
     /// Only a validation has one.
     action: Option<Action>,
 }
@@ -64,6 +76,7 @@ pub struct Flow {
     version: u64,
     /// Changes with anything that defines it.
     fingerprint: String,
+    logic: Logic,
     pub settings: Settings,
     pub source: Box<dyn Source>,
     stages: Vec<Stage>,
@@ -110,6 +123,7 @@ impl Flow {
             lookups: Lookups::new(project, catalog, entry),
             hasher: catalog.hasher(),
             fingerprint: catalog.fingerprint(entry),
+            logic: Logic::of(catalog, entry),
             name,
             id,
             version,
@@ -118,6 +132,23 @@ impl Flow {
             stages,
             dedup_plugin,
         })
+    }
+
+    /// The source's tables. For a rebuild from the journal they are as last read, and the source is not asked.
+    pub fn inspect(&self, checkpoint: &Checkpoint, entry: &Entry) -> Result<Inspection> {
+        if checkpoint.pending_rebuild(entry) != Some(Way::Journal) || checkpoint.tables.is_empty() {
+            return self.source.inspect(checkpoint.position.as_ref());
+        }
+        let seen = checkpoint.tables.iter().filter_map(|record| record.source_table().transpose());
+        let tables = seen.map(|table| Ok(self.without_excluded(table?))).collect::<Result<_>>()?;
+        Ok(Inspection { tables, ..Inspection::default() })
+    }
+
+    /// An earlier definition of a table, without the columns that must no longer be written.
+    fn without_excluded(&self, table: SourceTable) -> SourceTable {
+        let excluded = self.source.excluded(&table);
+        let kept = table.schema.fields().iter().filter(|field| !excluded.contains(field.name()));
+        SourceTable { schema: Arc::new(Schema::new(kept.cloned().collect::<Vec<_>>())), ..table }
     }
 }
 
@@ -134,7 +165,7 @@ fn logic_of(
     stage: &StageDefinition,
     validates: bool,
     place: &Place,
-) -> Result<Logic> {
+) -> Result<StageLogic> {
     let mut texts = match &stage.logic {
         weir_sql::Logic::Sql(text) => vec![text.clone()],
         weir_sql::Logic::Builtin(builtin) => builtin.expand(&secrets::unseal(&stage.options)?, place)?,
@@ -148,13 +179,13 @@ fn logic_of(
                 role,
                 &stage.options.filter(|key| key != "plugin"),
             )
-            .map(Logic::Plugin);
+            .map(StageLogic::Plugin);
         }
     };
     if validates {
-        return Ok(Logic::Checks(texts));
+        return Ok(StageLogic::Checks(texts));
     }
-    texts.pop().map(Logic::Query).ok_or_else(|| Error::bug("a transformation without a query"))
+    texts.pop().map(StageLogic::Query).ok_or_else(|| Error::bug("a transformation without a query"))
 }
 
 /// The SQL that a built-in stage stands for, without its secret.
@@ -281,18 +312,15 @@ pub fn destinations(project: &Project, entry: &Entry) -> Result<Vec<TableName>> 
     }
 }
 
-/// Gives back what a dropped object held. `catalog` is one that still has it.
-pub fn release(project: &Project, catalog: &Catalog, gone: &Entry) {
-    if gone.definition.kind() != Kind::Flow {
-        return;
-    }
+/// Gives back what a dropped flow held. An intake's rows go with it.
+pub fn release(project: &Project, catalog: &Catalog, gone: &Entry) -> Vec<Result<()>> {
     let source = bind(project, catalog, gone).and_then(|source| source.release());
-    let state = project.flow_store(&gone.id).and_then(|store| store.clear());
+    let clear_intake = || {
+        let name = &gone.definition.name;
+        let Some(source) = name.strip_prefix(INTAKE_PREFIX) else { return Ok(()) };
+        let is_back = Catalog::load(&project.lake)?.find(Kind::Flow, name).is_some();
+        if is_back { Ok(()) } else { TableName::intake(source).store(&project.lake)?.clear() }
+    };
     let _ = std::fs::remove_dir_all(project.flow_cache(&gone.id));
-    for error in [source, state].into_iter().filter_map(Result::err) {
-        tracing::warn!(
-            "the flow `{}` is dropped, but what it held is not released: {error}",
-            gone.definition.name.value
-        );
-    }
+    vec![source, clear_intake(), project.flow_store(&gone.id).and_then(|store| store.clear())]
 }

@@ -30,7 +30,7 @@ pub struct Outputs<'a> {
     flow: Arc<Flow>,
     pub destinations: Vec<Destination>,
     pub quarantine: Quarantine,
-    quarantine_standing: Standing,
+    pub quarantine_standing: Standing,
     /// The time by which deduplication forgets.
     pub clock: i64,
     /// Since the last sync.
@@ -40,24 +40,31 @@ pub struct Outputs<'a> {
     /// For each rule that warned, the number of rows and the first one's position.
     warnings: BTreeMap<String, (usize, String)>,
     last_quarantine_notice: Option<Instant>,
+    /// It tells no one of bad rows.
+    pub is_quiet: bool,
+}
+
+/// Keeps the other jobs of this process from a table. `title` is the claimant's kind and name.
+pub fn claim(context: &Context, table: &TableName, title: &str) -> Result<()> {
+    let mut claims = context.claims.lock();
+    match claims.iter().find(|(claimed, _)| claimed == table) {
+        Some((_, other)) if other != title => return Err(collision(table, &format!("the {other}"))),
+        Some(_) => {}
+        None => claims.push((table.clone(), title.into())),
+    }
+    Ok(())
 }
 
 pub fn open_table(context: &Context, flow: &Flow, name: &TableName) -> Result<Table> {
-    let mut claims = context.claims.lock();
-    match claims.iter().find(|(table, _)| table == name) {
-        Some((_, other)) if *other != flow.name.value => {
-            return Err(collision(name, &format!("the flow `{other}`")));
-        }
-        Some(_) => {}
-        None => claims.push((name.clone(), flow.name.value.clone())),
-    }
-    drop(claims);
+    claim(context, name, &format!("flow `{}`", flow.name.value))?;
     let cache = context
         .project
         .flow_cache(&flow.id)
         .join(names::to_folder(&name.database))
         .join(names::to_folder(&name.table));
-    Table::open(name.store(&context.project.lake)?, cache, flow.hasher)
+    let mut table = Table::open(name.store(&context.project.lake)?, cache, flow.hasher)?;
+    table.wait_for(context.project.readers());
+    Ok(table)
 }
 
 fn lost(name: &TableName, flow: &Flow, path: Option<&[String; 3]>) -> Error {
@@ -79,13 +86,7 @@ impl<'a> Outputs<'a> {
         let reopen = |name: &TableName, standing: &mut Standing| {
             let (mut table, sync) =
                 (open_table(context, &flow, name)?, standing.stranded.take().unwrap_or(sync));
-            standing.branch.take_if(|_| standing.switches && table.published(&flow.id) >= sync);
-            let found = standing.branch.as_ref().map_or(Ok(true), |branch| table.resume_branch(branch))?;
-            if found && standing.is_held_by(&table, &flow.id, sync) {
-                standing.publish(&mut table, &flow.id, sync)?;
-            } else {
-                standing.stranded = Some(sync);
-            }
+            standing.stranded = (!standing.reopen(&mut table, &flow.id, sync)?).then_some(sync);
             Ok::<_, Error>(table)
         };
         let destination = |mut record: TableRecord| {
@@ -114,6 +115,7 @@ impl<'a> Outputs<'a> {
             rules: BTreeMap::new(),
             warnings: BTreeMap::new(),
             last_quarantine_notice: None,
+            is_quiet: false,
         })
     }
 
@@ -246,6 +248,9 @@ impl<'a> Outputs<'a> {
             record.standing.switches = complete.contains(&record.shape.source_table);
         }
         self.quarantine_standing.pending = self.quarantine.table.prepare()?;
+        self.quarantine_standing.branch = self.quarantine.table.branch().map(str::to_owned);
+        self.quarantine_standing.switches =
+            self.quarantine_standing.branch.is_some() && !checkpoint.holds_branches();
         checkpoint.tables = self.records().cloned().collect();
         checkpoint.quarantine = self.quarantine_standing.clone();
         (checkpoint.last_quarantine_id, checkpoint.clock) = (self.quarantine.last_id, self.clock);
@@ -264,6 +269,9 @@ impl<'a> Outputs<'a> {
     }
 
     pub fn tell_of_bad_rows(&mut self, counts: Counts) {
+        if self.is_quiet {
+            return;
+        }
         let name = &self.flow.name.value;
         for (rule, (rows, first)) in std::mem::take(&mut self.warnings) {
             tracing::warn!(

@@ -149,6 +149,7 @@ impl Flow {
                 former: known.map(|shape| shape.former.clone()).unwrap_or_default(),
                 vacant: false,
                 key_lost: false,
+                yields: false,
             },
             source: table.clone(),
             dedup_state: self.dedup_policy().and_then(|policy| state(&format!("dedup/{policy}"))),

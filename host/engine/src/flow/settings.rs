@@ -5,12 +5,12 @@ use std::time::Duration;
 use weir_core::source::SourceTable;
 use weir_core::{Error, Located, Options, Result};
 use weir_lake::Store;
-use weir_sql::{Clause, FlowDefinition};
+use weir_sql::{Clause, DEFAULT_DATABASE, FlowDefinition, INTAKE_PREFIX};
 
 use super::notify;
 use super::schedule::Schedule;
 use crate::Project;
-use crate::tables::{DEFAULT_DATABASE, TableName};
+use crate::tables::TableName;
 
 const TARGET_DATABASE: &str = "source.targetDatabase";
 const RATE: &str = "source.maxRowsPerSecond";
@@ -18,8 +18,8 @@ const POLICY: &str = "flow.deduplicationPolicy";
 const POLICY_PREFIX: &str = "flow.deduplication.";
 const WINDOW: &str = "flow.deduplicationWindow";
 const SOFT_DELETES: &str = "flow.softDeletes";
-const INTERVAL: &str = "flow.syncIntervalMs";
-const RETENTION: &str = "flow.retention";
+pub const INTERVAL: &str = "flow.syncIntervalMs";
+pub const RETENTION: &str = "flow.retention";
 const BATCH_ROWS: &str = "flow.batchRows";
 const SCHEDULE: &str = "flow.mergeSchedule";
 const JOURNAL_RETENTION: &str = "flow.journalRetention";
@@ -257,6 +257,13 @@ fn least_interval(flow: &FlowDefinition) -> Result<Duration> {
 
 fn target(name: &Located, flow: &FlowDefinition) -> Result<Target> {
     let database = flow.value(Clause::Database);
+    let is_own =
+        |source: &&str| flow.value(Clause::Source).is_some_and(|it| weir_core::names::same(it, source));
+    if let Some(source) =
+        name.strip_prefix(INTAKE_PREFIX).filter(is_own).filter(|_| flow.value(Clause::TableName).is_none())
+    {
+        return Ok(Target::One(TableName::intake(source)));
+    }
     let template = flow.options.text(TARGET_DATABASE)?;
     if ["source.tables", "source.tablePattern"].iter().all(|key| flow.options.find(key).is_none()) {
         if let Some(template) = template {

@@ -34,6 +34,9 @@ pub struct Shape {
     /// Some plan has not passed on the source's columns of the record key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub key_lost: bool,
+    /// It is to be rebuilt, and takes the shape of the next plan.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub yields: bool,
 }
 
 impl Shape {
@@ -43,7 +46,8 @@ impl Shape {
     }
 
     pub fn gives_way_to(&self, table: &SourceTable) -> bool {
-        self.is_replaceable() && !self.vacant && self.source_table == table.name && self.stay < table.stay
+        let is_restarted = self.is_replaceable() && self.stay < table.stay;
+        (self.yields || is_restarted) && !self.vacant && self.source_table == table.name
     }
 
     /// Whether this is what is known of the table that `planned` is to write.

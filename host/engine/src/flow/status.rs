@@ -116,6 +116,8 @@ pub struct Report {
     pub(crate) waiting_since: Option<i64>,
     pub(crate) stuck: u64,
     pub(crate) hook: Hook,
+    /// Of the job of a view or a table: one for the view, or for each sink.
+    pub(crate) parts: Option<Vec<Report>>,
 }
 
 impl Report {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use weir_core::{Class, Error};
 
 use super::status::{self, State};
-use super::{Context, Flow, driver, flow_of, notify, upstream};
+use super::{Checkpoints, Context, Flow, Way, driver, flow_of, notify, upstream};
 use crate::catalog::{Catalog, Entry};
 use crate::owner::FENCED;
 
@@ -51,7 +51,13 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
         let (started, mut abilities) = (Instant::now(), (false, false));
         let attempt = || {
             let flow = Flow::resolve(project, catalog, entry)?;
-            abilities = (flow.settings.journal, flow.settings.single_table().is_none());
+            // A rebuild cannot go on without a table.
+            let rebuilds = Checkpoints::new(project, &entry.id)?
+                .load()?
+                .pending_rebuild(entry)
+                .is_some_and(|it| it != Way::Reload);
+            abilities =
+                (flow.settings.journal && !rebuilds, flow.settings.single_table().is_none() && !rebuilds);
             driver::run(context, flow, entry, &setbacks)
         };
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt));

@@ -54,18 +54,24 @@ fn leads_to(project: &Project, catalog: &Catalog, flow: &Entry, other: &Entry) -
     met.contains(&&other.id)
 }
 
+/// Whether a job has caught up, failed or ended since it was last started.
+pub fn is_settled(context: &Context, catalog: &Catalog, id: &str) -> bool {
+    let report = context.reports.lock().get(id).cloned();
+    // Without a report it is about to start, or was dropped.
+    let is_dropped = || {
+        catalog.is_outdated().unwrap_or(true)
+            && Catalog::load(&context.project.lake).is_ok_and(|now| now.by_id(id).is_none())
+    };
+    report.map_or_else(is_dropped, |report| report.lock().is_settled)
+}
+
 pub fn wait(context: &Context, catalog: &Catalog, flow: &Entry) {
     let (project, began) = (&context.project, Instant::now());
     for writer in
         direct(project, catalog, flow).into_iter().filter(|it| !leads_to(project, catalog, it, flow))
     {
-        let is_settled = || {
-            let report = context.reports.lock().get(&writer.id).cloned();
-            // Without a report it is about to start, or was dropped.
-            report.map_or_else(|| catalog.is_outdated().unwrap_or(true), |report| report.lock().is_settled)
-        };
         let mut has_told = false;
-        while !is_settled() && !context.is_stopping() {
+        while !is_settled(context, catalog, &writer.id) && !context.is_stopping() {
             context.has_started();
             if began.elapsed() > PATIENCE && !std::mem::replace(&mut has_told, true) {
                 let (own, other) = (&flow.definition.name.value, &writer.definition.name.value);

@@ -45,7 +45,7 @@ impl Project {
             all.add("wit", &manifest.wit);
         }
         let (flows, stages): (Vec<_>, Vec<_>) =
-            catalog.users_of(&record.name).partition(|it| it.definition.kind() == Kind::Flow);
+            catalog.users_of(&record.name).partition(|it| it.definition.kind() >= Kind::Flow);
         for (property, users) in [("used_by", flows), ("stages", stages)] {
             all.add(
                 property,

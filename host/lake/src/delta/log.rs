@@ -121,7 +121,7 @@ impl Snapshot {
         self.files.values().filter_map(|file| file.add.rows()?.checked_sub(file.add.deleted_rows())).sum()
     }
 
-    pub(crate) fn partitions(&self) -> &[String] {
+    pub fn partitions(&self) -> &[String] {
         self.metadata.as_ref().map_or(&[], |metadata| &metadata.partition_columns)
     }
 
@@ -144,19 +144,14 @@ impl Snapshot {
     /// Catches up with the log, and says whether it had moved.
     pub(crate) fn refresh(&mut self) -> Result<bool> {
         let before = self.version;
-        let hint =
-            match self.store.get(&self.hint())?.and_then(|bytes| serde_json::from_slice::<Hint>(&bytes).ok())
-            {
-                None if before.is_none() => self.find_checkpoint()?,
-                hint => hint,
-            };
+        let hint = match self.read_hint()? {
+            None if before.is_none() => self.find_checkpoint()?,
+            hint => hint,
+        };
         if let Some(hint) = hint.filter(|hint| Some(hint.version) > self.version) {
             self.read_checkpoint(&hint)?;
         }
-        while let Some(bytes) = self.store.get(&self.file(self.next_version(), "json"))? {
-            let actions = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>();
-            let actions = actions
-                .map_err(|error| self.store.damaged(&self.file(self.next_version(), "json"), error))?;
+        while let Some(actions) = self.read_next()? {
             self.apply(actions, self.next_version())?;
         }
         // Else the next commit would start a log in its middle.
@@ -166,6 +161,57 @@ impl Snapshot {
                 .map_err(|error| error.fix("put the table back"))?;
         }
         Ok(self.version != before)
+    }
+
+    /// An earlier version, unless the log no longer has it.
+    pub(crate) fn load_at(store: Store, version: Version) -> Result<Option<Self>> {
+        let mut snapshot = Self::empty(store, FOLDER.into());
+        let hint = match snapshot.read_hint()? {
+            Some(hint) if hint.version > version => {
+                snapshot.checkpoints()?.into_iter().rfind(|it| it.version <= version)
+            }
+            hint => hint,
+        };
+        hint.iter().try_for_each(|hint| snapshot.read_checkpoint(hint))?;
+        while snapshot.version < Some(version) {
+            let Some(actions) = snapshot.read_next()? else { return Ok(None) };
+            snapshot.apply(actions, snapshot.next_version())?;
+        }
+        Ok(Some(snapshot))
+    }
+
+    /// The actions of the commit after this version, if there is one.
+    pub(crate) fn read_next(&self) -> Result<Option<Vec<Action>>> {
+        let name = self.file(self.next_version(), "json");
+        let parse = |bytes: bytes::Bytes| serde_json::Deserializer::from_slice(&bytes).into_iter().collect();
+        let parsed: Option<Result<_, _>> = self.store.get(&name)?.map(parse);
+        parsed.transpose().map_err(|error| self.store.damaged(&name, error))
+    }
+
+    /// When this version's commit was written, in milliseconds, if the log still has it.
+    pub(crate) fn committed_at(&self) -> Result<Option<i64>> {
+        self.version.map_or(Ok(None), |version| self.store.modified(&self.file(version, "json")))
+    }
+
+    fn read_hint(&self) -> Result<Option<Hint>> {
+        Ok(self.store.get(&self.hint())?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    pub(crate) fn last_checkpoint(&self) -> Result<Option<Version>> {
+        Ok(self.read_hint()?.map(|hint| hint.version))
+    }
+
+    /// Oldest first.
+    fn checkpoints(&self) -> Result<Vec<Hint>> {
+        let hint = |name: &str| {
+            let (version, rest) = Version::of_file(name)?;
+            let parts = match rest.strip_prefix(".checkpoint")?.strip_suffix(".parquet")? {
+                "" => None,
+                numbers => Some(numbers.rsplit_once('.')?.1.parse().ok()?),
+            };
+            Some(Hint { version, size: 0, parts })
+        };
+        Ok(self.store.child(&self.log)?.list()?.iter().filter_map(|entry| hint(&entry.name)).collect())
     }
 
     /// The hash of a commit, which tells this table from one that was made anew in its place.
@@ -182,7 +228,7 @@ impl Snapshot {
         format!("{}/{HINT}", self.log)
     }
 
-    fn next_version(&self) -> Version {
+    pub(crate) fn next_version(&self) -> Version {
         Version(self.version.map_or(0, |version| version.0 + 1))
     }
 
@@ -216,7 +262,7 @@ impl Snapshot {
         self.apply(actions, hint.version)
     }
 
-    fn apply(&mut self, mut actions: Vec<Action>, version: Version) -> Result<()> {
+    pub(crate) fn apply(&mut self, mut actions: Vec<Action>, version: Version) -> Result<()> {
         // Removals go first: a file that gets a new vector is removed and added in either order.
         let mut removes: Vec<Remove> = actions.iter_mut().filter_map(|action| action.remove.take()).collect();
         removes.sort_by_key(|remove| remove.deletion_timestamp);
@@ -283,6 +329,7 @@ impl Snapshot {
         if !self.store.put_if_absent(&self.file(version, "json"), lines)? {
             return Ok(false);
         }
+        weir_core::bell::ring();
         self.apply(actions, version).map(|()| true)
     }
 

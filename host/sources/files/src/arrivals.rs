@@ -57,6 +57,18 @@ fn stamp_bytes(stamp: Stamp) -> Vec<u8> {
     [stamp.size.to_le_bytes(), stamp.modified_nanos.to_le_bytes()].concat()
 }
 
+fn is_as_read(file: &File, record: &[u8]) -> Result<bool> {
+    Ok(record.starts_with(&stamp_bytes(file.stamp)) || record.ends_with(&content_hash(file)?))
+}
+
+/// The number of files that have been read, and are still there as they were.
+pub fn count_as_read(config: &Config, state: &dyn State) -> Result<u64> {
+    let files = config.location.list(config.format)?.files;
+    let records = state.get(&files.iter().map(|file| file.id.as_slice()).collect::<Vec<_>>())?;
+    let read = files.iter().zip(records).filter_map(|(file, record)| Some(is_as_read(file, &record?)));
+    read.map(|is_same| is_same.map(u64::from)).sum()
+}
+
 impl Arrivals {
     pub fn new(config: Arc<Config>, state: Arc<dyn State>) -> Self {
         Self {
@@ -151,9 +163,7 @@ impl Arrivals {
                 unread.push(file);
                 continue;
             };
-            if !record.starts_with(&stamp_bytes(file.stamp))
-                && content_hash(&file).is_ok_and(|hash| !record.ends_with(&hash))
-            {
+            if is_as_read(&file, &record).is_ok_and(|is_same| !is_same) {
                 self.warn_once(format!(
                     "{} has changed since it was read, and is not read again; \
                      put new rows in a file with a new name",

@@ -11,8 +11,8 @@ mod survey;
 
 use std::sync::Arc;
 
-use weir_core::Result;
-use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
+use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Rewind, Source, no_history};
+use weir_core::{Result, State};
 use weir_records::Columns;
 
 use crate::config::{Config, Format};
@@ -52,6 +52,16 @@ impl Source for Files {
 
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         Ok(Box::new(reader::FileReader::new(self.0.clone(), request)?))
+    }
+
+    fn rewind(&self, position: &serde_json::Value, state: &dyn State) -> Result<Rewind> {
+        let Some(read) = position[reader::FILES_READ].as_u64() else { return Ok(Rewind::Unsure) };
+        match read.saturating_sub(arrivals::count_as_read(&self.0, state)?) {
+            0 => Ok(Rewind::From(None)),
+            gone => {
+                Err(no_history(format!("{gone} of the {read} file(s) that it has read are gone or changed")))
+            }
+        }
     }
 
     fn release(&self) -> Result<()> {

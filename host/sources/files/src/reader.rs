@@ -18,6 +18,8 @@ use crate::listing::{File, Stamp};
 use crate::parquet;
 use crate::survey::{sample, survey};
 
+/// The member of a position that counts the files so far. Early positions lack it.
+pub const FILES_READ: &str = "files";
 const RECHECK: Duration = Duration::from_millis(25);
 const POLL: Duration = Duration::from_millis(250);
 const IDLE_POLL: Duration = Duration::from_secs(1);
@@ -40,6 +42,7 @@ pub struct FileReader {
     /// Whether the last poll left nothing that is about to be ready.
     complete: bool,
     caught_up: bool,
+    files_read: Option<u64>,
 }
 
 impl FileReader {
@@ -53,6 +56,7 @@ impl FileReader {
         }
         let (queue, next_poll) = (VecDeque::new(), Instant::now());
         Ok(Self {
+            files_read: request.position.as_ref().map_or(Some(0), |position| position[FILES_READ].as_u64()),
             config,
             request,
             arrivals,
@@ -162,7 +166,10 @@ impl FileReader {
             behind_since,
             ..TableStatus::new(self.config.name.clone(), TableState::Incremental)
         }];
-        Ok(Boundary { position: self.columns.position(), state, tables, urgent: false })
+        let mut position = self.columns.position();
+        self.files_read = self.files_read.map(|files| files + 1);
+        position[FILES_READ] = self.files_read.into();
+        Ok(Boundary { position, state, tables, urgent: false })
     }
 }
 

@@ -20,6 +20,21 @@ const SUBJECT: &str = "kafka.topic.schema.name";
 const GROUP: &str = "kafka.group.id";
 const POLL: &str = "source.pollIntervalMs";
 
+const OF_DEBEZIUM: [&str; 2] = ["kafka.decimals", "kafka.timestampUnit"];
+/// On a source, each is the default for its flows, by either name. A view's source needs its topic.
+const OF_FLOWS: [(&str, &str); 6] = [
+    (TOPIC, "topic"),
+    (FORMAT, "format"),
+    (START, START),
+    (SUBJECT, SUBJECT),
+    (OF_DEBEZIUM[0], "decimals"),
+    (OF_DEBEZIUM[1], "timestampUnit"),
+];
+
+fn flow_option(key: &str) -> Option<&'static str> {
+    OF_FLOWS.iter().find(|(own, short)| names::same(own, key) || names::same(short, key)).map(|(own, _)| *own)
+}
+
 /// What Weir's promises rest on.
 const FIXED: [(&str, &str); 6] = [
     ("enable.auto.commit", "false"),
@@ -100,7 +115,9 @@ pub fn validate(declaration: &Declaration) -> Result<()> {
 fn client_options(options: &Options, project: &Path, expand: bool) -> Result<ClientConfig> {
     let mut client = ClientConfig::new();
     DEFAULTS.iter().chain(&FIXED).for_each(|(key, value)| _ = client.set(*key, *value));
-    for Setting { key, value } in &options.filter(|key| !registry::is_option(key)).0 {
+    for Setting { key, value } in
+        &options.filter(|key| !registry::is_option(key) && flow_option(key).is_none()).0
+    {
         let name = key.to_lowercase();
         let bare = name.trim_start_matches("topic.");
         let fixed = FIXED.iter().find(|(own, _)| *own == bare);
@@ -147,10 +164,14 @@ fn unknown(key: &Located) -> Error {
 
 impl Config {
     pub fn new(declaration: &Declaration, binding: &Binding) -> Result<Self> {
-        let options = &binding.options;
-        let of_debezium = ["kafka.decimals", "kafka.timestampUnit"];
+        let default = |setting: &Setting| {
+            let key = Located { value: flow_option(&setting.key)?.into(), ..setting.key.clone() };
+            Some(Setting { key, value: setting.value.clone() })
+        };
+        let defaults = declaration.options.0.iter().filter_map(default);
+        let options = &Options(binding.options.0.iter().cloned().chain(defaults).collect());
         let known = [TOPIC, FORMAT, START, SUBJECT, GROUP, POLL, "source.maxRowsPerSecond"];
-        options.allow_only(&[&known[..], &of_debezium].concat())?;
+        options.allow_only(&[&known[..], &OF_DEBEZIUM].concat())?;
         let has_registry = declaration.options.find(registry::URL).is_some();
         let formats = [("json", Format::Json), ("debezium-json", Format::Debezium), ("avro", Format::Avro)];
         let usual = if has_registry || options.find(SUBJECT).is_some() { Format::Avro } else { Format::Json };
@@ -160,7 +181,7 @@ impl Config {
             return Err(error.fix(format!("give the source a '{}'", registry::URL)));
         }
         let only =
-            of_debezium.map(|key| (key, Format::Debezium)).into_iter().chain([(SUBJECT, Format::Avro)]);
+            OF_DEBEZIUM.map(|key| (key, Format::Debezium)).into_iter().chain([(SUBJECT, Format::Avro)]);
         if let Some(setting) = only.filter(|it| it.1 != format).find_map(|(key, _)| options.find(key)) {
             let error =
                 Error::new("bad-option", format!("'{}' is for another '{FORMAT}'", setting.key.value));

@@ -13,8 +13,8 @@ mod reader;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use weir_core::Result;
-use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source};
+use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Rewind, Source, no_history};
+use weir_core::{Result, ResultExt, State};
 
 use crate::client::Client;
 use crate::config::Config;
@@ -82,6 +82,18 @@ impl Source for Kafka {
         let Ok(Some(known)) = Position::parse(&self.0, Some(position)) else { return Ok(false) };
         let mut client = Client::connect(&self.0)?;
         client.partitions().map(|_| known.cluster.is_some() && known.cluster == client.cluster())
+    }
+
+    fn rewind(&self, position: &serde_json::Value, _: &dyn State) -> Result<Rewind> {
+        let Some(known) = Position::parse(&self.0, Some(position))? else { return Ok(Rewind::From(None)) };
+        if known.first.len() < known.offsets.len() {
+            return Ok(Rewind::Unsure);
+        }
+        let mut client = Client::connect(&self.0)?;
+        let (ranges, start) =
+            (client.ranges()?, Position { offsets: known.first.clone(), last: Default::default(), ..known });
+        start.check(&self.0, &client, &ranges).map_err(|error| no_history(&error.message))?;
+        serde_json::to_value(start).map(Some).map(Rewind::From).or_bug()
     }
 
     fn release(&self) -> Result<()> {

@@ -14,6 +14,9 @@ pub struct Position {
     pub cluster: Option<String>,
     /// The next to read in each partition.
     pub offsets: BTreeMap<i32, i64>,
+    /// Where reading began in each. Early positions do not say.
+    #[serde(default)]
+    pub first: BTreeMap<i32, i64>,
     /// The offset and time of the last message of each, by which a topic that was made anew is told apart.
     pub last: BTreeMap<i32, (i64, Option<i64>)>,
     /// As [`weir_records::Columns::position`] gives it.

@@ -83,8 +83,9 @@ impl TopicReader {
         (position.topic, position.cluster) = (self.config.topic.value.clone(), client.cluster());
         let (mut unread, mut starts) = (Ranges::new(), Vec::new());
         for (partition, range) in ranges {
-            let next =
-                *position.offsets.entry(partition).or_insert(if skips { range.end } else { range.start });
+            let first =
+                || *position.first.entry(partition).or_insert(if skips { range.end } else { range.start });
+            let next = *position.offsets.entry(partition).or_insert_with(first);
             unread.extend((next < range.end).then_some((partition, next..range.end)));
             let last = position.last.get(&partition).map(|last| last.0).filter(|last| range.contains(last));
             self.unproven.extend(last.map(|_| partition));

@@ -4,6 +4,7 @@ mod corrections;
 mod flatten;
 mod functions;
 pub mod growth;
+pub mod incremental;
 mod json;
 mod lookup;
 mod plugged;

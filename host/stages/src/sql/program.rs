@@ -31,7 +31,7 @@ pub(super) type Fallible<T> = Result<T, DataFusionError>;
 /// The output, and the input row of each of its rows.
 type Output = (RecordBatch, Vec<u32>);
 
-enum Operation {
+pub(super) enum Operation {
     Project(Vec<Arc<dyn PhysicalExpr>>, SchemaRef),
     Filter(Arc<dyn PhysicalExpr>),
     Unnest(Box<Unnest>),
@@ -88,6 +88,15 @@ impl Program {
             return Err(error.at(&sql.place).fix("compare it with something, as in CHECK (amount >= 0)"));
         }
         Ok(program)
+    }
+
+    /// It takes rows of any shape that suits the first step.
+    pub(super) fn of_steps(
+        operations: Vec<Operation>,
+        output: SchemaRef,
+        functions: Vec<Arc<Function>>,
+    ) -> Self {
+        Self { input: Arc::new(Schema::empty()), output, lineage: Vec::new(), operations, functions }
     }
 
     fn compile(mut query: Query, rows: &Schema, hidden: &[Field], scope: &dyn Scope) -> Result<Self> {

@@ -62,28 +62,14 @@ pub struct Driver<'a> {
 /// Recovers the flow, carries out its orders, and runs it until it is stopped, fails or, if so asked,
 /// has caught up. It also ends when its failed tables are due to be tried again.
 pub fn run(context: &Context, flow: Flow, entry: &Entry, setbacks: &Setbacks) -> Result<()> {
-    let (flow, (acknowledge, acknowledged)) = (Arc::new(flow), unbounded());
+    let flow = Arc::new(flow);
     orders::obey(context, &flow, entry)?;
-    let mut driver = Driver::recover(context, flow, setbacks)?;
+    let mut driver = orders::recover(context, &flow, setbacks)?;
     if entry.paused {
         return Ok(());
     }
-    driver.acknowledge = Some(acknowledge);
-    context.report.lock().delay.threshold = driver.flow.settings.delay_threshold;
-    // Sources keep each job to a few megabytes, so this bounds the queue in bytes.
-    let jobs =
-        (4 * context.cluster.pool.threads().min(16) + 4).min(2 + (context.cluster.buffer_bytes() >> 21));
-    let (sender, items) = bounded(jobs);
-    let (flow, planner) = (driver.flow.clone(), driver.planner.clone());
-    let feed = Feed { context, flow, planner, items: sender, acknowledged, setbacks };
-    let (position, from_start) = (driver.checkpoint.position.clone(), driver.checkpoint.from_start);
-    let state = driver.state.namespace(&driver.checkpoint.source_namespace());
-    std::thread::scope(|scope| {
-        let feeding = scope.spawn(move || feed.run(position, state, from_start));
-        let outcome = driver.drive(items);
-        drop(driver);
-        feeding.join().map_err(|_| Error::bug("reading the source panicked")).and(outcome)
-    })
+    driver.rebuild_from_journal()?;
+    if context.is_stopping() { Ok(()) } else { driver.follow_source(setbacks, true) }
 }
 
 pub fn open_state(context: &Context, flow: &Flow, runs: &[String]) -> Result<StateStore> {
@@ -95,14 +81,24 @@ pub fn open_state(context: &Context, flow: &Flow, runs: &[String]) -> Result<Sta
 
 impl<'a> Driver<'a> {
     pub fn recover(context: &'a Context, flow: Arc<Flow>, setbacks: &Setbacks) -> Result<Self> {
-        let project = &context.project;
         context.owner.check()?;
-        let checkpoints = Checkpoints::new(project, &flow.id)?;
-        let checkpoint = checkpoints.load()?;
+        let checkpoint = Checkpoints::new(&context.project, &flow.id)?.load()?;
+        Self::resume(context, flow, checkpoint, setbacks)
+    }
+
+    pub fn resume(
+        context: &'a Context,
+        flow: Arc<Flow>,
+        mut checkpoint: Checkpoint,
+        setbacks: &Setbacks,
+    ) -> Result<Self> {
+        let checkpoints = Checkpoints::new(&context.project, &flow.id)?;
+        checkpoint.logic.follow(&flow.logic, &checkpoint.journals, checkpoint.last_quarantine_id);
         let journals =
             Journals::recover(context, flow.clone(), checkpoint.journals.clone(), checkpoint.sync)?;
         let state = open_state(context, &flow, &checkpoint.state)?;
-        let outputs = Outputs::recover(context, flow.clone(), &checkpoint, &state)?;
+        let of_stages = state.in_epoch(checkpoint.epochs.stages);
+        let outputs = Outputs::recover(context, flow.clone(), &checkpoint, &of_stages)?;
         context.owner.check()?;
         checkpoints.remove_before(checkpoint.sync)?;
         let last = checkpoint.history.last_read().filter(|_| checkpoint.counts.read > 0);
@@ -112,7 +108,7 @@ impl<'a> Driver<'a> {
         let schedule = flow.settings.schedule.clone().filter(|_| !context.once);
         let known = outputs.records().map(|record| record.shape.clone()).collect();
         let planner =
-            Planner::new(flow.clone(), state.clone(), known, setbacks.held_back.clone(), schedule.is_some());
+            Planner::new(flow.clone(), of_stages, known, setbacks.held_back.clone(), schedule.is_some());
         Ok(Self {
             destinations: outputs
                 .records()
@@ -137,6 +133,32 @@ impl<'a> Driver<'a> {
             note: None,
             behind: false,
             acknowledge: None,
+        })
+    }
+
+    pub fn into_checkpoint(self) -> Checkpoint {
+        self.checkpoint
+    }
+
+    /// Reads the source, which is told what is durable if the flow `acknowledges`.
+    pub fn follow_source(mut self, setbacks: &Setbacks, acknowledges: bool) -> Result<()> {
+        let (context, (acknowledge, acknowledged)) = (self.context, unbounded());
+        self.acknowledge = acknowledges.then(|| acknowledge.clone());
+        let unused = (!acknowledges).then_some(acknowledge);
+        context.report.lock().delay.threshold = self.flow.settings.delay_threshold;
+        // Sources keep each job to a few megabytes, so this bounds the queue in bytes.
+        let jobs =
+            (4 * context.cluster.pool.threads().min(16) + 4).min(2 + (context.cluster.buffer_bytes() >> 21));
+        let (sender, items) = bounded(jobs);
+        let (flow, planner) = (self.flow.clone(), self.planner.clone());
+        let feed = Feed { context, flow, planner, items: sender, acknowledged, setbacks };
+        let (position, from_start) = (self.checkpoint.position.clone(), self.checkpoint.from_start);
+        let state = self.state.namespace(&self.checkpoint.source_namespace());
+        std::thread::scope(|scope| {
+            let feeding = scope.spawn(move || feed.run(position, state, from_start));
+            let outcome = self.drive(items);
+            drop((self, unused));
+            feeding.join().map_err(|_| Error::bug("reading the source panicked")).and(outcome)
         })
     }
 
@@ -195,10 +217,13 @@ impl<'a> Driver<'a> {
                     let usual = if behind { settings.backlog_interval } else { settings.interval };
                     (at_boundary, interval) = (true, if boundary.urgent { Duration::ZERO } else { usual });
                     self.behind = behind;
+                    let done = self.context.report.lock().backlog.as_ref().map(|backlog| backlog.done);
+                    done.into_iter().for_each(|done| self.note_progress(done));
                     self.reach(boundary)?;
                 }
                 Ok(Item::CaughtUp) => {
                     (at_boundary, self.behind) = (true, false);
+                    self.end_reading_again()?;
                     self.dirty |= unscheduled && self.merge_all()?;
                     if !self.dirty {
                         self.upkeep(unscheduled)?;
@@ -251,7 +276,9 @@ impl<'a> Driver<'a> {
     fn follow(&mut self, route: &Arc<Route>) -> Result<()> {
         let source = &route.source;
         let has_history = self.outputs.records().map(|record| &record.shape).any(|shape| {
-            shape.destination == route.destination && (shape.vacant || shape.stay == source.stay)
+            shape.destination == route.destination
+                && !shape.yields
+                && (shape.vacant || shape.stay == source.stay)
         });
         self.journals.follow(route, has_history)
     }

@@ -24,22 +24,44 @@ impl Driver<'_> {
                 .any(|it| it.name == *table && it.stay == shape.stay && it.state == TableState::Incremental)
                 && self.journals.waiting().all(|record| record.source_table != *table)
                 && !self.failed.contains(table)
+                && !self.checkpoint.holds_branches()
         };
         self.outputs.branched().filter(is_loaded).map(|shape| shape.source_table.clone()).collect()
     }
 
     /// Unless it `merges`, the sync leaves the destinations as they are.
     pub fn sync(&mut self, merges: bool) -> Result<()> {
+        self.sync_switching(merges, &if merges { self.reloaded() } else { Vec::new() })
+    }
+
+    /// A sync with which every branch takes effect.
+    pub fn switch_all(&mut self) -> Result<()> {
+        self.sync_switching(
+            true,
+            &self.outputs.branched().map(|it| it.source_table.clone()).collect::<Vec<_>>(),
+        )
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        self.context.owner.check()?;
+        if self.checkpoints.commit(&self.checkpoint)? {
+            return Ok(());
+        }
+        self.context.owner.check()?;
+        Err(Error::retry("conflict", "the process that ran before this one committed one more sync"))
+    }
+
+    fn sync_switching(&mut self, merges: bool, reloaded: &[Arc<str>]) -> Result<()> {
         self.last_sync = Instant::now();
         let (begun, rules) =
             (self.begun.take().unwrap_or_else(Instant::now), std::mem::take(&mut self.outputs.rules));
         if let Some(most) = self.flow.settings.max_rejected {
             self.checkpoint.history.judge(self.outputs.counts, &rules, most)?;
         }
-        let reloaded = if merges { self.reloaded() } else { Vec::new() };
-        let (checkpoint, flow, owner) = (&mut self.checkpoint, &self.flow, &self.context.owner);
         self.outputs.tables().chain(self.journals.tables()).try_for_each(Table::flush)?;
-        self.outputs.prepare(checkpoint, &reloaded)?;
+        self.outputs.prepare(&mut self.checkpoint, reloaded)?;
+        self.end_reloads(&self.statuses.clone());
+        let (checkpoint, flow, owner) = (&mut self.checkpoint, &self.flow, &self.context.owner);
         self.journals.prepare()?;
         checkpoint.journals.clone_from(&self.journals.records);
         fault::point("files-written")?;
@@ -60,14 +82,8 @@ impl Driver<'_> {
         });
         checkpoint.outcomes.retain(|outcome| now.timestamp() - outcome.at < orders::OUTCOME_SECONDS);
         (checkpoint.definition_version, checkpoint.plugins) = (flow.version, flow.plugins.clone());
-        owner.check()?;
-        if !self.checkpoints.commit(checkpoint)? {
-            owner.check()?;
-            return Err(Error::retry(
-                "conflict",
-                "the process that ran before this one committed one more sync",
-            ));
-        }
+        self.commit()?;
+        let checkpoint = &self.checkpoint;
         let mut report = self.context.report.lock();
         report.committed += counts;
         (report.uncommitted, report.waiting_since) = (0, None);
@@ -102,7 +118,7 @@ impl Driver<'_> {
             Some(_) if !self.context.once => Pace::Live,
             _ => Pace::Last,
         };
-        self.journals.upkeep(pace)?;
+        self.journals.upkeep(pace, !self.checkpoint.holds_branches())?;
         if of_destinations { self.outputs.upkeep(pace) } else { Ok(()) }
     }
 

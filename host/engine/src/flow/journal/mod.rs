@@ -7,17 +7,18 @@ mod fold;
 pub mod record;
 pub mod rows;
 pub mod statements;
+pub mod stretch;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use weir_core::source::SourceTable;
 use weir_core::{Changes, Error, Op, Result, fault, types};
-use weir_lake::{Layout, Pace, Scan, SyncNumber, Table, Write};
+use weir_lake::{Layout, Pace, SyncNumber, Table, Write};
 
 use self::record::{Generation, Origin, Record};
+use self::stretch::{Stretch, stretches};
 use super::checkpoint::Standing;
 use super::planner::Route;
 use super::{Context, Flow};
@@ -33,15 +34,6 @@ pub struct Journals<'a> {
     /// For each source table, the route that its generation was last checked against.
     routes: HashMap<Arc<str>, (Arc<Route>, SchemaRef)>,
     folded_at: Option<Instant>,
-}
-
-/// The changes of one generation that wait to be merged.
-pub struct Unmerged {
-    pub source: SourceTable,
-    name: TableName,
-    schema: SchemaRef,
-    scans: Vec<Scan>,
-    sequences: std::ops::RangeInclusive<i64>,
 }
 
 pub fn open_table(context: &Context, flow: &Flow, name: &TableName) -> Result<Table> {
@@ -207,46 +199,14 @@ impl<'a> Journals<'a> {
     }
 
     /// The table's waiting changes, oldest first, which from now on count as merged. They lack excluded columns.
-    pub fn take_unmerged(&mut self, table: &str) -> Result<Vec<Unmerged>> {
-        let mut all = Vec::new();
+    pub fn take_unmerged(&mut self, table: &str) -> Result<Vec<Stretch>> {
+        let (flow, mut all) = (self.flow.clone(), Vec::new());
         for record in self.waiting().filter(|it| *it.source_table == *table).cloned().collect::<Vec<_>>() {
-            let (mut from, mut own) = (record.merged + 1, Vec::new());
-            for generation in record.generations.iter().filter(|it| it.last > record.merged) {
-                let (name, flow) = (record.name(generation), self.flow.clone());
-                let journal = self.table(&name)?;
+            all.extend(stretches(&flow, &record, record.merged, |name| {
+                let journal = self.table(name)?;
                 journal.refresh()?;
-                if journal.schema().fields().len() < rows::LEADING {
-                    return Err(lost(&name, &flow, &record.source_table, record.path.as_ref()));
-                }
-                let schema = journal.schema().clone();
-                let is_needed = |scan: &Scan| {
-                    scan.bounds(schema.field(rows::SEQUENCE).name()).is_none_or(|(_, last)| last >= from)
-                };
-                let scans = journal.scans()?.into_iter().filter(is_needed).collect();
-                own.push((name, schema, scans, from..=generation.last));
-                from = generation.last + 1;
-            }
-            // The stages are written for the present columns, so older changes get those that they lack.
-            let newest = own.last().map(|it| it.1.fields()[rows::LEADING..].to_vec()).unwrap_or_default();
-            for (name, schema, scans, sequences) in own.into_iter().filter(|it| !it.3.is_empty()) {
-                let lacking = newest.iter().filter(|field| types::find(&schema, field.name()).is_none());
-                let mut fields: Vec<_> =
-                    schema.fields()[rows::LEADING..].iter().chain(lacking).cloned().collect();
-                fields.sort_by_key(|field| self.flow.source.hidden().contains(&field.name().as_str()));
-                let mut source = SourceTable {
-                    name: record.source_table.clone(),
-                    path: record.path.clone(),
-                    schema: Arc::new(Schema::new(fields.clone())),
-                    key: record.source_key.clone(),
-                    delete_carries: None,
-                    stay: record.stay,
-                    revision: String::new(),
-                };
-                let excluded = self.flow.source.excluded(&source);
-                fields.retain(|field| !excluded.contains(field.name()));
-                source.schema = Arc::new(Schema::new(fields));
-                all.push(Unmerged { source, name, schema, scans, sequences });
-            }
+                Ok((journal.schema().clone(), journal.scans()?))
+            })?);
         }
         for record in self.records.iter_mut().filter(|it| *it.source_table == *table) {
             (record.merged, record.waiting_since) = (record.last(), None);
@@ -293,10 +253,13 @@ impl<'a> Journals<'a> {
     }
 
     /// Call between syncs, with everything published.
-    pub fn upkeep(&mut self, pace: Pace) -> Result<()> {
+    pub fn upkeep(&mut self, pace: Pace, folds: bool) -> Result<()> {
         let (context, settings) = (self.context, &self.flow.settings);
         let (retention, history) = (settings.retention, settings.journal_retention);
-        if self.folded_at.is_none_or(|last| last.elapsed() >= history / 4) && !self.records.is_empty() {
+        if folds
+            && self.folded_at.is_none_or(|last| last.elapsed() >= history / 4)
+            && !self.records.is_empty()
+        {
             self.folded_at = Some(Instant::now());
             let cutoff = chrono::Utc::now().timestamp_micros() - history.as_micros() as i64;
             for record in &mut self.records {
@@ -304,29 +267,5 @@ impl<'a> Journals<'a> {
             }
         }
         self.tables().try_for_each(|table| table.upkeep(retention, pace, &|| context.owner.check()))
-    }
-}
-
-impl Unmerged {
-    /// Gives each batch in turn, and fails unless every change is there.
-    pub fn replay(self, flow: &Flow, mut each: impl FnMut(Changes) -> Result<()>) -> Result<()> {
-        let mut next = *self.sequences.start();
-        for batch in self.scans.into_iter().flat_map(|scan| scan.read(self.schema.clone())) {
-            let batch = batch?;
-            let start = rows::sequences(&batch).partition_point(|sequence| sequence < self.sequences.start());
-            let batch = batch.slice(start, batch.num_rows() - start);
-            if !rows::sequences(&batch).iter().copied().eq(next..next + batch.num_rows() as i64) {
-                break;
-            }
-            next += batch.num_rows() as i64;
-            rows::decode(&batch, &self.source.name, &self.source.schema)?
-                .into_iter()
-                .try_for_each(&mut each)?;
-        }
-        if next > *self.sequences.end() {
-            Ok(())
-        } else {
-            Err(lost(&self.name, flow, &self.source.name, self.source.path.as_ref()))
-        }
     }
 }

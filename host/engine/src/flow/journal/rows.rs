@@ -12,7 +12,7 @@ pub const SEQUENCE: usize = 0;
 pub const OP: usize = 1;
 pub const POSITION: usize = 2;
 pub const TIME: usize = 3;
-const FLAWS: usize = 4;
+pub const FLAWS: usize = 4;
 pub const LEADING: usize = 5;
 
 /// The operations of rows that say what became of a quarantined change. They are never merged.

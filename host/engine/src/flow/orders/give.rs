@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use weir_core::{Error, Located, Result, ResultExt};
-use weir_sql::Kind;
+use weir_sql::{KeyOf, Kind};
 
 use super::known::Known;
 use super::replay::Request;
@@ -14,7 +13,6 @@ use super::{REQUESTS, purge};
 use crate::Project;
 use crate::catalog::order::{Order, Task};
 use crate::catalog::{Catalog, Entry};
-use crate::cluster::{self, Cluster};
 use crate::flow::{Checkpoints, Context, Flow, status};
 use crate::owner::Owner;
 
@@ -37,14 +35,8 @@ impl Project {
         })
     }
 
-    pub(crate) fn purge(
-        &self,
-        name: &Located,
-        table: Option<&Located>,
-        key: &[(Option<Located>, Located)],
-        cancelled: &AtomicBool,
-    ) -> Result<String> {
-        self.order(name, cancelled, |flow, known| purge::task(flow, &known()?, table, key))
+    pub(crate) fn purge(&self, key: &KeyOf, cancelled: &AtomicBool) -> Result<String> {
+        self.order(&key.flow, cancelled, |flow, known| purge::task(flow, &known()?, key))
     }
 
     fn order(
@@ -113,19 +105,7 @@ impl Project {
     fn obey_here(&self, owner: Owner, flow_id: &str) -> Result<()> {
         let catalog = Catalog::load(&self.lake)?;
         let entry = catalog.by_id(flow_id).ok_or_else(dropped)?;
-        let report = status::Report { flow: entry.definition.name.value.clone(), ..Default::default() };
-        let context = Context {
-            project: self.clone(),
-            owner: Arc::new(owner),
-            cluster: Cluster::start(cluster::of_flow(&catalog, entry))?,
-            claims: Arc::default(),
-            report: Arc::new(Mutex::new(report)),
-            reports: Arc::default(),
-            stop: false.into(),
-            once: true,
-            starting: Mutex::default(),
-        };
-        context.cluster.pool.enter();
+        let context = Context::alone(self, Arc::new(owner), &catalog, entry)?;
         super::obey(&context, &Arc::new(Flow::resolve(self, &catalog, entry)?), entry)
     }
 }

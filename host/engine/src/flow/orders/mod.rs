@@ -3,7 +3,7 @@
 
 mod clean;
 mod give;
-mod known;
+pub mod known;
 mod purge;
 mod repair;
 mod replay;
@@ -43,6 +43,15 @@ pub fn obey(context: &Context, flow: &Arc<Flow>, entry: &Entry) -> Result<()> {
     Ok(())
 }
 
+/// Recovers the flow. A rebuild whose logic has changed since it began starts again.
+pub fn recover<'a>(context: &'a Context, flow: &Arc<Flow>, setbacks: &Setbacks) -> Result<Driver<'a>> {
+    let recover = || Driver::recover(context, flow.clone(), setbacks);
+    let driver = recover()?;
+    let Some(way) = driver.outdated_rebuild() else { return Ok(driver) };
+    driver.restart_rebuild(way)?;
+    recover()
+}
+
 fn carry_out(context: &Context, flow: &Arc<Flow>, entry: &Entry, order: &Order) -> Result<()> {
     let (begun, recover) = (Instant::now(), || Driver::recover(context, flow.clone(), &Setbacks::default()));
     let conclude = |mut driver: Driver, note: String, result| {
@@ -56,8 +65,15 @@ fn carry_out(context: &Context, flow: &Arc<Flow>, entry: &Entry, order: &Order) 
         driver.sync(false)
     };
     let attempt = || {
+        let undoes = matches!(order.task, Task::Clean(_) | Task::Rebuild(_) | Task::CancelRebuild(_));
+        let has_undone = undoes && recover()?.cancel_rebuild(order.number)?;
         let mut driver = recover()?;
+        driver.refuse_while_rebuilding()?;
         let answer = match &order.task {
+            Task::CancelRebuild(_) if has_undone => {
+                format!("cancelled the rebuild of {}, which has its earlier stages again", flow.name.value)
+            }
+            Task::Rebuild(way) | Task::CancelRebuild(way) => driver.begin_rebuild(way.clone())?,
             Task::Settle(request) => driver.settle(request)?,
             Task::Purge(table, key) => driver.purge(table, Key::from_bytes(*key))?,
             Task::Clean(at) => driver.clean(order.number, *at)?,

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use weir_core::source::{TableState, TableStatus};
-use weir_core::{Error, Key, KeyHasher, Located, Result, fault, names, types};
+use weir_core::{Error, Key, KeyHasher, Result, fault, names, types};
 use weir_lake::{Snapshot, Table};
+use weir_sql::KeyOf;
 
 use super::known::{Known, KnownTable};
 use crate::catalog::order::Task;
@@ -15,84 +15,22 @@ use crate::flow::driver::Driver;
 use crate::flow::journal::record::Origin;
 use crate::flow::journal::rows;
 use crate::flow::quarantine::{self, entry};
-use crate::flow::status::TableReport;
-use crate::flow::{Flow, archive, seed, tables};
+use crate::flow::{Flow, archive, seed};
 use crate::tables::TableName;
 
 /// The source's columns that are the record key.
 fn key_columns(table: &KnownTable) -> Result<SchemaRef> {
-    let KnownTable { shape, source } = table;
-    let refuse = |why: &str| {
-        Error::new("key", format!("{} {why}, so a key's rows cannot be found", shape.destination))
-    };
-    let columns: Option<Vec<usize>> =
-        shape.key.iter().map(|name| types::find(&source.schema, name)).collect();
-    match columns {
-        _ if shape.key.is_empty() => Err(refuse("has no record key")),
-        None => Err(refuse("has a record key that a transformation makes")),
-        Some(_) if !shape.mutable && shape.key_carriers().is_empty() => {
-            Err(refuse("does not carry its record key unchanged"))
-        }
-        Some(columns) => Ok(Arc::new(source.schema.project(&columns)?)),
+    let columns = table.key_columns()?;
+    if !table.shape.mutable && table.shape.key_carriers().is_empty() {
+        return Err(table.unfindable("does not carry its record key unchanged"));
     }
+    Ok(columns)
 }
 
-fn unread(known: &Known, what: &str) -> Error {
-    known.trouble.clone().unwrap_or_else(|| {
-        Error::new("key", format!("{what} has not been read yet, so its key is not known"))
-    })
-}
-
-pub fn task(
-    flow: &Flow,
-    known: &Known,
-    table: Option<&Located>,
-    given: &[(Option<Located>, Located)],
-) -> Result<Task> {
-    let table = match (table, &known.tables[..]) {
-        (_, []) => return Err(unread(known, "the flow's source")),
-        (None, [only]) if flow.settings.single_table().is_some() => only,
-        (None, _) => {
-            let error = Error::new("key", format!("the flow `{}` has many tables", flow.name.value));
-            return Err(error.fix("name one: PURGE flow TABLE name KEY (…)"));
-        }
-        (Some(wanted), all) => {
-            let report = |it: &KnownTable| TableReport {
-                status: TableStatus::new(it.source.name.clone(), TableState::Incremental),
-                destination: Some(it.shape.destination.clone()),
-            };
-            let name = tables::find(&all.iter().map(report).collect::<Vec<_>>(), wanted)?;
-            known.filled_by(&name).ok_or_else(|| unread(known, &name))?
-        }
-    };
-    let columns = key_columns(table)?;
-    let spelled = columns.fields().iter().map(|it| format!("`{}`", it.name())).collect::<Vec<_>>().join(", ");
-    let incomplete = || Error::new("key", format!("the record key is ({spelled}); give one value for each"));
-    let mut values: Vec<Option<ArrayRef>> = vec![None; columns.fields().len()];
-    for (place, (name, text)) in given.iter().enumerate() {
-        let named =
-            name.as_ref().map(|name| types::require(&columns, name).map_err(|error| error.at(&name.place)));
-        let column = named.transpose()?.unwrap_or(place);
-        let slot = values
-            .get_mut(column)
-            .filter(|slot| slot.is_none())
-            .ok_or_else(|| incomplete().at(&text.place))?;
-        let (field, typed): (_, ArrayRef) =
-            (columns.field(column), Arc::new(StringArray::from(vec![text.as_str()])));
-        let unfit = || {
-            Error::new(
-                "key",
-                format!("this does not fit `{}`, which is {}", field.name(), types::name(field.data_type())),
-            )
-        };
-        *slot = Some(
-            weir_records::convert::exactly(&typed, field.data_type())
-                .ok_or_else(|| unfit().at(&text.place))?,
-        );
-    }
-    let values = values.into_iter().collect::<Option<Vec<_>>>().ok_or_else(incomplete)?;
-    let key = flow.hasher.rows(&values)?.pop().flatten().ok_or_else(incomplete)?;
-    Ok(Task::Purge(table.source.name.clone(), key.to_bytes()))
+pub fn task(flow: &Flow, known: &Known, wanted: &KeyOf) -> Result<Task> {
+    let table = known.named(flow, wanted.table.as_ref(), "PURGE")?;
+    key_columns(table)?;
+    Ok(Task::Purge(table.source.name.clone(), table.key(&wanted.values, flow.hasher)?.to_bytes()))
 }
 
 impl Driver<'_> {
@@ -105,7 +43,7 @@ impl Driver<'_> {
         }
         let records: Vec<_> = self.outputs.records().cloned().collect();
         let known = Known::find(&self.flow, &records, self.checkpoint.position.as_ref())?;
-        let table = known.filled_by(name).ok_or_else(|| unread(&known, name))?;
+        let table = known.filled_by(name).ok_or_else(|| known.unread(name))?;
         let (shape, columns, flow) = (&table.shape, key_columns(table)?, &self.flow);
         if self.outputs.branched().any(|other| other.destination == shape.destination) {
             let error = Error::new("reloading", format!("{} is being reloaded", shape.destination));
@@ -148,11 +86,10 @@ impl Driver<'_> {
         for archive in archive::all_of(lake, &shape.destination)? {
             archived += self.erase(&archive, |table| search.in_table(&archive, table, &in_archives))?;
         }
-        self.state.namespace(&format!("dedup/drop/{}", shape.identity())).put_until(
-            &key.to_bytes(),
-            None,
-            None,
-        )?;
+        self.state
+            .in_epoch(self.checkpoint.epochs.stages)
+            .namespace(&format!("dedup/drop/{}", shape.identity()))
+            .put_until(&key.to_bytes(), None, None)?;
         self.checkpoint.outcomes.retain(|outcome| outcome.result.is_ok());
         self.context.report.lock().forget_errors(&self.context.project, &self.flow.id)?;
         let mut answer = format!(

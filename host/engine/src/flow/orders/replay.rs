@@ -157,12 +157,7 @@ impl Driver<'_> {
         for field in earlier.chain(hidden.of_source) {
             fields.extend(fields.iter().all(|other| other.name() != field.name()).then_some(field));
         }
-        let excluded = self
-            .flow
-            .source
-            .excluded(&SourceTable { schema: Arc::new(Schema::new(fields.clone())), ..source.clone() });
-        fields.retain(|field| !excluded.contains(field.name()));
-        SourceTable { schema: Arc::new(Schema::new(fields)), ..source.clone() }
+        self.flow.without_excluded(SourceTable { schema: Arc::new(Schema::new(fields)), ..source.clone() })
     }
 
     fn way(&self, table: &KnownTable, set: Option<&[(Located, Located)]>) -> Result<Way> {

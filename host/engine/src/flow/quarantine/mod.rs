@@ -24,12 +24,12 @@ use super::Flow;
 use super::checkpoint::Checkpoint;
 use super::plan::Plan;
 
-const HELD: &str = "held";
+pub const HELD: &str = "held";
 const SUPERSEDED: &str = "superseded";
 /// The columns that statements do not see.
 pub const OWN_COLUMNS: [&str; 2] = [Key::COLUMN, entry::REPLAY];
 
-static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     let column = |name, data_type| Field::new(name, data_type, true);
     let texts = ["source_table", "position", "op", "key", "stage", "rule", "reason", "record"]
         .map(|name| column(name, DataType::Utf8));

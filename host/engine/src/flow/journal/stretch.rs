@@ -1,0 +1,102 @@
+//! Reads a journal's changes back, one generation at a time.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use weir_core::source::SourceTable;
+use weir_core::{Changes, Result, types};
+use weir_lake::Scan;
+
+use super::record::Record;
+use super::{lost, rows};
+use crate::flow::Flow;
+use crate::tables::TableName;
+
+/// Changes of one generation.
+pub struct Stretch {
+    /// Without excluded columns.
+    pub source: SourceTable,
+    name: TableName,
+    schema: SchemaRef,
+    scans: Vec<Scan>,
+    sequences: RangeInclusive<i64>,
+}
+
+/// The changes after the sequence number `after`, oldest first. `open` gives a generation's columns and rows.
+pub fn stretches(
+    flow: &Flow,
+    record: &Record,
+    after: i64,
+    mut open: impl FnMut(&TableName) -> Result<(SchemaRef, Vec<Scan>)>,
+) -> Result<Vec<Stretch>> {
+    let (mut from, mut all) = (after + 1, Vec::new());
+    for generation in record.generations.iter().filter(|it| it.last > after) {
+        let name = record.name(generation);
+        let (schema, scans) = open(&name)?;
+        if schema.fields().len() < rows::LEADING {
+            return Err(lost(&name, flow, &record.source_table, record.path.as_ref()));
+        }
+        all.push((name, schema, scans, from..=generation.last));
+        from = generation.last + 1;
+    }
+    // The stages are written for the present columns, so older changes get those that they lack.
+    let newest = all.last().map(|it| it.1.fields()[rows::LEADING..].to_vec()).unwrap_or_default();
+    let stretch = |(name, schema, scans, sequences): (_, SchemaRef, _, _)| {
+        let lacking = newest.iter().filter(|field| types::find(&schema, field.name()).is_none());
+        let mut fields: Vec<_> = schema.fields()[rows::LEADING..].iter().chain(lacking).cloned().collect();
+        fields.sort_by_key(|field| flow.source.hidden().contains(&field.name().as_str()));
+        let source = flow.without_excluded(SourceTable {
+            name: record.source_table.clone(),
+            path: record.path.clone(),
+            schema: Arc::new(Schema::new(fields)),
+            key: record.source_key.clone(),
+            delete_carries: None,
+            stay: record.stay,
+            revision: String::new(),
+        });
+        Stretch { source, name, schema, scans, sequences }
+    };
+    Ok(all.into_iter().filter(|it| !it.3.is_empty()).map(stretch).collect())
+}
+
+impl Stretch {
+    /// The journal's rows from a sequence number on.
+    pub fn batches(&self, from: i64) -> impl Iterator<Item = Result<RecordBatch>> {
+        let column = self.schema.field(rows::SEQUENCE).name();
+        let needed =
+            self.scans.iter().filter(move |scan| scan.bounds(column).is_none_or(|(_, last)| last >= from));
+        needed.flat_map(|scan| scan.clone().read(self.schema.clone())).map(move |batch| {
+            let batch = batch?;
+            let start = rows::sequences(&batch).partition_point(|&sequence| sequence < from);
+            Ok(batch.slice(start, batch.num_rows() - start))
+        })
+    }
+
+    /// All its rows, without the source's columns.
+    pub fn leading_columns(&self) -> impl Iterator<Item = Result<RecordBatch>> {
+        let columns = Arc::new(Schema::new(&self.schema.fields()[..rows::LEADING]));
+        self.scans.iter().flat_map(move |scan| scan.clone().read(columns.clone()))
+    }
+
+    /// Gives each batch in turn, and fails unless every change is there.
+    pub fn replay(&self, flow: &Flow, mut each: impl FnMut(Changes) -> Result<()>) -> Result<()> {
+        let mut next = *self.sequences.start();
+        for batch in self.batches(next) {
+            let batch = batch?;
+            if !rows::sequences(&batch).iter().copied().eq(next..next + batch.num_rows() as i64) {
+                break;
+            }
+            next += batch.num_rows() as i64;
+            rows::decode(&batch, &self.source.name, &self.source.schema)?
+                .into_iter()
+                .try_for_each(&mut each)?;
+        }
+        if next > *self.sequences.end() {
+            Ok(())
+        } else {
+            Err(lost(&self.name, flow, &self.source.name, self.source.path.as_ref()))
+        }
+    }
+}
