@@ -321,6 +321,19 @@ pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     )
 }
 
+/// Whether every member of a struct in `from` has one of its name in `to`. Arrow would else cast them by place.
+pub fn has_members_of(to: &DataType, from: &DataType) -> bool {
+    match (to, from) {
+        (DataType::Struct(to), DataType::Struct(from)) => from.iter().all(|own| {
+            to.iter().any(|it| {
+                names::same(it.name(), own.name()) && has_members_of(it.data_type(), own.data_type())
+            })
+        }),
+        (DataType::List(to), DataType::List(from)) => has_members_of(to.data_type(), from.data_type()),
+        _ => true,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use arrow::array::{Float64Array, TimestampNanosecondArray};

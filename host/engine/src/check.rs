@@ -6,9 +6,11 @@ use weir_sandbox::Role;
 use weir_sql::{Body, Kind, Logic};
 use weir_stages::sql::Query;
 
+use crate::catalog::order::Task;
 use crate::catalog::{Catalog, Entry, secrets};
-use crate::flow::{self, Flow, Plan, TableRecord};
+use crate::flow::{self, Flow, Plan, TableRecord, upstream};
 use crate::tables::TableName;
+use crate::views::binding::Origin;
 use crate::{Project, cluster, connectors, views};
 
 #[derive(Default)]
@@ -62,8 +64,20 @@ impl Project {
             .for_each(|error| findings.add(error));
         let is_touched =
             |flow: &Entry| touched.iter().any(|entry| catalog.flows_of(entry).any(|user| user.id == flow.id));
+        // These may lose a column.
+        let is_reshaped = |it: &&&Entry| {
+            it.definition.kind() == Kind::Table
+                || it.orders.last().is_some_and(|order| matches!(order.task, Task::Rebuild(_)))
+        };
+        let reshaped: Vec<Origin> =
+            touched.iter().filter(is_reshaped).flat_map(|it| self.origins_of(catalog, it)).collect();
+        let joins_one = |flow: &Entry| {
+            let is_joined =
+                |table| upstream::joined(catalog, flow).iter().any(|name| upstream::means(name, table));
+            reshaped.iter().any(|origin| matches!(origin, Origin::Table(table) if is_joined(table)))
+        };
         let (changed, unchanged): (Vec<&Entry>, Vec<&Entry>) =
-            catalog.all(Kind::Flow).partition(|flow| is_touched(flow));
+            catalog.all(Kind::Flow).partition(|flow| is_touched(flow) || joins_one(flow));
         let mut claimed = Vec::new();
         for other in unchanged.iter().filter(|_| !changed.is_empty()) {
             let tables = flow::destinations(self, other).unwrap_or_default();

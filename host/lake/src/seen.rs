@@ -21,15 +21,18 @@ impl SeenKeys {
         Self { spilled: Index::open(folder.clone(), String::new()), folder, recent: KeyMap::default() }
     }
 
-    /// Adds the keys, and says of each whether it had been added before.
-    pub fn add(&mut self, keys: &[Key]) -> Result<Vec<bool>> {
+    /// Adds the keys that are `wanted`, and says of each whether it had been added before.
+    pub fn add(&mut self, keys: &[Key], wanted: &[bool]) -> Result<Vec<bool>> {
         if !self.spilled.is_empty() {
             let mut sorted = keys.to_vec();
             sorted.sort_unstable();
             sorted.dedup();
             self.recent.extend(self.spilled.find(&sorted)?.into_iter().map(|(_, key)| (key, ())));
         }
-        let seen = keys.iter().map(|&key| self.recent.insert(key, ()).is_some()).collect();
+        let add = |(key, &wanted): (&Key, &bool)| {
+            if wanted { self.recent.insert(*key, ()).is_some() } else { self.recent.contains_key(key) }
+        };
+        let seen = keys.iter().zip(wanted).map(add).collect();
         if self.recent.len() >= KEYS_IN_MEMORY {
             let mut sorted: Vec<Key> = self.recent.drain().map(|(key, ())| key).collect();
             sorted.sort_unstable();
@@ -56,9 +59,10 @@ mod tests {
         let mut seen = SeenKeys::new(folder.path().join("seen"));
         // Keys are taken to be hashes: unevenly spread ones would make the map crawl.
         let key = |number: usize| Key(0, (number as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15));
-        assert!(!seen.add(&(0..KEYS_IN_MEMORY).map(key).collect::<Vec<_>>()).unwrap().contains(&true));
+        let all: Vec<Key> = (0..KEYS_IN_MEMORY).map(key).collect();
+        assert!(!seen.add(&all, &vec![true; all.len()]).unwrap().contains(&true));
         assert!(seen.recent.is_empty());
-        let again = [7, KEYS_IN_MEMORY, KEYS_IN_MEMORY].map(key);
-        assert_eq!(seen.add(&again).unwrap(), [true, false, true]);
+        let again = [7, KEYS_IN_MEMORY, KEYS_IN_MEMORY, KEYS_IN_MEMORY].map(key);
+        assert_eq!(seen.add(&again, &[true, false, true, true]).unwrap(), [true, false, false, true]);
     }
 }

@@ -47,7 +47,9 @@ pub(crate) fn added_column(cursor: &mut Cursor, in_table: bool) -> Result<DataTy
 
 fn list(cursor: &mut Cursor, in_table: bool) -> Result<(SchemaRef, Vec<String>)> {
     let (mut fields, mut key) = (Vec::<Field>::new(), Vec::<Located>::new());
+    let mut keys = 0;
     loop {
+        let (place, known) = (cursor.place(), key.len());
         if cursor.eat_words("PRIMARY KEY") {
             key.extend(crate::parser::name_list(cursor)?);
         } else {
@@ -69,6 +71,13 @@ fn list(cursor: &mut Cursor, in_table: bool) -> Result<(SchemaRef, Vec<String>)>
                     error.fix(format!("use a validation: CHECK ({} IS NOT NULL)", names::quoted(&name)))
                 );
             }
+        }
+        keys += usize::from(key.len() > known);
+        let is_repeated =
+            |(at, name): (usize, &Located)| key[..at].iter().any(|other| names::same(other, name));
+        if in_table && (keys > 1 || key.iter().enumerate().any(is_repeated)) {
+            let error = Error::new("duplicate", "a table has one primary key, which names each column once");
+            return Err(error.at(&place).fix("write PRIMARY KEY (a, b) after the columns"));
         }
         if !cursor.eat(&Token::Comma) {
             break;

@@ -115,8 +115,11 @@ fn journal_name(cursor: &mut Cursor) -> Result<Located> {
 }
 
 fn truncate(cursor: &mut Cursor) -> Result<Statement> {
-    if cursor.choose("kind of object", &[("JOURNAL", false), ("TABLE", true)])? {
-        return Ok(Statement::ChangeRows(tables::object_name(cursor, Kind::Table)?, RowChange::Delete(None)));
+    let is_bare = matches!(cursor.peek_at(1), Token::EOF | Token::SemiColon | Token::Period)
+        && !cursor.is_word(0, "JOURNAL");
+    if is_bare || cursor.choose("kind of object", &[("JOURNAL", false), ("TABLE", true)])? {
+        let all = RowChange::Delete { alias: None, condition: None };
+        return Ok(Statement::ChangeRows(tables::object_name(cursor, Kind::Table)?, all));
     }
     Ok(Statement::ClearJournal { name: journal_name(cursor)?, drops: false, if_exists: false })
 }

@@ -105,7 +105,7 @@ impl Statement {
             Self::Flush => "FLUSH",
             Self::ChangeRows(_, RowChange::Insert { .. }) => "INSERT",
             Self::ChangeRows(_, RowChange::Update { .. }) => "UPDATE",
-            Self::ChangeRows(_, RowChange::Delete(_)) => "DELETE",
+            Self::ChangeRows(_, RowChange::Delete { .. }) => "DELETE",
             _ => "ALTER",
         }
     }
@@ -156,10 +156,14 @@ pub enum RowChange {
         replaces: bool,
     },
     Update {
+        alias: Option<Located>,
         set: Vec<(Located, Located)>,
         condition: Option<Located>,
     },
-    Delete(Option<Located>),
+    Delete {
+        alias: Option<Located>,
+        condition: Option<Located>,
+    },
 }
 
 /// What follows `ALTER FLOW name`.

@@ -69,8 +69,12 @@ pub(crate) fn query(cursor: &mut Cursor, kind: Kind, name: &Located) -> Result<Q
                 once(&mut query, all, "the query", &place)?;
             }
             "INTO" => {
-                let is_part = |at: &Cursor| clauses.iter().any(|(clause, _)| at.is_word(0, clause));
-                once(&mut into, cursor.raw("a table's name", is_part)?, "INTO", &place)?;
+                let mut table = cursor.name("a table's name")?;
+                table.value = names::quoted(&table);
+                if cursor.eat(&Token::Period) {
+                    table.value = format!("{}.{}", *table, names::quoted(&cursor.name("a table's name")?));
+                }
+                once(&mut into, table, "INTO", &place)?;
             }
             _ => with(cursor, &mut options)?,
         }
@@ -129,20 +133,27 @@ pub(crate) fn insert(cursor: &mut Cursor) -> Result<Statement> {
     Ok(Statement::ChangeRows(table, RowChange::Insert { columns, rows, replaces }))
 }
 
+/// The name that a statement gives its table, before the word `next`.
+fn alias(cursor: &mut Cursor, next: &str) -> Result<Option<Located>> {
+    let is_bare = matches!(cursor.peek(), Token::Word(_)) && cursor.is_word(1, next);
+    (cursor.eat_words("AS") || is_bare).then(|| cursor.name("a name")).transpose()
+}
+
 pub(crate) fn update(cursor: &mut Cursor) -> Result<Statement> {
-    let table = object_name(cursor, Kind::Table)?;
+    let (table, alias) = (object_name(cursor, Kind::Table)?, alias(cursor, "SET")?);
     if !cursor.is_word(0, "SET") {
         return Err(cursor.unexpected("SET"));
     }
     Ok(Statement::ChangeRows(
         table,
-        RowChange::Update { set: assignments(cursor)?, condition: condition(cursor)? },
+        RowChange::Update { alias, set: assignments(cursor)?, condition: condition(cursor)? },
     ))
 }
 
 /// What follows `DELETE FROM`.
 pub(crate) fn delete(cursor: &mut Cursor) -> Result<Statement> {
-    Ok(Statement::ChangeRows(object_name(cursor, Kind::Table)?, RowChange::Delete(condition(cursor)?)))
+    let (table, alias) = (object_name(cursor, Kind::Table)?, alias(cursor, "WHERE")?);
+    Ok(Statement::ChangeRows(table, RowChange::Delete { alias, condition: condition(cursor)? }))
 }
 
 /// Reads the text of a sink's table as SQL would: the database, if it names one, and the table.

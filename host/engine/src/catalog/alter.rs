@@ -41,7 +41,14 @@ impl Project {
         let old = before.require(Kind::Flow, name)?;
         let flow = flow::flow_of(old)?.clone();
         let mut draft = Draft { project: self, before, old, name, catalog: before.clone(), flow, task: None };
-        let answer = draft.apply(alteration)?;
+        let sets_stages =
+            matches!(alteration, Alteration::Clause(Clause::Transformations | Clause::Validations, _));
+        let answer = draft.apply(alteration).map_err(|error| match error.fix.clone() {
+            Some(fix) if sets_stages && ["needs-rebuild", "type-change"].contains(&error.code) => {
+                error.fix(format!("add WITH 'backfill' = 'true', or {fix}"))
+            }
+            _ => error,
+        })?;
         let has_order = draft.entry()?.last_order() > old.last_order();
         Ok((draft.catalog, (!has_order).then_some(answer)))
     }

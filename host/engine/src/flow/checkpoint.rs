@@ -175,6 +175,9 @@ pub struct Checkpoint {
     /// The last order for which a rebuild was given up.
     #[serde(default)]
     pub undone_for: u64,
+    /// Rows were purged, repaired or discarded, which its source knows nothing of.
+    #[serde(default)]
+    pub is_edited: bool,
     #[serde(default)]
     pub epochs: Epochs,
     #[serde(default)]
@@ -206,11 +209,7 @@ impl Checkpoint {
 
     /// The part of the state that belongs to the present source.
     pub fn source_namespace(&self) -> String {
-        match (self.switches, self.epochs.source) {
-            (0, 0) => "source".into(),
-            (switches, 0) => format!("source/{switches}"),
-            (switches, epoch) => format!("source/{switches}/{epoch}"),
-        }
+        self.epochs.source_namespace(self.switches)
     }
 }
 

@@ -27,10 +27,10 @@ pub enum Item {
     Table(Arc<Route>),
     /// A job in the pool.
     Batch(Receiver<Result<Vec<Begun>>>),
-    /// `behind`: more is waiting, so a larger sync is worth the delay.
+    /// `behind`: more is waiting, so a larger sync is worth the delay; and this share of it is read.
     Boundary {
         boundary: Boundary,
-        behind: bool,
+        behind: Option<f64>,
     },
     CaughtUp,
     /// The last item.
@@ -104,7 +104,7 @@ impl Feed<'_> {
             };
             let event = reader.next(wait)?;
             let backlog = reader.backlog();
-            let behind = backlog.is_some();
+            let behind = backlog.as_ref().map(|backlog| backlog.done);
             report.lock().backlog = backlog;
             let mut items: Vec<Item> = self.planner.take_announced().into_iter().map(Item::Table).collect();
             let last = *once && matches!(event, Event::CaughtUp);

@@ -1,5 +1,6 @@
 //! `SELECT` over the lake's tables, journals and quarantines.
 
+pub mod fit;
 mod parameters;
 mod rows;
 mod scan;
@@ -7,7 +8,7 @@ mod scan;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DataFusionError;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
@@ -18,12 +19,15 @@ use weir_core::{Error, Located, Result, ResultExt};
 use weir_lake::Snapshot;
 use weir_stages::sql::{Query, explain, growth, register_table, session};
 
+use self::fit::Fit;
 pub use self::rows::Rows;
 use self::scan::LakeTable;
-use crate::Session;
+use crate::catalog::{Catalog, Entry};
 use crate::flow::quarantine::OWN_COLUMNS;
+use crate::flow::upstream::means;
 use crate::plugins::Functions;
 use crate::tables::TableName;
+use crate::{Session, views};
 
 /// What the queries of some sessions share. By default there is no limit.
 #[derive(Clone, Default)]
@@ -57,7 +61,12 @@ pub fn visible_schema(name: &TableName, snapshot: &Snapshot) -> SchemaRef {
 
 impl Session {
     pub(crate) fn query(&self, sql: &Located) -> Result<Rows> {
-        let (query, context, plan) = self.plan(sql)?;
+        self.query_for(sql, &[])
+    }
+
+    /// If it is `VALUES`, each is fitted to its column by itself.
+    pub(crate) fn query_for(&self, sql: &Located, columns: &[&Field]) -> Result<Rows> {
+        let (query, context, plan) = self.plan(sql, columns)?;
         let names =
             plan.schema().fields().iter().map(|field| query.spelling(field.name()).to_owned()).collect();
         self.start(context.clone(), plan, names, move |error| query.error(&context, error))
@@ -65,7 +74,7 @@ impl Session {
 
     /// The types that the query's `$n` must have, as far as it shows them.
     pub fn parameter_types(&self, sql: &Located) -> Result<HashMap<String, DataType>> {
-        let (_, context, plan) = self.plan(sql)?;
+        let (_, context, plan) = self.plan(sql, &[])?;
         Ok(parameters::types(&context, plan))
     }
 
@@ -96,14 +105,30 @@ impl Session {
         Rows::of_query(self, &context, &plan, names, Box::new(failed))
     }
 
-    fn plan(&self, sql: &Located) -> Result<(Query, SessionContext, LogicalPlan)> {
+    fn explain_missing(&self, parts: &Located<Vec<String>>, error: Error) -> Error {
+        let is_meant =
+            |entry: &&Entry| views::target(&entry.definition).is_some_and(|table| means(parts, &table));
+        let catalog = Catalog::load(&self.project.lake).ok().filter(|_| error.code == "unknown-name");
+        match catalog.iter().flat_map(Catalog::views_and_sinks).find(is_meant) {
+            Some(entry) => Error::new(error.code, format!("the {} has not been built yet", entry.title()))
+                .fix("`weir run` or FLUSH builds it, and SHOW REBUILDS tells how far it is"),
+            None => error,
+        }
+        .at(&parts.place)
+    }
+
+    fn plan(&self, sql: &Located, columns: &[&Field]) -> Result<(Query, SessionContext, LogicalPlan)> {
         let (lake, mut query, context) =
             (&self.project.lake, Query::parse(sql)?, session(false, self.memory.environment())?);
         self.memory.guard(&context);
+        let fits: Vec<Fit> =
+            columns.iter().enumerate().map(|(place, field)| Fit::new(place, field)).collect();
+        query.wrap_values(&fits.iter().map(|fit| fit.name.clone()).collect::<Vec<_>>());
+        fits.into_iter().for_each(|fit| context.register_udf(fit.into()));
         let mut schemas = Vec::new();
         for parts in query.tables() {
-            let name =
-                TableName::of_parts(lake, &parts, !self.is_reader).map_err(|error| error.at(&parts.place))?;
+            let name = TableName::of_parts(lake, &parts, !self.is_reader)
+                .map_err(|error| self.explain_missing(&parts, error))?;
             let snapshot = Snapshot::load(name.store(lake)?)?;
             let schema = visible_schema(&name, &snapshot);
             schemas.push(schema.clone());

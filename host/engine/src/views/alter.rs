@@ -10,7 +10,7 @@ use weir_sql::{Body, ColumnChange, Definition, Kind, QueryDefinition, Statement}
 
 use super::check::DROPS_COLUMN;
 use super::status::Condition;
-use super::{query_of, table_of};
+use super::{query_of, table_of, target};
 use crate::Project;
 use crate::catalog::{Adoption, Catalog, Entry, SWAP_WRITER};
 use crate::check::Strictness;
@@ -182,7 +182,13 @@ fn set_query(
     query.options.0.splice(..0, kept.0);
     let name = Located { value: entry.definition.name.value.clone(), place: name.place.clone() };
     let body = if entry.definition.kind() == Kind::View { Body::View(query) } else { Body::Sink(query) };
-    catalog.put(Definition { name, body }).notes.bound = None;
+    let definition = Definition { name, body };
+    if target(&definition) != target(&entry.definition) {
+        let error =
+            Error::new("unsupported", "ALTER cannot give a sink another table").at(&definition.name.place);
+        return Err(error.fix("drop the sink, which leaves its rows, and create another"));
+    }
+    catalog.put(definition).notes.bound = None;
     Ok(entry.id.clone())
 }
 

@@ -46,8 +46,15 @@ pub fn in_order(catalog: &Catalog) -> Result<Vec<&Entry>> {
     while let Some(above) = waiting.iter().position(|job| !waiting.iter().any(|other| reads(other, job))) {
         waiting.remove(above);
     }
-    let circle: Vec<String> =
-        waiting.iter().flat_map(|job| catalog.members_of(job)).map(Entry::title).collect();
+    let tables: Vec<Origin> =
+        waiting.iter().filter_map(|job| target(&job.definition)).map(Origin::Table).collect();
+    let is_in_circle = |member: &&Entry| member.origins().iter().any(|origin| tables.contains(origin));
+    let circle: Vec<String> = waiting
+        .iter()
+        .flat_map(|job| catalog.members_of(job))
+        .filter(is_in_circle)
+        .map(Entry::title)
+        .collect();
     if circle.is_empty() {
         return Ok(ordered);
     }
@@ -110,7 +117,7 @@ impl Project {
         let is_touched = |entry: &Entry| touched.iter().any(|it| it.id == entry.id);
         let above =
             readers_of(catalog, touched.iter().flat_map(|it| self.origins_of(catalog, it)).collect(), true);
-        let mut outlook = Outlook::new(self, true);
+        let (mut outlook, mut broken) = (Outlook::new(self, true), Vec::new());
         for entry in &catalog.entries {
             let is_affected =
                 above.iter().any(|it| it.id == entry.id) || catalog.job_of(entry).is_some_and(is_touched);
@@ -139,9 +146,12 @@ impl Project {
                 Err(mut error) => {
                     error.place = None;
                     let error = error.within(format!("this would break the {}", entry.title()));
-                    findings.errors.push(error.fix("alter or drop that first"));
+                    broken.push(error.fix("alter or drop that first"));
                 }
             }
+        }
+        if findings.errors.is_empty() {
+            findings.errors = broken;
         }
     }
 
@@ -171,6 +181,12 @@ impl Project {
             }
         } else {
             query.options.allow_only(&[TABLE_OPTION, KEY_OPTION])?;
+            if let Some(given) =
+                key_option(query).filter(|key| key.is_empty() || sorted(key).len() < key.len())
+            {
+                let error = Error::new("bad-option", format!("'{KEY_OPTION}' must name columns, each once"));
+                return Err(error.at(&given.place).fix("write it like 'a, b'"));
+            }
             if let Some(view) = catalog.job_of(entry).filter(|job| job.definition.kind() == Kind::View) {
                 return Err(flow::collision(&table, &format!("the {}", view.title())));
             }
@@ -189,9 +205,6 @@ impl Project {
             .iter()
             .try_for_each(|name| types::require(circuit.output(), name).map(drop))
             .map_err(|it| it.at(&given.place))?;
-        let sorted = |names: &[String]| {
-            names.iter().map(|name| name.to_lowercase()).collect::<std::collections::BTreeSet<_>>()
-        };
         match &table_of(stored)?.key {
             key if sorted(key) == sorted(&given) => Ok(()),
             key => {
@@ -222,6 +235,13 @@ impl Project {
         let (table, name, stored) =
             (table_of(entry)?, target_of(entry)?, self.examine_target(catalog, entry)?);
         Settings::parse(&table.options)?;
+        let is_reserved =
+            ["information_schema", "pg_catalog"].iter().any(|own| names::same(own, &name.database));
+        if is_reserved || name.table.contains('.') || name.database.contains('.') {
+            let error = Error::new("name", format!("a table cannot be named {name}"));
+            return Err(error
+                .fix("choose names without a dot, and a database that is not one of Postgres's catalogs"));
+        }
         if table.columns.fields().is_empty() && !entry.notes.implied {
             return Err(Error::new("syntax", "a table needs a column"));
         }
@@ -282,6 +302,10 @@ impl Project {
         }
         Ok(())
     }
+}
+
+fn sorted(names: &[String]) -> std::collections::BTreeSet<String> {
+    names.iter().map(|name| name.to_lowercase()).collect()
 }
 
 fn refuse_shared_name(catalog: &Catalog, entry: &Entry) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use weir_core::{Key, Located, Options, Result, names, types};
+use weir_core::{Error, Key, Located, Options, Result, names, types};
 use weir_lake::{Layout, Snapshot};
 use weir_sql::{Body, Clause, Definition, FlowDefinition, INTAKE_PREFIX, Kind, TableDefinition};
 
@@ -13,6 +13,7 @@ use super::plan::Outlook;
 use super::{key_option, query_of, target_of};
 use crate::Project;
 use crate::catalog::{Catalog, Entry};
+use crate::flow::Checkpoints;
 use crate::tables::TableName;
 
 pub fn intake_name(source: &str) -> String {
@@ -90,7 +91,7 @@ impl Project {
         ))
     }
 
-    /// Reads a source again for its intake, if its columns or options have changed and it still has its rows.
+    /// Reads a source again for its intake, if its columns or key have changed and it still has its rows.
     pub(crate) fn refill_intakes(&self, before: &Catalog, catalog: &mut Catalog) -> Result<()> {
         let version = |catalog: &Catalog, name: &str| {
             binding::source(catalog, name)
@@ -101,7 +102,10 @@ impl Project {
             if version(catalog, source).is_none() || version(before, source) == version(catalog, source) {
                 continue;
             }
-            if let Err(error) = self.order_rebuild(catalog, intake) {
+            let edited =
+                || Error::new("no-history", "reading it again would undo purges, repairs or discards");
+            let is_edited = Checkpoints::new(self, &intake.id)?.load()?.is_edited;
+            if let Err(error) = if is_edited { Err(edited()) } else { self.order_rebuild(catalog, intake) } {
                 tracing::warn!(
                     "source `{source}`: the rows so far stay as they were read: {}",
                     error.message

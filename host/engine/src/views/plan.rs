@@ -123,7 +123,10 @@ fn fit(output: &Schema, table: &TableDefinition, name: &str) -> Result<SchemaRef
                 error.fix(format!("rename it with AS, or: ALTER TABLE {name} ADD COLUMN {own} {given}"))
             );
         };
-        if arrow::compute::can_cast_types(field.data_type(), stored.data_type()) {
+        let (from, to) = (field.data_type(), stored.data_type());
+        if types::has_members_of(to, from)
+            && (arrow::compute::can_cast_types(from, to) || types::wider(from, to).is_some())
+        {
             return Ok(types::storable_field(stored));
         }
         let message =

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, SchemaRef};
-use arrow::util::display::array_value_to_string;
-use weir_core::{Error, Key, KeyMap, Located, Result, fault, json, names, types};
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use weir_core::{Error, Key, KeyMap, Located, Result, fault, json, types};
 use weir_lake::{Layout, SyncNumber, Table, Write};
 use weir_sql::RowChange;
+use weir_stages::sql::Query;
 
 use super::plan::required;
 use super::{table_of, target_of};
 use crate::Session;
 use crate::catalog::Catalog;
+use crate::query::fit::fitted;
 
 /// Stands for all statements in a table's transactions.
 const WRITER: &str = "statements";
@@ -38,14 +38,23 @@ impl Session {
         let (shown, required) = (target_of(&entry)?.to_string(), required(table_of(&entry)?));
         let mut editor = Editor { table, name: shown.clone(), required };
         // The columns of the rows that the statement picks, and then `values`.
-        let pick = |values: &[&Located], condition: &Option<Located>| {
+        let pick = |values: &[&Located], condition: &Option<Located>, alias: &Option<Located>| {
+            values
+                .iter()
+                .copied()
+                .chain(condition)
+                .try_for_each(|sql| Query::of_expression(sql).map(drop))?;
+            let alias = alias
+                .as_ref()
+                .map_or(String::new(), |alias| format!(" AS {}", weir_core::names::quoted(alias)));
             let values: String = values
                 .iter()
                 .zip(0..)
                 .map(|(value, at)| format!(", ({}\n) AS \" {at}\"", value.value))
                 .collect();
             let condition = condition.as_ref().map_or(String::new(), |it| format!(" WHERE {}", it.value));
-            let sql = Located { value: format!("SELECT *{values} FROM {shown}{condition}"), ..name.clone() };
+            let sql =
+                Located { value: format!("SELECT *{values} FROM {shown}{alias}{condition}"), ..name.clone() };
             self.query(&sql).map_err(|mut error| {
                 error.place = Some(name.place.clone());
                 error
@@ -53,7 +62,13 @@ impl Session {
         };
         let (verb, count) = match change {
             RowChange::Insert { columns, rows, replaces } => {
-                let (answer, mut count) = (self.query(rows)?, 0);
+                let schema = editor.table.schema().clone();
+                let named = editor.places(
+                    columns,
+                    if columns.is_empty() { schema.fields().len() } else { columns.len() },
+                )?;
+                let named: Vec<_> = named.into_iter().map(|place| schema.field(place)).collect();
+                let (answer, mut count) = (self.query_for(rows, &named)?, 0);
                 let targets =
                     editor.places(columns, answer.schema.fields().len()).map_err(|it| it.at(&rows.place))?;
                 for rows in answer {
@@ -61,18 +76,23 @@ impl Session {
                 }
                 ("inserted", count)
             }
-            RowChange::Update { set, condition } => {
+            RowChange::Update { alias, set, condition } => {
                 let (columns, values): (Vec<Located>, Vec<&Located>) =
                     set.iter().map(|it| (it.0.clone(), &it.1)).unzip();
-                ("updated", editor.update(&editor.places(&columns, set.len())?, || pick(&values, condition))?)
+                (
+                    "updated",
+                    editor
+                        .update(&editor.places(&columns, set.len())?, || pick(&values, condition, alias))?,
+                )
             }
-            RowChange::Delete(None) => {
+            RowChange::Delete { condition: None, .. } => {
                 let count = editor.table.snapshot().rows() as usize;
                 editor.table.truncate().map(|()| ("deleted", count))?
             }
-            RowChange::Delete(condition) => {
-                ("deleted", pick(&[], condition)?.map(|rows| editor.remove(&rows?)).sum::<Result<_>>()?)
-            }
+            RowChange::Delete { alias, condition } => (
+                "deleted",
+                pick(&[], condition, alias)?.map(|rows| editor.remove(&rows?)).sum::<Result<_>>()?,
+            ),
         };
         let table = &mut editor.table;
         if let Some(prepared) = table.prepare()? {
@@ -82,25 +102,6 @@ impl Session {
         }
         Ok(format!("{verb} {count} row(s)"))
     }
-}
-
-/// A literal such as 0.1 is a decimal, which no float equals. Any other value must fit exactly.
-fn convert(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
-    match values.data_type() {
-        _ if values.logical_null_count() == values.len() => Some(new_null_array(to, values.len())),
-        DataType::Decimal128(..) if to.is_floating() => cast(&cast(values, &DataType::Utf8).ok()?, to).ok(),
-        _ => weir_records::convert::exactly(values, to),
-    }
-}
-
-fn fitted(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
-    convert(values, field.data_type()).ok_or_else(|| {
-        let row = (0..values.len()).find(|&row| convert(&values.slice(row, 1), field.data_type()).is_none());
-        let text = array_value_to_string(values, row.unwrap_or(0)).unwrap_or_default();
-        let (value, own) = (names::excerpt(text.as_bytes()), types::name(field.data_type()));
-        Error::new("type", format!("{value} does not fit the column `{}`, which is {own}", field.name()))
-            .fix("nothing was written; CAST or round it")
-    })
 }
 
 impl Editor {

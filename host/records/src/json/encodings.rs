@@ -137,6 +137,13 @@ pub fn push(
         (_, Value::Number(_)) if column.data_type().is_numeric() => {
             return super::push(column, value, Reading::Declared, scratch);
         }
+        (&Encoding::Instant(unit @ 1000..), Value::Number(digits))
+            if matches!(column.data_type(), DataType::Timestamp(..)) =>
+        {
+            return column.push_integer(
+                text::integer(digits).and_then(|it| it.checked_mul(unit / 1000)).ok_or(Unfit)?,
+            );
+        }
         (Encoding::Days, Value::Number(_)) => {
             time(86_400_000_000_000).map(|time| time.format("%Y-%m-%d").to_string())
         }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use weir_core::{Result, ResultExt, State, StateEntry};
 
 use crate::config::Config;
+use crate::digest::Digest;
 use crate::input;
 use crate::listing::{File, Stamp, open_for_writing};
 
@@ -176,8 +177,9 @@ impl Arrivals {
     }
 
     /// The record that marks a file as read.
-    pub fn mark_read(&mut self, file: &File) -> Result<StateEntry> {
-        let record = [&stamp_bytes(file.stamp)[..], &content_hash(file)?].concat();
+    pub fn mark_read(&mut self, file: &File, digest: &Digest) -> Result<StateEntry> {
+        let hash = digest.of_whole(file.stamp.size).map_or_else(|| content_hash(file), Ok)?;
+        let record = [&stamp_bytes(file.stamp)[..], &hash].concat();
         self.read.insert(file.name.clone(), record.clone());
         Ok(StateEntry { key: file.id.clone(), value: Some(record) })
     }

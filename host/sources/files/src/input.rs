@@ -10,6 +10,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use weir_core::{Error, Result, ResultExt};
 
 use crate::config::{Config, Format};
+use crate::digest::{Digest, Digesting};
 use crate::listing::File;
 
 const HEAD_BYTES: usize = 256 << 10;
@@ -28,6 +29,7 @@ pub struct Input {
     carriage_returns_end_lines: bool,
     /// What was guessed, for a warning.
     pub guesses: Vec<String>,
+    pub digest: Digest,
 }
 
 pub struct Chunk {
@@ -102,6 +104,8 @@ impl Input {
         let failed = |error| unreadable(&file.name, error);
         let mut magic = Vec::new();
         (&mut raw).take(4).read_to_end(&mut magic).and_then(|_| raw.rewind()).map_err(failed)?;
+        let digest = Digest::default();
+        let raw = Digesting(raw, digest.clone());
         let mut stream: Stream = match &magic[..] {
             [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(raw)),
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
@@ -136,7 +140,7 @@ impl Input {
         }
         let (name, buffer) = (file.name.clone(), Bytes::new());
         let mut input =
-            Self { name, stream, buffer, ended: false, line: 1, carriage_returns_end_lines, guesses };
+            Self { name, stream, buffer, ended: false, line: 1, carriage_returns_end_lines, guesses, digest };
         input.read_more().map(|()| input)
     }
 

@@ -3,6 +3,7 @@
 mod arrivals;
 mod config;
 mod csv;
+mod digest;
 mod input;
 mod listing;
 mod parquet;

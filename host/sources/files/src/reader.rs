@@ -13,6 +13,7 @@ use weir_records::{Columns, Origin, json};
 use crate::arrivals::Arrivals;
 use crate::config::{Config, Format};
 use crate::csv::{self, Dialect};
+use crate::digest::Digest;
 use crate::input::{self, Input, split_line, unreadable};
 use crate::listing::{File, Stamp};
 use crate::parquet;
@@ -37,6 +38,7 @@ pub struct FileReader {
     progress: (u64, u64),
     /// The file being read, with a handle that shares the reader's offset.
     current: Option<(File, std::fs::File, Jobs)>,
+    digest: Digest,
     next_poll: Instant,
     last_arrival: Instant,
     /// Whether the last poll left nothing that is about to be ready.
@@ -64,6 +66,7 @@ impl FileReader {
             queue,
             progress: (0, 0),
             current: None,
+            digest: Digest::default(),
             next_poll,
             last_arrival: next_poll,
             complete: false,
@@ -118,6 +121,7 @@ impl FileReader {
             }));
         }
         let mut input = Input::open(&config, file, handle)?;
+        self.digest = input.digest.clone();
         let dialect = if config.format == Format::Csv {
             Dialect::detect(&config, &self.columns, &file.name, &mut input)?
         } else {
@@ -153,7 +157,7 @@ impl FileReader {
     }
 
     fn finish(&mut self, file: &File) -> Result<Boundary> {
-        let state = vec![self.arrivals.mark_read(file)?];
+        let state = vec![self.arrivals.mark_read(file, &std::mem::take(&mut self.digest))?];
         if !is_unchanged(file) {
             return Err(Error::retry(
                 "files",

@@ -154,6 +154,46 @@ impl Query {
         self.seen.words.iter().any(|word| names::same(&word.value, name))
     }
 
+    pub(super) fn has_alias(&self, name: &str) -> bool {
+        self.seen.aliases.iter().any(|alias| alias == name)
+    }
+
+    pub(super) fn has_sample(&self) -> bool {
+        self.seen.has_sample
+    }
+
+    /// If it is `VALUES`, passes each value through the function for its place in the row, so that it
+    /// meets no other row's type. `DEFAULT` is NULL.
+    pub fn wrap_values(&mut self, functions: &[String]) {
+        let Statement::Query(query) = &mut self.statement else { return };
+        let SetExpr::Values(values) = &mut *query.body else { return };
+        for (value, name) in values.rows.iter_mut().flat_map(|row| row.iter_mut().zip(functions)) {
+            let own = match std::mem::replace(value, ast::Expr::value(ast::Value::Null)) {
+                ast::Expr::Identifier(word)
+                    if word.quote_style.is_none() && names::same(&word.value, "DEFAULT") =>
+                {
+                    value.clone()
+                }
+                own => own,
+            };
+            let args = vec![ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(own))];
+            *value = ast::Expr::Function(ast::Function {
+                name: vec![Ident::new(name)].into(),
+                uses_odbc_syntax: false,
+                parameters: ast::FunctionArguments::None,
+                args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+                    duplicate_treatment: None,
+                    args,
+                    clauses: Vec::new(),
+                }),
+                filter: None,
+                null_treatment: None,
+                over: None,
+                within_group: Vec::new(),
+            });
+        }
+    }
+
     /// An output column's name as the user wrote it.
     pub fn spelling<'a>(&'a self, column: &'a str) -> &'a str {
         self.respelled.get(column).map_or(column, String::as_str)

@@ -59,7 +59,8 @@ pub struct Survey {
     pub subqueries: HashSet<String>,
     /// Everything that may stand before a column's name and a dot.
     qualifiers: HashSet<String>,
-    aliases: Vec<String>,
+    pub aliases: Vec<String>,
+    pub has_sample: bool,
     /// The names of columns and functions.
     pub words: Vec<Ident>,
     pub functions: Vec<Ident>,
@@ -94,6 +95,7 @@ impl VisitorMut for Survey {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
         let mut own_alias = None;
+        self.has_sample |= matches!(factor, TableFactor::Table { sample: Some(_), .. });
         if let TableFactor::Table { alias: Some(alias), .. }
         | TableFactor::Derived { alias: Some(alias), .. } = factor
         {

@@ -214,11 +214,10 @@ impl<'a> Driver<'a> {
                 }
                 Ok(Item::Boundary { boundary, behind }) => {
                     let settings = &self.flow.settings;
-                    let usual = if behind { settings.backlog_interval } else { settings.interval };
+                    let usual = if behind.is_some() { settings.backlog_interval } else { settings.interval };
                     (at_boundary, interval) = (true, if boundary.urgent { Duration::ZERO } else { usual });
-                    self.behind = behind;
-                    let done = self.context.report.lock().backlog.as_ref().map(|backlog| backlog.done);
-                    done.into_iter().for_each(|done| self.note_progress(done));
+                    self.behind = behind.is_some();
+                    self.note_progress(behind.unwrap_or(1.0));
                     self.reach(boundary)?;
                 }
                 Ok(Item::CaughtUp) => {

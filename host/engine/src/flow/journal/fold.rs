@@ -1,16 +1,18 @@
-//! Folds a journal's old history to the latest row of each key.
+//! Folds a journal's old history to the latest row of each key, and the last one that was not quarantined.
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use roaring::RoaringBitmap;
-use weir_core::{Key, KeyHasher, Result, fault, types};
-use weir_lake::{Pace, Scan, SeenKeys, Table};
+use weir_core::{Key, KeyHasher, KeyMap, Op, Result, fault, types};
+use weir_lake::{Pace, Scan, SeenKeys, Snapshot, Table};
 
-use super::record::Record;
+use super::record::{Origin, Record};
 use super::{open_table, rows};
+use crate::flow::quarantine::{SCHEMA, texts};
 use crate::flow::{Context, Flow};
+use crate::tables::TableName;
 
 /// `cutoff` is a commit time. Only merged changes fold, and only those that no newer one comes before.
 pub fn fold(context: &Context, flow: &Flow, record: &mut Record, cutoff: i64) -> Result<()> {
@@ -30,10 +32,14 @@ pub fn fold(context: &Context, flow: &Flow, record: &mut Record, cutoff: i64) ->
         && !record.record_key.is_empty()
     {
         let seen = SeenKeys::new(context.project.flow_cache(&flow.id).join("_fold"));
+        let rejected = rejected_positions(context, flow)?;
         let mut search =
-            Search { key: &record.record_key, hasher: flow.hasher, horizon, seen, emptied: false };
+            Search { key: &record.record_key, hasher: flow.hasher, horizon, seen, emptied: false, rejected };
         let removals =
             tables.iter().rev().map(|table| search.superseded(table)).collect::<Result<Vec<_>>>()?;
+        if removals.iter().flatten().any(|(_, rows)| rows.as_ref().is_none_or(|rows| !rows.is_empty())) {
+            Origin::mark_folded(&context.project.lake, &record.stem)?;
+        }
         let mut done = true;
         // Oldest first, so that a crash never leaves a row without the one that replaced it.
         for (table, removals) in tables.iter_mut().zip(removals.into_iter().rev()) {
@@ -49,6 +55,20 @@ pub fn fold(context: &Context, flow: &Flow, record: &mut Record, cutoff: i64) ->
     tables[..closed]
         .iter_mut()
         .try_for_each(|table| table.upkeep(flow.settings.retention, Pace::Last, &|| context.owner.check()))
+}
+
+/// The hashes of the positions of the changes that were quarantined, and not replayed.
+fn rejected_positions(context: &Context, flow: &Flow) -> Result<KeyMap<()>> {
+    let quarantine = Snapshot::load(TableName::quarantine(&flow.name).store(&context.project.lake)?)?;
+    let columns = Arc::new(SCHEMA.project(&[SCHEMA.index_of("position")?, SCHEMA.index_of("state")?])?);
+    let mut rejected = KeyMap::default();
+    for entries in quarantine.scans()?.into_iter().flat_map(|scan| scan.read(columns.clone())) {
+        let entries = entries?;
+        let all = texts(&entries, "position")?.iter().zip(texts(&entries, "state")?);
+        let positions = all.filter_map(|(position, state)| position.filter(|_| state != Some("replayed")));
+        rejected.extend(positions.map(|position| (flow.hasher.bytes(position.as_bytes()), ())));
+    }
+    Ok(rejected)
 }
 
 /// The journal's own columns, and then `more` of the source's.
@@ -90,6 +110,8 @@ struct Search<'a> {
     seen: SeenKeys,
     /// A marker has been passed, before which nothing counts.
     emptied: bool,
+    /// These changes never took the place of an earlier one.
+    rejected: KeyMap<()>,
 }
 
 impl Search<'_> {
@@ -126,7 +148,17 @@ impl Search<'_> {
         };
         let (rows, keys): (Vec<usize>, Vec<Key>) =
             (void..old).rev().filter_map(|row| Some((row, keys[row]?))).unzip();
-        let replaced = rows.into_iter().zip(self.seen.add(&keys)?).filter(|(_, seen)| *seen);
+        let [ops, positions] =
+            [rows::OP, rows::POSITION].map(|column| batch.column(column).as_string::<i32>());
+        let takes_effect = |&row: &usize| {
+            let position = || self.hasher.bytes(positions.value(row).as_bytes());
+            self.rejected.extend((ops.value(row) == rows::DISCARD).then(|| (position(), ())));
+            self.rejected.is_empty()
+                || ops.value(row) == Op::Delete.name()
+                || !self.rejected.contains_key(&position())
+        };
+        let counts: Vec<bool> = rows.iter().map(takes_effect).collect();
+        let replaced = rows.into_iter().zip(self.seen.add(&keys, &counts)?).filter(|(_, seen)| *seen);
         Ok((0..void).chain(replaced.map(|(row, _)| row)).collect())
     }
 }

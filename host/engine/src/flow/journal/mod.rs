@@ -98,6 +98,9 @@ impl<'a> Journals<'a> {
         if settings.replaces_on_reload(route.mutable) {
             self.records.retain(|record| !is_own(record) || record.stay >= source.stay);
         }
+        for record in self.records.iter().filter(|record| !settings.journal && is_own(record)) {
+            Origin::mark_incomplete(&self.context.project.lake, &record.stem)?;
+        }
         if !settings.journal
             || self.routes.get(&source.name).is_some_and(|(known, _)| Arc::ptr_eq(known, route))
         {
@@ -105,8 +108,12 @@ impl<'a> Journals<'a> {
         }
         if !self.records.iter().any(|record| is_own(record) && record.stay == source.stay) {
             let complete = !has_history && (settings.snapshot || source.stay > 0);
-            let origin =
-                Origin { flow: self.flow.name.value.clone(), source_table: source.name.clone(), complete };
+            let origin = Origin {
+                flow: self.flow.name.value.clone(),
+                source_table: source.name.clone(),
+                complete,
+                folded: false,
+            };
             self.records.push(Record {
                 source_table: source.name.clone(),
                 path: source.path.clone(),

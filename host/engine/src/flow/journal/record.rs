@@ -65,6 +65,9 @@ pub struct Origin {
     pub source_table: Arc<str>,
     /// The table could be rebuilt from the journal's generations.
     pub complete: bool,
+    /// Folding has removed changes. Early records do not say.
+    #[serde(default)]
+    pub folded: bool,
 }
 
 impl Origin {
@@ -101,6 +104,11 @@ impl Origin {
             .get(&file)?
             .map(|bytes| serde_json::from_slice(&bytes).map_err(|error| store.damaged(&file, error)))
             .transpose()
+    }
+
+    pub fn mark_folded(lake: &Store, stem: &str) -> Result<()> {
+        let Some(origin) = Self::load(lake, stem)?.filter(|origin| !origin.folded) else { return Ok(()) };
+        lake.child(ORIGINS)?.put(&Self::file(stem), Self { folded: true, ..origin }.to_bytes()?)
     }
 
     pub fn mark_incomplete(lake: &Store, stem: &str) -> Result<()> {

@@ -69,6 +69,7 @@ fn carry_out(context: &Context, flow: &Arc<Flow>, entry: &Entry, order: &Order) 
         let has_undone = undoes && recover()?.cancel_rebuild(order.number)?;
         let mut driver = recover()?;
         driver.refuse_while_rebuilding()?;
+        driver.checkpoint.is_edited |= matches!(order.task, Task::Settle(_) | Task::Purge(..));
         let answer = match &order.task {
             Task::CancelRebuild(_) if has_undone => {
                 format!("cancelled the rebuild of {}, which has its earlier stages again", flow.name.value)

@@ -1,4 +1,4 @@
-//! A table's journal as a rebuild reads it: with repairs in the place of their originals, and without what was discarded.
+//! A table's journal as a rebuild reads it: with repairs, as of their replay, instead of their originals, and without what was discarded.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;

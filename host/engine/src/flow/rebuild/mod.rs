@@ -60,6 +60,17 @@ pub struct Epochs {
     pub source: u64,
 }
 
+impl Epochs {
+    /// `switches` is the number of times that the flow has begun on another source.
+    pub fn source_namespace(self, switches: u64) -> String {
+        match (switches, self.source) {
+            (0, 0) => "source".into(),
+            (switches, 0) => format!("source/{switches}"),
+            (switches, epoch) => format!("source/{switches}/{epoch}"),
+        }
+    }
+}
+
 impl Checkpoint {
     /// Makes it what it was before the rebuild that is under way, and says whether there was one to undo.
     pub fn undo_rebuild(&mut self) -> bool {
@@ -149,7 +160,13 @@ impl Driver<'_> {
                 self.outputs.quarantine.supersede_all(|_| true)?;
             }
         }
-        let answer = format!("the flow {} is being rebuilt from its {}", self.flow.name.value, way.origin());
+        let caveat = if way != Way::Journal && self.checkpoint.is_edited {
+            ", which knows nothing of purges, repairs and discards"
+        } else {
+            ""
+        };
+        let answer =
+            format!("the flow {} is being rebuilt from its {}{caveat}", self.flow.name.value, way.origin());
         let (signature, started_at) =
             (self.flow.logic.signature.clone(), chrono::Utc::now().timestamp_micros());
         self.checkpoint.rebuild =
@@ -191,6 +208,11 @@ impl Driver<'_> {
                 return Ok(());
             }
         }
+        for table in self.outputs.records() {
+            if let Some(lack) = self.context.project.journal_lacks(&flow.settings, &records, table)? {
+                return Err(no_history(lack).fix(self.cancel_advice()));
+            }
+        }
         let rebuilt: Vec<Arc<str>> = self.outputs.records().map(|it| it.shape.source_table.clone()).collect();
         for record in self.journals.records.iter_mut().filter(|it| rebuilt.contains(&it.source_table)) {
             (record.merged, record.waiting_since) = (record.last(), None);
@@ -207,10 +229,14 @@ impl Driver<'_> {
 
     /// Ends a rebuild that reads the source again, which has caught up.
     pub(super) fn end_reading_again(&mut self) -> Result<()> {
-        let Some(Rebuild { way: Way::Source { least, .. }, .. }) = &self.checkpoint.rebuild else {
+        let Some(Rebuild { way: Way::Source { least, .. }, before, .. }) = &self.checkpoint.rebuild else {
             return Ok(());
         };
-        let least = *least;
+        // Some of it may have gone since the statement looked.
+        let (least, state) =
+            (*least, self.state.namespace(&before.epochs.source_namespace(self.checkpoint.switches)));
+        let rewound = before.position.as_ref().map(|position| self.flow.source.rewind(position, &*state));
+        rewound.transpose().map_err(|error| error.fix(self.cancel_advice()))?;
         self.merge_all()?;
         let read = self.checkpoint.counts.read + self.outputs.counts.read;
         if read < least {

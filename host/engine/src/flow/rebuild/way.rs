@@ -13,7 +13,8 @@ use crate::catalog::order::Task;
 use crate::catalog::{Catalog, Entry, read_definition};
 use crate::check::Strictness;
 use crate::flow::checkpoint::{Checkpoint, TableRecord};
-use crate::flow::journal::record::Origin;
+use crate::flow::journal::record::{Origin, Record};
+use crate::flow::settings::Settings;
 use crate::flow::{self, Checkpoints, status};
 use crate::listings::Properties;
 use crate::scratch::Scratch;
@@ -37,27 +38,31 @@ impl Way {
 }
 
 impl Project {
-    /// Why a table cannot be rebuilt from its journal.
-    fn journal_lacks(&self, checkpoint: &Checkpoint, table: &TableRecord) -> Result<Option<String>> {
+    /// Why a table cannot be rebuilt from its journal, which is among `journals` if it has one.
+    pub(super) fn journal_lacks(
+        &self,
+        settings: &Settings,
+        journals: &[Record],
+        table: &TableRecord,
+    ) -> Result<Option<String>> {
         let name = &table.shape.source_table;
-        let Some(record) = checkpoint.journals.iter().rfind(|record| record.source_table == *name) else {
+        let Some(record) = journals.iter().rfind(|record| record.source_table == *name && settings.journal)
+        else {
             return Ok(Some(format!("{name} has no journal")));
         };
-        let (mut rows, mut is_whole) =
-            (0, Origin::load(&self.lake, &record.stem)?.is_some_and(|it| it.complete));
+        let origin = Origin::load(&self.lake, &record.stem)?.filter(|origin| origin.complete);
+        let (mut rows, mut is_whole) = (0, origin.is_some() && record.stay >= table.shape.stay);
         for generation in &record.generations {
             let journal = Snapshot::load(record.name(generation).store(&self.lake)?)?;
-            (rows, is_whole) = (
-                rows + journal.rows(),
-                is_whole && (journal.exists() || generation.standing.pending.is_some()),
-            );
+            rows += journal.rows();
+            is_whole &= journal.exists() || generation.standing.pending.is_some();
         }
-        let why = match table.shape.is_replaceable() {
-            _ if !is_whole || record.stay < table.shape.stay => "is incomplete",
+        let is_folded =
+            origin.is_some_and(|it| it.folded) || (record.folded > 0 && rows < record.last() as u64);
+        let why = match table.shape.is_replaceable() && settings.precombine.is_none() {
+            _ if !is_whole => "is incomplete",
             false if record.stay > 0 => "begins where the table was restarted",
-            false if record.folded > 0 && rows < record.last() as u64 => {
-                "is folded to the latest row of each key"
-            }
+            false if is_folded => "is folded to the latest row of each key",
             _ => return Ok(None),
         };
         Ok(Some(format!("the journal of {name} {why}")))
@@ -75,11 +80,13 @@ impl Project {
         if let Some(table) = checkpoint.tables.iter().find(|it| it.has_former_rows) {
             return Err(no_history(format!("{} has rows of an earlier source", table.shape.destination)));
         }
-        let mut lack = None;
+        let is_database = flow::connector_of(catalog, entry)?.is_database;
+        let (settings, mut lack) =
+            (Settings::parse(self, &entry.definition.name, flow::flow_of(entry)?, is_database)?, None);
         for table in &checkpoint.tables {
             let reloaded = (is_reloading || table.standing.branch.is_some() && !table.standing.switches)
                 .then(|| format!("{} is being reloaded", table.shape.destination));
-            lack = lack.or(reloaded).or(self.journal_lacks(&checkpoint, table)?);
+            lack = lack.or(reloaded).or(self.journal_lacks(&settings, &checkpoint.journals, table)?);
         }
         let (Some(lack), Some(position)) = (lack, &checkpoint.position) else { return Ok(Way::Journal) };
         let (scratch, store) = (Scratch::new(self), self.flow_store(&entry.id)?.child("state")?);
@@ -93,7 +100,7 @@ impl Project {
             Rewind::Present if !mirrors => {
                 Err(no_history("the source has only its present rows, and the table keeps earlier ones"))
             }
-            Rewind::Present if flow::connector_of(catalog, entry)?.is_database => Ok(Way::Reload),
+            Rewind::Present if is_database => Ok(Way::Reload),
             Rewind::Present => Ok(Way::Source { start: None, least: 0 }),
         });
         way.map_err(|error| match error.code {

@@ -80,6 +80,9 @@ impl Circuit {
         let functions = query.plug_in(&context, scope, false)?;
         let schemas: Vec<SchemaRef> = relations.iter().map(|relation| relation.columns.clone()).collect();
         let plan = query.plan(&context, &schemas, &[])?;
+        if query.has_sample() {
+            return Err(refusal("TABLESAMPLE", "filter by a hash of the key"));
+        }
         refusals::find(&plan).map_or(Ok(()), Err)?;
         let optimizer = Optimizer::with_rules(vec![
             Arc::new(SimplifyExpressions::new()),
@@ -97,7 +100,8 @@ impl Circuit {
         let mut compiler =
             Compiler { query: &query, context: &context, relations: named, functions, read, tags: 0 };
         let Part { node: root, steps, key } = compiler.part(&plan, &Limits::new())?;
-        let last = Program::of_steps(steps, stored_columns(&query, plan.schema())?, compiler.functions);
+        let last =
+            Program::of_steps(steps, stored_columns(&query, &schemas, plan.schema())?, compiler.functions);
         let columns = |(input, read): (usize, BTreeSet<usize>)| {
             let relation = relations
                 .iter()
@@ -114,18 +118,19 @@ impl Circuit {
     }
 }
 
-/// An expression without a name is called after its function, or else its place.
-fn stored_columns(query: &Query, planned: &DFSchema) -> Result<SchemaRef> {
+/// An expression without a name is called after its function or member, or else its place.
+fn stored_columns(query: &Query, inputs: &[SchemaRef], planned: &DFSchema) -> Result<SchemaRef> {
     let mut fields: Vec<Field> = Vec::new();
     for (field, place) in planned.fields().iter().zip(1..) {
         let mut name = query.spelling(field.name()).to_owned();
         let is_taken = |name: &str| fields.iter().any(|other| names::same(other.name(), name));
-        if name.contains(['(', ' '])
-            && !query.mentions(&name)
-            && planned.qualified_field(place - 1).0.is_none()
-        {
-            let function = name.split('(').next().filter(|it| query.mentions(it) && !is_taken(it));
-            name = function.map_or_else(|| format!("column{place}"), str::to_owned);
+        if !query.has_alias(&name) && inputs.iter().all(|input| types::find(input, &name).is_none()) {
+            let word = match name.split_once('(') {
+                Some((function, _)) => Some(function).filter(|it| query.mentions(it)),
+                None => name.trim_end_matches(']').rsplit(['[', '.']).next().filter(|_| !name.contains(' ')),
+            };
+            let word = word.filter(|it| names::quoted(it) == *it && !is_taken(it));
+            name = word.map_or_else(|| format!("column{place}"), str::to_owned);
         }
         if is_taken(&name) {
             return Err(
@@ -297,9 +302,7 @@ impl Compiler<'_> {
             }
             LogicalPlan::Window(window) => self.top(window, limits),
             LogicalPlan::Join(join) => self.join(join),
-            other => {
-                Err(refusal(&other.display().to_string(), "keep to SELECT, as docs/views.md describes it"))
-            }
+            other => Err(refusal(&format!("this ({})", other.display()), "write a SELECT")),
         }
     }
 
@@ -371,7 +374,10 @@ impl Compiler<'_> {
         };
         let (Some(Expr::WindowFunction(call)), Some(&most)) = (only, limits.get(&input.fields().len()))
         else {
-            return Err(refusal("ROW_NUMBER() without a filter that limits it", TOP_N));
+            return Err(refusal(
+                "ROW_NUMBER() without a filter that limits it, or twice in one SELECT,",
+                TOP_N,
+            ));
         };
         if most > MOST_NUMBERED {
             return Err(Error::new(

@@ -39,7 +39,9 @@ fn of_node(plan: &LogicalPlan) -> Option<Error> {
         LogicalPlan::Sort(_) => refusal("ORDER BY", "a table has no order: sort in the query that reads it"),
         LogicalPlan::Distinct(Distinct::On(_)) => refusal("DISTINCT ON", TOP_N),
         LogicalPlan::RecursiveQuery(_) => refusal("WITH RECURSIVE", "join the table once for each level"),
-        LogicalPlan::Subquery(_) => refusal("a LATERAL subquery", "JOIN it ON an equality"),
+        LogicalPlan::Subquery(_) => {
+            refusal("a LATERAL subquery", "JOIN it ON an equality, or put unnest(…) in the select list")
+        }
         LogicalPlan::Join(join) => match join.join_type {
             JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full => return None,
             JoinType::LeftAnti | JoinType::RightAnti => {
