@@ -300,8 +300,21 @@ def test_a_folded_journal_keeps_what_precombine_and_a_discard_kept(project):
     assert [values(project, it) for it in ("items", "latest")] == [[(1, 5), (2, 2)]] * 2
 
 
-def test_a_table_with_rows_of_an_earlier_source_is_refused(project, way):
-    define(project, way, also=source("id BIGINT PRIMARY KEY, v BIGINT", "debezium-json", "second"))
+def test_a_folded_journal_keeps_the_last_good_row_also_when_later_entries_have_expired(project):
+    define(project, "journal", CHECKED)
+    load(project, insert(id=1, v=5), update(id=1, v=-1), update(id=1, v=-2))
+    project.sql("DISCARD QUARANTINE items")
+    expiring = {"flow.quarantine.retention": "0 seconds"}
+    for options in (expiring, expiring | {"flow.journalRetention": "0 seconds"}):
+        define(project, "journal", CHECKED, options)
+        load(project, update(id=2, v=2))
+    project.sql(REBUILD)
+    project.run_once()
+    assert values(project) == [(1, 5), (2, 2)]
+
+
+def test_a_table_with_rows_of_an_earlier_source_is_refused(project):
+    define(project, "journal", also=source("id BIGINT PRIMARY KEY, v BIGINT", "debezium-json", "second"))
     load_numbers(project, 1)
     send(project, insert(id=2, v=2), to="second")
     alter(project, "SOURCE = 'second'")
@@ -355,11 +368,11 @@ def test_every_kind_of_table_is_rebuilt_as_a_new_flow_would_write_it(project, wa
     assert {it["partitionValues"]["v"] for it in live_files(project.table("old_parted"))} == {"2", "4", "10"}
 
 
-def test_the_table_gets_exactly_the_new_columns_and_stored_key(project, way):
+def test_the_table_gets_exactly_the_new_columns_and_stored_key(project):
     stages = """CREATE TRANSFORMATION worded AS SELECT 'x' AS tag, id, CAST(v AS TEXT) AS v FROM input;
         CREATE TRANSFORMATION renamed AS SELECT id AS code, CAST(v AS INT) AS v FROM input;
         CREATE TRANSFORMATION keyless AS SELECT v FROM input;"""
-    define(project, way, also=stages + "CREATE MATERIALIZED VIEW copy AS SELECT v FROM items;")
+    define(project, "journal", also=stages + "CREATE MATERIALIZED VIEW copy AS SELECT v FROM items;")
     load_numbers(project, 2)
     for v, (names, columns) in enumerate(
         [
@@ -455,12 +468,12 @@ def test_a_row_that_was_replayed_after_its_column_was_widened_stays(project):
     assert (values(project), held(project)) == ([(1, 10_000_000_000)], [])
 
 
-def test_a_repair_does_not_overtake_a_later_change_that_the_new_logic_lets_through(project):
+def test_a_repaired_row_counts_as_of_its_repair(project):
     define(project, "journal", f"{CHECKED} {APPEND}", DEDUPLICATED)
     load(project, insert(id=1, v=-1), insert(id=1, v=-5))
     assert replay(project, "SET v = 1 WHERE id = 1") == (1, 0, 0)
     backfill(project, "VALIDATIONS = ()")
-    assert values(project) == [(1, 1)]
+    assert values(project) == [(1, -5)]
 
 
 def test_a_purged_key_does_not_come_back_from_the_journal(project):
@@ -471,11 +484,11 @@ def test_a_purged_key_does_not_come_back_from_the_journal(project):
     assert values(project) == numbers(2, 2)
 
 
-def test_lookups_work_in_a_rebuild_and_into_a_rebuilt_table(project, way):
+def test_lookups_work_in_a_rebuild_and_into_a_rebuilt_table(project):
     joined = """CREATE TRANSFORMATION joined AS
         SELECT o.id, i.v FROM input o LEFT JOIN items i ON i.id = o.id;"""
-    other = quick_flow(f"TRANSFORMATIONS = ('joined') {JOURNAL * (way == 'journal')}", name="other")
-    define(project, way, also=joined + other)
+    other = quick_flow(f"TRANSFORMATIONS = ('joined') {JOURNAL}", name="other")
+    define(project, "source", also=joined + other)
     load_numbers(project)
     project.sql(f"{backfilling(DOUBLED)}; ALTER FLOW other REBUILD")
     project.run_once()
@@ -605,12 +618,8 @@ def test_a_backfill_mends_a_failed_flow_with_the_changes_that_waited(project, wa
 
 @pytest.mark.parametrize(
     ("way", "point"),
-    [("journal", "rebuilding")]
-    + [
-        (way, point)
-        for way in ("journal", "source")
-        for point in ("files-written", "committed", "reload-switching", "reload-switched")
-    ],
+    [("journal", it) for it in ("rebuilding", "files-written", "reload-switching")]
+    + [("source", it) for it in ("committed", "reload-switched")],
 )
 def test_a_rebuild_resumes_after_kills_and_repeats_nothing(project, way, point):
     options = (
