@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
 
@@ -468,3 +469,54 @@ def test_a_table_whose_files_were_deleted_is_filled_again(project):
     rows = after(project, f"{INPUTS}{SHARED} INSERT INTO a VALUES (1, 1); INSERT INTO b VALUES (2, 2, 2)")
     shutil.rmtree(project.table("t"))
     assert after(project, "INSERT INTO t VALUES (3, 3, 3)") == [*rows, (3, 3, 3)]
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""], ids=["keyed", "keyless"])
+def test_a_long_rebuild_resumes_after_kills_and_takes_in_what_changed_meanwhile(project, key):
+    inserts = "".join(
+        f"INSERT INTO a SELECT value, 1 FROM range({n}, {n + 3000});" for n in range(0, 12000, 3000)
+    )
+    before = after(
+        project,
+        f"""{INPUTS} CREATE TABLE t (id INT {key}, x INT) WITH 'flow.syncIntervalMs' = '0'; {inserts}
+        CREATE SINK s INTO t AS SELECT * FROM a WHERE id % 2 = 0""",
+    )
+    project.sql("ALTER SINK s AS SELECT id, -x AS x FROM a WHERE id % 4 > 0")
+    for change in ("", "DELETE FROM a WHERE id % 1000 = 1;"):
+        project.weir("sql", f"{change} FLUSH", status=-signal.SIGABRT, WEIR_FAULT="view-loading:2:kill")
+        assert project.rows("t") == before
+    rows = after(project, "UPDATE a SET x = 2 WHERE id % 1000 = 2")
+    assert rows == [(id, -2 if id % 1000 == 2 else -1) for id in range(12000) if id % 4 and id % 1000 != 1]
+
+
+def test_columns_and_sinks_come_and_go_while_rows_arrive(project):
+    project.sql(f"{INPUTS} CREATE SINK sa INTO t FROM a WITH (primary_key = 'id')")
+
+    def write():
+        with project.connect() as connection:
+            for number in range(30):
+                connection.execute("INSERT OR REPLACE INTO a VALUES (%s, %s)", [number % 10, number])
+
+    with project.running() as server, project.connect() as connection, ThreadPoolExecutor() as pool:
+        writing = pool.submit(write)
+        for factor in (2, 3):
+            connection.execute(
+                f"""ALTER TABLE t ADD note; ALTER TABLE a ADD note; UPDATE t SET note = 'n';
+                CREATE SINK more INTO t AS SELECT id, x * {factor} AS y FROM a;
+                ALTER TABLE t DROP note; ALTER TABLE a DROP note"""
+            )
+            if factor == 2:
+                connection.execute("DROP SINK more; ALTER TABLE t DROP y")
+        writing.result()
+        connection.execute("FLUSH")
+        assert "error" not in server.log and "warning" not in server.log
+    assert project.rows("t") == [(id, id + 20, 3 * (id + 20)) for id in range(10)]
+    assert notes(project, "sa") == ["built"]
+
+
+def test_zero_is_one_key_whatever_its_sign(project):
+    project.sql(
+        """CREATE TABLE a (k DOUBLE, x INT); INSERT INTO a VALUES ('0', 1), ('-0', 2);
+        CREATE SINK s INTO t FROM a WITH (primary_key = 'k'); FLUSH"""
+    )
+    assert after(project, "DELETE FROM a WHERE x = 2") == [(0, 1)]

@@ -505,3 +505,17 @@ def test_the_reader_sees_results_but_no_source_rows_and_changes_nothing(project)
         with pytest.raises(psycopg.Error):
             reader.execute("EXPLAIN ANALYZE INSERT INTO t VALUES (3)")
     assert project.rows("t") == [(1,), (2,)]
+
+
+def test_a_running_weir_compacts_a_table_and_vacuums_what_its_views_have_read(project):
+    project.sql(
+        """CREATE TABLE t (n INT) WITH 'flow.retention' = '0 seconds';
+        CREATE MATERIALIZED VIEW v AS SELECT sum(n) FROM t; FLUSH;"""
+        + "".join(f"INSERT INTO t VALUES ({n});" for n in range(24))
+        + "DELETE FROM t WHERE n < 4"
+    )
+    with project.running():
+        wait_until(lambda: len(list(project.table("t").glob("*.parquet"))) < 10, "files are merged", 20)
+        project.sql("DELETE FROM t WHERE n > 5; FLUSH")
+    assert (project.rows("t"), project.rows("v")) == ([(4,), (5,)], [(9,)])
+    assert "rebuilt" not in str(project.sql("SHOW SYNCS FOR v"))
