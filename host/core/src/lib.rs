@@ -11,6 +11,7 @@ pub mod json;
 mod key;
 pub mod names;
 mod options;
+pub mod pg_array;
 pub mod pool;
 pub mod source;
 mod state;

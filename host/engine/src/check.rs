@@ -72,9 +72,9 @@ impl Project {
         let reshaped: Vec<Origin> =
             touched.iter().filter(is_reshaped).flat_map(|it| self.origins_of(catalog, it)).collect();
         let joins_one = |flow: &Entry| {
-            let is_joined =
-                |table| upstream::joined(catalog, flow).iter().any(|name| upstream::means(name, table));
-            reshaped.iter().any(|origin| matches!(origin, Origin::Table(table) if is_joined(table)))
+            reshaped
+                .iter()
+                .any(|origin| matches!(origin, Origin::Table(table) if upstream::joins(catalog, flow, table)))
         };
         let (changed, unchanged): (Vec<&Entry>, Vec<&Entry>) =
             catalog.all(Kind::Flow).partition(|flow| is_touched(flow) || joins_one(flow));
@@ -203,7 +203,13 @@ impl Project {
         single.map(|table| claim(table, format!("the flow `{}`", flow.name.value))).transpose()?;
         let mut checkpoint = flow::Checkpoints::new(self, &entry.id)?.load()?;
         checkpoint.anticipate(entry);
-        let Inspection { tables, problems, warnings } = flow.inspect(&checkpoint, entry)?;
+        let Inspection { tables, mut problems, warnings } = flow.inspect(&checkpoint, entry)?;
+        // A running flow tells its source how far it is, and may be past the position that was asked about.
+        if problems.iter().any(|problem| problem.code == "slot-lost") {
+            let mut now = flow::Checkpoints::new(self, &entry.id)?.load()?;
+            now.anticipate(entry);
+            problems.retain(|problem| problem.code != "slot-lost" || now.position == checkpoint.position);
+        }
         let known = checkpoint.tables;
         findings.errors.extend(problems);
         findings.warnings.extend(warnings);

@@ -34,6 +34,8 @@ pub enum Answer {
     Rows(Rows),
     /// What was done, a line for each thing.
     Done(String),
+    /// The same, and to how many rows of a table.
+    Changed(String, usize),
 }
 
 pub struct Session {
@@ -64,7 +66,9 @@ impl Session {
         weir_sql::parse(origin, text)?.iter().try_for_each(|statement| {
             let outcome = self.execute(statement).and_then(|answer| match answer {
                 Answer::Rows(mut rows) => output.rows(&rows.schema.clone(), &mut rows),
-                Answer::Done(message) => message.lines().try_for_each(|line| output.done(line)),
+                Answer::Done(message) | Answer::Changed(message, _) => {
+                    message.lines().try_for_each(|line| output.done(line))
+                }
             });
             outcome.map_err(|error| error.at(&statement.place))
         })
@@ -79,6 +83,7 @@ impl Session {
             _ if self.is_reader => {
                 Err(Error::new("permission", "this user can only read").fix("log in as `weir`"))
             }
+            Statement::ChangeRows(table, change) => self.change_rows(table, change),
             _ => self.change(statement).map(Answer::Done),
         }
     }
@@ -263,7 +268,6 @@ impl Session {
                 Kind::Flow => project.cancel_rebuild(name, cancelled),
                 _ => project.cancel_build(name),
             },
-            Statement::ChangeRows(table, change) => self.change_rows(table, change),
             Statement::Flush => {
                 project.flush(|_| true, cancelled).map(|()| "views and sinks have caught up".into())
             }

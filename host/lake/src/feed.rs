@@ -75,8 +75,8 @@ pub struct Feed {
     committed_at: Option<i64>,
 }
 
-/// A file before the first commit that changed its rows, and after the last.
-type Touched = HashMap<FileId, [Option<DataFile>; 2]>;
+/// A file before the first of some commits that changed its rows, and after the last.
+type Span = [Option<DataFile>; 2];
 
 fn gone(store: &Store, why: &str) -> Error {
     Error::new(HISTORY_GONE, format!("the changes of {} cannot be followed: {why}", store.location()))
@@ -111,7 +111,8 @@ impl Feed {
 
     /// Moves on by up to `most` commits. `None` if there is none.
     pub fn advance(&mut self, most: usize) -> Result<Option<Difference>> {
-        let (snapshot, mut touched) = (&mut self.snapshot, Touched::new());
+        let (snapshot, mut touched, mut ended) =
+            (&mut self.snapshot, HashMap::<FileId, Span>::new(), Vec::new());
         if snapshot.committed_at()? != self.committed_at {
             return Err(gone(&snapshot.store, "it was replaced, or its log was cleaned up"));
         }
@@ -123,7 +124,13 @@ impl Feed {
             let paths = adds.map(|it| &it.path).chain(removes.map(|it| &it.path));
             let changed: Vec<FileId> = paths.map(|path| FileId::of(path)).collect();
             for id in &changed {
-                touched.entry(*id).or_insert_with(|| [snapshot.files.get(id).cloned(), None]);
+                let now = snapshot.files.get(id);
+                let vector = |file: Option<&DataFile>| file.map(|it| it.add.deletion_vector.clone());
+                // A compaction has moved its rows meanwhile.
+                if touched.get(id).is_some_and(|[_, after]| vector(after.as_ref()) != vector(now)) {
+                    ended.extend(touched.remove_entry(id));
+                }
+                touched.entry(*id).or_insert_with(|| [now.cloned(), now.cloned()]);
             }
             snapshot.apply(actions, snapshot.next_version())?;
             for id in &changed {
@@ -136,10 +143,10 @@ impl Feed {
         }
         snapshot.retired.clear();
         self.committed_at = snapshot.committed_at()?;
-        self.difference(touched).map(Some)
+        self.difference(ended.into_iter().chain(touched)).map(Some)
     }
 
-    fn difference(&self, touched: Touched) -> Result<Difference> {
+    fn difference(&self, touched: impl Iterator<Item = (FileId, Span)>) -> Result<Difference> {
         let (snapshot, store, mut difference) = (&self.snapshot, &self.snapshot.store, Difference::default());
         let require = |name: &str| match store.modified(name)? {
             Some(_) => Ok(()),

@@ -160,6 +160,7 @@ impl Project {
                 extra().filter(|it| it.kind.is_none()).filter_map(|it| catalog.remove_plugin(&it.name).err()),
             );
             proposal.changed |= extra().next().is_some();
+            self.finish_changes(&before, &proposal.catalog)?;
             let mut findings = proposal.examine(self, Strictness::Lenient, to_run);
             findings.errors.extend(in_use);
             if findings.errors.is_empty() && proposal.changed {
@@ -201,6 +202,7 @@ impl Project {
             let intake = self.take_plugins_for(&mut catalog, &id);
             let touched = [self.complete(&mut catalog, true)?, vec![id]].concat();
             self.refill_intakes(&before, &mut catalog)?;
+            self.finish_changes(&before, &catalog)?;
             self.examine(&catalog, &touched, Strictness::Lenient).into_result()?;
             if catalog.commit()? {
                 intake.tell(&catalog);
@@ -254,7 +256,11 @@ impl Project {
 
     fn refuse_if_used(&self, catalog: &Catalog, gone: &Entry) -> Result<()> {
         let (kind, name) = (gone.definition.kind(), &gone.definition.name.value);
-        let (flows, sinks) = (catalog.flows_of(gone).collect(), catalog.members_of(gone));
+        let table = views::target(&gone.definition).filter(|_| kind != Kind::Sink);
+        let joins_it =
+            |flow: &&Entry| table.as_ref().is_some_and(|table| flow::upstream::joins(catalog, flow, table));
+        let flows = catalog.flows_of(gone).chain(catalog.all(Kind::Flow).filter(joins_it)).collect();
+        let sinks = catalog.members_of(gone);
         for (what, users) in
             [("flows", flows), ("sinks", if kind == Kind::Table { sinks } else { Vec::new() })]
         {

@@ -17,22 +17,27 @@ use crate::scratch::Scratch;
 pub struct Comparison {
     sides: [SchemaRef; 2],
     shared: SchemaRef,
-    key: Vec<usize>,
+    /// An empty one is that of a single row.
+    key: Option<Vec<usize>>,
     codecs: [Codec; 2],
     tally: TallyStore,
 }
 
 impl Comparison {
-    pub fn new(scratch: &Scratch, sides: [SchemaRef; 2], key: &[String]) -> Result<Self> {
+    pub fn new(scratch: &Scratch, sides: [SchemaRef; 2], key: Option<&[String]>) -> Result<Self> {
         let common = |new: &Arc<Field>| {
             let old = sides[0].field(types::find(&sides[0], new.name())?).data_type();
-            Some(Field::new(new.name(), types::wider(old, new.data_type()).unwrap_or(DataType::Utf8), true))
+            let are_numbers = old.is_numeric() && new.data_type().is_numeric();
+            let other = if are_numbers { DataType::Float64 } else { DataType::Utf8 };
+            Some(Field::new(new.name(), types::wider(old, new.data_type()).unwrap_or(other), true))
         };
         let shared = Arc::new(Schema::new(sides[1].fields().iter().filter_map(common).collect::<Vec<_>>()));
-        let key =
-            key.iter().map(|name| types::find(&shared, name)).collect::<Option<Vec<_>>>().unwrap_or_default();
-        let codecs =
-            [Codec::new(key.iter().map(|&column| shared.field(column).data_type()))?, Codec::of(&shared)?];
+        let key: Option<Vec<usize>> =
+            key.and_then(|key| key.iter().map(|name| types::find(&shared, name)).collect());
+        let codecs = [
+            Codec::new(key.iter().flatten().map(|&column| shared.field(column).data_type()))?,
+            Codec::of(&shared)?,
+        ];
         let tally = TallyStore::open(scratch.lake()?, &scratch.path().join("compared"), &[], MEMORY_BYTES)?;
         Ok(Self { sides, shared, key, codecs, tally })
     }
@@ -43,8 +48,8 @@ impl Comparison {
             Ok(cast(rows.column(types::require(rows.schema_ref(), it.name())?), it.data_type())?)
         };
         let columns = self.shared.fields().iter().map(column).collect::<Result<Vec<_>>>()?;
-        let keys =
-            self.codecs[0].encode(&self.key.iter().map(|&at| columns[at].clone()).collect::<Vec<_>>())?;
+        let keys = self.codecs[0]
+            .encode(&self.key.iter().flatten().map(|&at| columns[at].clone()).collect::<Vec<_>>())?;
         let (encoded, mut entries) = (self.codecs[1].encode(&columns)?, Entries::default());
         // Without a column in common, no row stays.
         let apart = if columns.is_empty() { &[side as u8][..] } else { &[] };
@@ -94,7 +99,7 @@ impl Comparison {
         self.tally.cursor().scan(&[], &[], &mut |entry, weight| {
             let (length, rest) = entry.split_first_chunk().unwrap_or((&[0; 4], entry));
             let (own, row) = rest.split_at(u32::from_be_bytes(*length) as usize);
-            if own != key || self.key.is_empty() {
+            if own != key || self.key.is_none() {
                 self.count(&mut rows, &mut counts)?;
                 own.clone_into(&mut key);
             }

@@ -131,8 +131,8 @@ impl Session {
 
     fn compare_tables(&self, name: &str, tables: [Snapshot; 2], explanation: &mut Explanation) -> Result<()> {
         let scratch = Scratch::new(&self.project);
-        let comparison =
-            Comparison::new(&scratch, tables.each_ref().map(|it| it.schema().clone()), &tables[1].key())?;
+        let (sides, key) = (tables.each_ref().map(|it| it.schema().clone()), tables[1].key());
+        let comparison = Comparison::new(&scratch, sides, (!key.is_empty()).then_some(&key))?;
         tables.iter().enumerate().try_for_each(|(side, table)| comparison.add_table(side, table))?;
         comparison.finish(name, explanation)
     }
@@ -176,6 +176,9 @@ impl Session {
         };
         let entry = catalog.require(Kind::Flow, name)?;
         let trial = project.try_rebuild(&catalog, entry, &self.cancelled)?;
+        if trial.reads_source {
+            explanation.say("note", name, "the figures include changes that wait in the source".into());
+        }
         for table in &trial.tables {
             let sides =
                 [Snapshot::load(table.store(&project.lake)?)?, Snapshot::load(table.store(&trial.lake)?)?];

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use weir_core::{Error, Result};
 use weir_lake::{Snapshot, TallyStore};
 use weir_sql::Kind;
-use weir_stages::sql::incremental::{Delta, Workspace};
+use weir_stages::sql::incremental::Workspace;
 
 use super::compare::Comparison;
 use super::{Explanation, MEMORY_BYTES, Sampled};
@@ -15,7 +15,7 @@ use crate::Session;
 use crate::catalog::{Catalog, Entry};
 use crate::scratch::Scratch;
 use crate::tables::TableName;
-use crate::views::job::generation::{Planned, without_nulls};
+use crate::views::job::generation::{Planned, as_declared, as_stored, without_nulls};
 use crate::views::sink::{Gathered, Supplier};
 use crate::views::{self, plan, rejects};
 
@@ -52,7 +52,13 @@ impl Session {
         };
         let (scratch, stored) = (Scratch::new(project), Snapshot::load(table.store(&project.lake)?)?);
         let old_columns = old.as_ref().map_or(stored.schema(), |old| old.circuit.output()).clone();
-        let comparison = Comparison::new(&scratch, [old_columns, new.circuit.output().clone()], &key)?;
+        let is_keyed = if is_view { new.circuit.key.is_some() } else { !key.is_empty() };
+        let sides = [old_columns, new.circuit.output().clone()];
+        let comparison = Comparison::new(&scratch, sides, is_keyed.then_some(&key))?;
+        if catalog.job_of(entry).is_some_and(|job| catalog.members_of(job).len() > 1) {
+            let note = "the rows below are those that it supplies; other sinks may keep some in the table";
+            explanation.say("note", &entry.definition.name, note.into());
+        }
         let table_key = if is_view { &[][..] } else { &key };
         match old {
             Some(old) => drop(
@@ -90,12 +96,11 @@ impl Session {
         };
         for (input, (_, table)) in inputs.iter().enumerate() {
             let columns = circuit.inputs[input].clone();
-            for rows in table.scans()?.into_iter().flat_map(|scan| scan.read(columns.clone())) {
+            for rows in table.scans()?.into_iter().flat_map(|scan| scan.read(as_stored(table, &columns))) {
                 if self.cancelled.load(Ordering::Relaxed) {
                     return Err(Error::new("cancelled", "the statement was cancelled"));
                 }
-                let rows = rows?;
-                circuit.push(input, &Delta { weights: vec![1; rows.num_rows()], rows }, &space, &mut emit)?;
+                circuit.push(input, &as_declared(rows?, 1, &columns, &space)?, &space, &mut emit)?;
                 rejects::remember(&*tally, &space.rejected.take())?;
             }
         }

@@ -11,7 +11,7 @@ use crate::catalog::{Catalog, Entry};
 /// Older changes are traced without a version.
 const KEPT: usize = 100;
 
-/// A flow's stages and plugins.
+/// A flow's stages, plugins and deduplication.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Logic {
     pub signature: String,
@@ -32,6 +32,10 @@ impl Logic {
         {
             parts.push(format!("plugin {} {}", record.name, version.short_hash()));
             texts += &version.hash;
+        }
+        let settings = super::flow_of(flow).into_iter().flat_map(|flow| &flow.options.0);
+        for setting in settings.filter(|it| it.key.to_lowercase().starts_with("flow.deduplication")) {
+            texts += &format!("{}={:?}", setting.key.to_lowercase(), setting.value.value);
         }
         let description = if parts.is_empty() { "no stages".into() } else { parts.join(", ") };
         Self { signature: hex::encode(catalog.hasher().bytes(texts.as_bytes()).to_bytes()), description }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use weir_core::{Class, Error};
 
+use super::rebuild::with_cancel_advice;
 use super::status::{self, State};
 use super::{Checkpoints, Context, Flow, Way, driver, flow_of, notify, upstream};
 use crate::catalog::{Catalog, Entry};
@@ -58,7 +59,10 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
                 .is_some_and(|it| it != Way::Reload);
             abilities =
                 (flow.settings.journal && !rebuilds, flow.settings.single_table().is_none() && !rebuilds);
-            driver::run(context, flow, entry, &setbacks)
+            driver::run(context, flow, entry, &setbacks).map_err(|error| {
+                let now = Checkpoints::new(project, &entry.id).and_then(|all| all.load());
+                if now.is_ok_and(|it| it.holds_branches()) { with_cancel_advice(error, name) } else { error }
+            })
         };
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt));
         let error = match outcome.unwrap_or_else(|_| Err(Error::bug("it panicked"))) {

@@ -1,17 +1,20 @@
 //! `TRACE`: the history of one key, from its flow's journal and quarantine.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
 };
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{Int64Type, SchemaRef};
+use arrow::datatypes::{Int64Type, Schema, SchemaRef};
+use weir_core::source::SourceTable;
 use weir_core::{Error, Key, Result, json, types};
 use weir_lake::{Snapshot, Store};
 use weir_sql::{KeyOf, Kind};
 
 use super::checkpoint::Checkpoint;
+use super::journal::record::Origin;
 use super::journal::rows::{self, DISCARD, REPAIR};
 use super::logic::Version;
 use super::orders::known::{Known, KnownTable};
@@ -94,17 +97,28 @@ impl<'a> Search<'a> {
             tracing::warn!("{name} has no journal, so only its quarantined changes are known");
             return Ok(steps);
         };
-        let excluded = self.flow.source.excluded(&self.table.source);
+        if !Origin::load(self.lake, &record.stem)?.is_some_and(|it| it.complete && !it.folded) {
+            tracing::warn!(
+                "the journal of {name} is incomplete or folded, so earlier changes may be missing"
+            );
+        }
         for generation in &record.generations {
             let journal = Snapshot::load(record.name(generation).store(self.lake)?)?;
+            let schema = Arc::new(Schema::new(
+                journal.schema().fields().iter().skip(rows::LEADING).cloned().collect::<Vec<_>>(),
+            ));
+            let excluded = self.flow.source.excluded(&SourceTable { schema, ..self.table.source.clone() });
             let fields = journal.schema().fields().iter().enumerate().skip(rows::LEADING);
             let own: Vec<usize> =
                 fields.filter(|(_, it)| !excluded.contains(it.name())).map(|(at, _)| at).collect();
             for batch in journal.scans()?.into_iter().flat_map(|scan| scan.read(journal.schema().clone())) {
                 let batch = batch?;
                 let concerns = self.matches(&batch.project(&own)?)?.into_iter().zip(rows::ops(&batch)?);
-                let concerns =
-                    concerns.map(|(is_key, op)| Some(is_key || (op.is_marker() && !steps.is_empty())));
+                let mut is_known = !steps.is_empty();
+                let concerns = concerns.map(|(is_key, op)| {
+                    is_known |= is_key;
+                    Some(is_key || (op.is_marker() && is_known))
+                });
                 let batch = filter_record_batch(&batch, &concerns.collect::<BooleanArray>())?;
                 let mut records = Vec::new();
                 json::for_each_row(&batch.project(&own)?, |text| records.push(text.to_owned()))?;
@@ -166,23 +180,30 @@ impl<'a> Search<'a> {
                     reason: text("reason")?,
                     ..Step::default()
                 };
-                found.push((id, state == "superseded", step));
+                found.push((id, state, step));
             }
         }
         found.sort_by_key(|(id, ..)| *id);
-        for (_, is_superseded, entry) in found {
+        let (mut older, mut replayed) = (Vec::new(), HashSet::new());
+        for (_, state, entry) in found {
             let is_same = |a: Option<&Version>, b: Option<&Version>| {
                 a.map(std::ptr::from_ref) == b.map(std::ptr::from_ref)
             };
-            match steps
-                .iter_mut()
-                .rfind(|it| it.sequence.is_some() && (&it.position, &it.op) == (&entry.position, &entry.op))
-            {
-                Some(step) if is_superseded && !is_same(step.version, entry.version) => {}
-                Some(step) => *step = Step { sequence: step.sequence, time: step.time, ..entry },
-                None => steps.push(entry),
+            // A rebuild meets a repair in the place of its original.
+            let is_repaired = replayed.contains(&entry.position);
+            replayed.extend((state == "replayed").then(|| entry.position.clone()));
+            let is_own = |it: &&mut Step| {
+                it.position == entry.position && (it.op == entry.op || is_repaired && it.op == REPAIR)
+            };
+            match steps.iter_mut().rfind(is_own) {
+                Some(step) if state == "superseded" && !is_same(step.version, entry.version) => {}
+                Some(step) => {
+                    *step = Step { sequence: step.sequence, time: step.time, op: step.op.clone(), ..entry }
+                }
+                None => older.push(entry),
             }
         }
+        steps.splice(..0, older);
         Ok(())
     }
 }

@@ -19,6 +19,10 @@ pub fn joined(catalog: &Catalog, flow: &Entry) -> Vec<Vec<String>> {
     catalog.queries_of(flow).iter().flat_map(|query| query.joined_tables()).map(|name| name.value).collect()
 }
 
+pub fn joins(catalog: &Catalog, flow: &Entry, table: &TableName) -> bool {
+    joined(catalog, flow).iter().any(|name| means(name, table))
+}
+
 pub fn means(parts: &[String], table: &TableName) -> bool {
     parts.iter().rev().zip([&table.table, &table.database]).all(|(part, name)| names::same(part, name))
 }

@@ -1,16 +1,33 @@
 //! Values as the columns that `INSERT` and `UPDATE` put them in.
 
-use arrow::array::{Array, ArrayRef, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use arrow::util::display::array_value_to_string;
 use datafusion::common::DataFusionError;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility};
-use weir_core::{Error, Result, names, types};
+use weir_core::builder::ColumnBuilder;
+use weir_core::{Error, Result, names, pg_array, types};
+
+/// From JSON, or an array as Postgres's clients send it.
+fn parse_nested(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+    let (texts, mut column) = (cast(values, &DataType::Utf8).ok()?, ColumnBuilder::new(to, values.len()));
+    for text in texts.as_string::<i32>().iter().map(|text| text.map(str::as_bytes)) {
+        match text {
+            None => column.push_null(),
+            Some(text @ [b'{', ..]) if matches!(to, DataType::List(_)) => {
+                column.push_list(|items| pg_array::push(items, text, b',')).ok()?
+            }
+            Some(text) => weir_records::json::push_document(&mut column, text).ok()?,
+        }
+    }
+    column.finish().ok()
+}
 
 fn convert(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     match (values.data_type(), to) {
         _ if values.logical_null_count() == values.len() => Some(new_null_array(to, values.len())),
+        (from, _) if to.is_nested() && types::storable(from) == DataType::Utf8 => parse_nested(values, to),
         (from, _) if !types::has_members_of(to, from) => None,
         // A literal such as 0.1 is a decimal, which no float equals.
         (DataType::Decimal128(..), _) if to.is_floating() => {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use weir_core::{Error, Located, Result, names, types};
+use weir_core::{Error, Located, Place, Result, names, types};
 use weir_lake::SyncNumber;
 use weir_sql::{Body, ColumnChange, Definition, Kind, QueryDefinition, Statement};
 
@@ -54,11 +54,17 @@ impl Project {
                         before.require(*kind, name)
                     }
                 };
-                (swap(&mut catalog, [find(a)?, find(b)?])?, format!("swapped {} and {}", a.value, b.value))
+                (
+                    swap(&mut catalog, [find(a)?, find(b)?], &a.place)?,
+                    format!("swapped {} and {}", a.value, b.value),
+                )
             }
             _ => return Err(Error::bug("not an ALTER")),
         };
-        let touched = [self.complete(&mut catalog, true)?, ids.clone()].concat();
+        let mut touched = [self.complete(&mut catalog, true)?, ids.clone()].concat();
+        for id in ids.iter().filter(|_| matches!(statement, Statement::Swap(Kind::Sink, ..))) {
+            touched.extend(self.make_room_for(&mut catalog, id)?);
+        }
         self.refill_intakes(before, &mut catalog)?;
         let mut findings = self.examine(&catalog, &touched, Strictness::Lenient);
         findings.errors.retain(|error| error.code != DROPS_COLUMN);
@@ -154,6 +160,14 @@ impl Project {
         }
     }
 
+    /// Before tables are defined anew: finishes what a killed statement left of an earlier change.
+    pub(crate) fn finish_changes(&self, before: &Catalog, catalog: &Catalog) -> Result<()> {
+        let is_changed = |old: &&Entry| catalog.by_id(&old.id).is_some_and(|new| old.version != new.version);
+        before.all(Kind::Table).filter(is_changed).try_for_each(|table| {
+            self.open_locked(&table.id, &self.lock_table(&table.id)?, "statements").map(drop)
+        })
+    }
+
     /// After a commit of the catalog: makes the tables that have changed, and waits for the jobs to follow.
     pub(crate) fn put_into_effect(&self, before: &Catalog, catalog: &Catalog) -> Result<()> {
         let is_new = |entry: &&Entry| {
@@ -232,12 +246,13 @@ fn changed_columns(columns: &SchemaRef, key: &[String], change: &ColumnChange) -
 }
 
 /// A view or sink gets the other's query and keeps its table, so both are rebuilt.
-fn swap(catalog: &mut Catalog, [a, b]: [&Entry; 2]) -> Result<Vec<String>> {
+fn swap(catalog: &mut Catalog, [a, b]: [&Entry; 2], place: &Place) -> Result<Vec<String>> {
     if a.id == b.id {
         return Err(Error::new("syntax", format!("the {} cannot be swapped with itself", a.title())));
     }
     for (own, other) in [(a, b), (b, a)] {
         let mut definition = own.definition.clone();
+        definition.name.place = place.clone();
         match &mut definition.body {
             Body::View(query) | Body::Sink(query) => query.query = query_of(&other.definition)?.query.clone(),
             Body::Table(_) if let Some(sink) = catalog.members_of(own).first() => {

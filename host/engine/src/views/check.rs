@@ -150,8 +150,8 @@ impl Project {
                 }
             }
         }
-        if findings.errors.is_empty() {
-            findings.errors = broken;
+        if findings.errors.iter().all(|error| error.code == DROPS_COLUMN) {
+            findings.errors.extend(broken);
         }
     }
 

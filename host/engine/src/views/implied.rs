@@ -74,6 +74,16 @@ impl Project {
         Ok(touched)
     }
 
+    /// Gives the table of a sink whose query is bound already its columns, and its id if it lacked some.
+    pub(super) fn make_room_for(&self, catalog: &mut Catalog, id: &str) -> Result<Option<String>> {
+        let sink = catalog.by_id_mut(id)?.clone();
+        let shapes = in_order(catalog).and_then(|_| Outlook::new(self, true).shapes(catalog, &sink));
+        match shapes.and_then(|shapes| self.circuit(catalog, &sink, &shapes)) {
+            Ok((circuit, _)) => make_room(catalog, &sink, circuit.output()),
+            Err(_) => Ok(None),
+        }
+    }
+
     /// The definition of a sink's table: as it is in the lake, or else without columns.
     fn table_for(&self, sink: &Entry) -> Result<(Located, TableDefinition)> {
         let table = target_of(sink)?;

@@ -11,9 +11,9 @@ use weir_stages::sql::Query;
 
 use super::plan::required;
 use super::{table_of, target_of};
-use crate::Session;
 use crate::catalog::Catalog;
 use crate::query::fit::fitted;
+use crate::{Answer, Session};
 
 /// Stands for all statements in a table's transactions.
 const WRITER: &str = "statements";
@@ -25,7 +25,7 @@ struct Editor {
 }
 
 impl Session {
-    pub(crate) fn change_rows(&self, name: &Located, change: &RowChange) -> Result<String> {
+    pub(crate) fn change_rows(&self, name: &Located, change: &RowChange) -> Result<Answer> {
         let (project, catalog) = (&self.project, Catalog::load(&self.project.lake)?);
         let id = &project.require_table(&catalog, name)?.id;
         let lock = project.lock_table(id)?;
@@ -100,7 +100,7 @@ impl Session {
             let sync = SyncNumber(table.published(WRITER).0 + 1);
             table.publish(&prepared.saying(Some(format!("{verb} {count} row(s)"))), WRITER, sync)?;
         }
-        Ok(format!("{verb} {count} row(s)"))
+        Ok(Answer::Changed(format!("{verb} {count} row(s)"), count))
     }
 }
 

@@ -172,6 +172,9 @@ impl Protocol {
             "appendOnly",
             "invariants",
         ];
+        if self.min_reader_version == 2 {
+            return Some("column mapping (reader version 2)".into());
+        }
         if ![1, 3].contains(&self.min_reader_version) {
             return Some(format!("reader version {}", self.min_reader_version));
         }

@@ -220,6 +220,11 @@ impl Connection {
                     said = Some(message);
                     Outcome::Done(other.verb().into())
                 }
+                Answer::Changed(message, rows) => {
+                    said = Some(message);
+                    let oid = if other.verb() == "INSERT" { " 0" } else { "" };
+                    Outcome::Done(format!("{}{oid} {rows}", other.verb()))
+                }
             }),
         });
         for (level, line) in heard {

@@ -90,9 +90,26 @@ impl Source for Kafka {
             return Ok(Rewind::Unsure);
         }
         let mut client = Client::connect(&self.0)?;
-        let (ranges, start) =
-            (client.ranges()?, Position { offsets: known.first.clone(), last: Default::default(), ..known });
-        start.check(&self.0, &client, &ranges).map_err(|error| no_history(&error.message))?;
+        let ranges = client.ranges()?;
+        let start = Position { offsets: known.first.clone(), last: Default::default(), ..known.clone() };
+        for position in [&start, &known] {
+            position.check(&self.0, &client, &ranges).map_err(|error| no_history(&error.message))?;
+        }
+        let mut unproven = known.last;
+        unproven.retain(|partition, last| ranges.get(partition).is_some_and(|range| range.contains(&last.0)));
+        client.assign(unproven.iter().map(|(partition, last)| (*partition, last.0)))?;
+        let started = Instant::now();
+        while !unproven.is_empty() && started.elapsed() < SAMPLE_FOR {
+            let mut read = Messages::default();
+            client.poll(Duration::from_millis(100), &mut read)?;
+            for message in &read.all {
+                // Compaction may have removed it.
+                let last = unproven.remove(&message.partition).filter(|last| last.0 == message.offset);
+                if last.is_some_and(|last| last.1 != message.time) {
+                    return Err(no_history(format!("the topic `{}` was made anew", self.0.topic.value)));
+                }
+            }
+        }
         serde_json::to_value(start).map(Some).map(Rewind::From).or_bug()
     }
 

@@ -8,7 +8,7 @@ use weir_core::{Error, Result, ResultExt};
 use crate::client::{Client, Ranges};
 use crate::config::Config;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Position {
     pub topic: String,
     pub cluster: Option<String>,

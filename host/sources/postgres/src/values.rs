@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use weir_core::builder::{ColumnBuilder, Unfit};
-use weir_core::types;
+use weir_core::{pg_array, types};
 
 /// From 1970 to 2000, where Postgres counts from.
 const EPOCH_DAYS: i64 = 10_957;
@@ -86,7 +86,7 @@ impl Kind {
     #[inline]
     pub fn push_text(&self, column: &mut ColumnBuilder, text: &[u8]) -> Result<(), Unfit> {
         match self {
-            Self::Array(_, delimiter) => column.push_list(|items| push_array(items, text, *delimiter)),
+            Self::Array(_, delimiter) => column.push_list(|items| pg_array::push(items, text, *delimiter)),
             _ => column.push_text(text),
         }
     }
@@ -154,36 +154,4 @@ fn numeric(bytes: &[u8], scale: i32) -> Option<i128> {
         0x4000 => Some(-value),
         _ => None,
     }
-}
-
-/// An array with one dimension that starts at 1. Any other would lose its shape as a list.
-fn push_array(items: &mut ColumnBuilder, text: &[u8], delimiter: u8) -> Result<(), Unfit> {
-    let mut rest = text.strip_prefix(b"{").and_then(|text| text.strip_suffix(b"}")).ok_or(Unfit)?;
-    let mut unescaped = Vec::new();
-    while !rest.is_empty() {
-        let end = match rest[0] {
-            b'{' => return Err(Unfit),
-            b'"' => {
-                unescaped.clear();
-                let mut at = 1;
-                while *rest.get(at).ok_or(Unfit)? != b'"' {
-                    at += usize::from(rest[at] == b'\\');
-                    unescaped.push(*rest.get(at).ok_or(Unfit)?);
-                    at += 1;
-                }
-                items.push_text(&unescaped)?;
-                at + 1
-            }
-            _ => {
-                let end = rest.iter().position(|&byte| byte == delimiter).unwrap_or(rest.len());
-                match &rest[..end] {
-                    b"NULL" => items.push_null(),
-                    item => items.push_text(item)?,
-                }
-                end
-            }
-        };
-        rest = rest.get(end + 1..).unwrap_or_default();
-    }
-    Ok(())
 }

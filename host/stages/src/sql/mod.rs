@@ -15,6 +15,7 @@ mod scope;
 mod session;
 mod spelling;
 mod unnest;
+mod using;
 
 pub use program::Program;
 pub use query::Query;

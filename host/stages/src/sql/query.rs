@@ -21,6 +21,7 @@ use super::json::{Arrows, unions_as_text};
 use super::plugged::Plugged;
 use super::row_wise::INPUT;
 use super::spelling::{Spelling, Survey, TableUse};
+use super::using::Using;
 use super::{Scope, explain, is_built_in};
 
 /// A parsed statement. The names of tables in it are in lower case.
@@ -32,6 +33,8 @@ pub struct Query {
     respelled: HashMap<String, String>,
     /// The plugins' functions, if it calls one that does not exist.
     offered: Vec<String>,
+    /// The common columns of one of its outer joins would be those of one side.
+    pub(super) has_one_sided_join: bool,
 }
 
 /// The text moved to where it stands in its file, so that the parser's places are the file's.
@@ -59,6 +62,25 @@ fn syntax_error(error: &ParserError, place: &Place) -> Error {
     let (message, place) = located.unwrap_or((&text, place.clone()));
     Error::new("syntax", message.replacen("Expected: ", "expected ", 1).replacen("found: ", "found ", 1))
         .at(&place)
+}
+
+pub(super) fn call(name: &str, arguments: Vec<ast::Expr>) -> ast::Expr {
+    let args =
+        arguments.into_iter().map(|it| ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(it))).collect();
+    ast::Expr::Function(ast::Function {
+        name: vec![Ident::new(name)].into(),
+        uses_odbc_syntax: false,
+        parameters: ast::FunctionArguments::None,
+        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
 }
 
 impl Query {
@@ -90,7 +112,8 @@ impl Query {
         arrows.restore(&mut statement);
         let mut seen = Survey::default();
         let _ = statement.visit(&mut seen);
-        Ok(Self { statement, place: place.clone(), seen, respelled: HashMap::new(), offered: Vec::new() })
+        let (place, respelled, offered) = (place.clone(), HashMap::new(), Vec::new());
+        Ok(Self { statement, place, seen, respelled, offered, has_one_sided_join: false })
     }
 
     fn place_at(&self, location: Location) -> Place {
@@ -176,21 +199,7 @@ impl Query {
                 }
                 own => own,
             };
-            let args = vec![ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(own))];
-            *value = ast::Expr::Function(ast::Function {
-                name: vec![Ident::new(name)].into(),
-                uses_odbc_syntax: false,
-                parameters: ast::FunctionArguments::None,
-                args: ast::FunctionArguments::List(ast::FunctionArgumentList {
-                    duplicate_treatment: None,
-                    args,
-                    clauses: Vec::new(),
-                }),
-                filter: None,
-                null_treatment: None,
-                over: None,
-                within_group: Vec::new(),
-            });
+            *value = call(name, vec![own]);
         }
     }
 
@@ -223,6 +232,9 @@ impl Query {
         if let ControlFlow::Break(error) = statement.visit(&mut Flatten(schemas)) {
             return Err(error.at(&self.place));
         }
+        let mut using = Using::default();
+        let _ = statement.visit(&mut using);
+        self.has_one_sided_join = using.has_other;
         self.hide_aliases_from_unnest(&mut statement);
         self.tell_twins_apart(&mut statement);
         let state = context.state();

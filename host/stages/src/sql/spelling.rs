@@ -35,7 +35,7 @@ fn lower(ident: &mut Ident) -> String {
 }
 
 /// The name by which a query knows a table.
-fn table_alias(factor: &TableFactor) -> Option<&str> {
+pub fn table_alias(factor: &TableFactor) -> Option<&str> {
     match factor {
         TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
             Some(&alias.name.value)

@@ -36,7 +36,18 @@ impl Project {
     }
 
     pub(crate) fn purge(&self, key: &KeyOf, cancelled: &AtomicBool) -> Result<String> {
-        self.order(&key.flow, cancelled, |flow, known| purge::task(flow, &known()?, key))
+        let answer = self.order(&key.flow, cancelled, |flow, known| purge::task(flow, &known()?, key))?;
+        let catalog = Catalog::load(&self.lake)?;
+        let origins = self.origins_of(&catalog, catalog.require(Kind::Flow, &key.flow)?);
+        let readers: Vec<String> =
+            crate::views::readers_of(&catalog, origins, true).into_iter().map(Entry::title).collect();
+        if readers.is_empty() {
+            return Ok(answer);
+        }
+        let readers = weir_core::names::list(&readers);
+        Ok(format!(
+            "{answer}\nthese follow, and keep it in their tables' old versions until those expire: {readers}"
+        ))
     }
 
     fn order(

@@ -214,9 +214,12 @@ impl Driver<'_> {
         }
         work.retain(|_, _| true)?;
         destination::write(plan, &work, &mut self.outputs.destinations[index].table)?;
-        if repairs {
-            self.journals.annotate(&way.route, &only(&work.changes, passed.into())?, REPAIR)?;
-        }
+        // The journal lacks the value of a row that could not be decoded.
+        let stages = quarantine::texts(&picked.entries, "stage")?;
+        let is_news =
+            |(passed, stage): (bool, Option<&str>)| Some(passed && (repairs || stage == Some("decode")));
+        let news = only(&work.changes, passed.into_iter().zip(stages).map(is_news).collect())?;
+        self.journals.annotate(&way.route, &news, REPAIR)?;
         Ok(fates)
     }
 

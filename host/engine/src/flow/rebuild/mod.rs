@@ -13,13 +13,13 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use weir_core::source::{Backlog, TableStatus, no_history};
-use weir_core::{Error, Result, fault};
+use weir_core::{Error, Result, fault, names};
 
 use self::history::History;
 pub use self::way::Way;
 use super::checkpoint::{Checkpoint, Standing, TableRecord};
 use super::driver::Driver;
-use super::journal::record::Record;
+use super::journal::record::{Origin, Record};
 use super::logic::Versions;
 use super::status::Counts;
 use super::supervisor::Setbacks;
@@ -104,6 +104,7 @@ impl Checkpoint {
 impl Driver<'_> {
     /// Commits the checkpoint as it was before any rebuild, for an order. Says whether there was one.
     pub(super) fn cancel_rebuild(mut self, order: u64) -> Result<bool> {
+        self.give_up_journals()?;
         if self.checkpoint.undo_rebuild() {
             (self.checkpoint.sync.0, self.checkpoint.undone_for) = (self.checkpoint.sync.0 + 1, order);
             self.commit()?;
@@ -112,8 +113,16 @@ impl Driver<'_> {
         Ok(self.checkpoint.undone_for == order)
     }
 
+    /// Those that a rebuild from the source has begun will never have all.
+    fn give_up_journals(&self) -> Result<()> {
+        let Some(Rebuild { way: Way::Source { .. }, .. }) = &self.checkpoint.rebuild else { return Ok(()) };
+        let lake = &self.context.project.lake;
+        self.checkpoint.journals.iter().try_for_each(|record| Origin::mark_incomplete(lake, &record.stem))
+    }
+
     /// Gives up the rebuild and begins it anew, in one sync.
     pub(super) fn restart_rebuild(self, way: Way) -> Result<()> {
+        self.give_up_journals()?;
         let (context, flow, mut checkpoint) = (self.context, self.flow.clone(), self.into_checkpoint());
         checkpoint.undo_rebuild();
         let mut driver = Self::resume(context, flow, checkpoint, &Setbacks::default())?;
@@ -143,8 +152,8 @@ impl Driver<'_> {
             checkpoint.epochs.source = checkpoint.epochs.stages;
             self.journals.close();
         }
+        checkpoint.counts = Counts::default();
         if way != Way::Reload {
-            checkpoint.counts = Counts::default();
             checkpoint.logic.begin_again(&self.flow.logic, self.outputs.quarantine.last_id);
             for record in self.outputs.destinations.iter_mut().map(|it| &mut it.record) {
                 record.shape.yields = true;
@@ -210,7 +219,7 @@ impl Driver<'_> {
         }
         for table in self.outputs.records() {
             if let Some(lack) = self.context.project.journal_lacks(&flow.settings, &records, table)? {
-                return Err(no_history(lack).fix(self.cancel_advice()));
+                return Err(no_history(lack));
             }
         }
         let rebuilt: Vec<Arc<str>> = self.outputs.records().map(|it| it.shape.source_table.clone()).collect();
@@ -236,12 +245,12 @@ impl Driver<'_> {
         let (least, state) =
             (*least, self.state.namespace(&before.epochs.source_namespace(self.checkpoint.switches)));
         let rewound = before.position.as_ref().map(|position| self.flow.source.rewind(position, &*state));
-        rewound.transpose().map_err(|error| error.fix(self.cancel_advice()))?;
+        rewound.transpose()?;
         self.merge_all()?;
         let read = self.checkpoint.counts.read + self.outputs.counts.read;
         if read < least {
             let message = format!("the source has only {read} of the {least} changes that the flow had read");
-            return Err(no_history(message).fix(self.cancel_advice()));
+            return Err(no_history(message));
         }
         if self.journals.waiting().next().is_none() { self.complete_rebuild() } else { Ok(()) }
     }
@@ -273,18 +282,21 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn cancel_advice(&self) -> String {
-        format!(
-            "its tables are as they were; go on with them: CANCEL REBUILD {}",
-            weir_core::names::quoted(&self.flow.name)
-        )
-    }
-
     pub(super) fn refuse_while_rebuilding(&self) -> Result<()> {
         if !self.checkpoint.holds_branches() {
             return Ok(());
         }
         Err(Error::new("reloading", "the flow is being rebuilt")
             .fix("wait until SHOW REBUILDS no longer lists it"))
+    }
+}
+
+/// For an error that stops a rebuild. Starting from nothing would lose more than cancelling does.
+pub fn with_cancel_advice(error: Error, flow: &str) -> Error {
+    let cancel =
+        format!("its tables are as they were; go on with them: CANCEL REBUILD {}", names::quoted(flow));
+    match error.fix.clone().filter(|fix| !fix.contains("CLEAN_AND_RESTART")) {
+        Some(fix) => error.fix(format!("{fix}\nor else, {cancel}")),
+        None => error.fix(cancel),
     }
 }

@@ -21,6 +21,7 @@ pub struct Trial {
     /// It has the flow's tables and its quarantine, under their own names.
     pub lake: Store,
     pub tables: Vec<TableName>,
+    pub reads_source: bool,
     _scratch: Scratch,
 }
 
@@ -50,6 +51,7 @@ impl Project {
         let (flow, setbacks) = (Arc::new(flow), Setbacks::default());
         let mut driver = Driver::recover(&context, flow.clone(), &setbacks)?;
         driver.outputs.is_quiet = true;
+        let reads_source = way != Way::Journal;
         if let Way::Source { start, .. } = way {
             (driver.checkpoint.position, driver.checkpoint.from_start) = (start, true);
             driver.follow_source(&setbacks, false)?;
@@ -70,6 +72,6 @@ impl Project {
             driver.sync(true)?;
         }
         let tables = checkpoint.tables.into_iter().map(|table| table.shape.destination).collect();
-        Ok(Trial { lake: project.lake, tables, _scratch: scratch })
+        Ok(Trial { lake: project.lake, tables, reads_source, _scratch: scratch })
     }
 }

@@ -61,6 +61,10 @@ impl Project {
             origin.is_some_and(|it| it.folded) || (record.folded > 0 && rows < record.last() as u64);
         let why = match table.shape.is_replaceable() && settings.precombine.is_none() {
             _ if !is_whole => "is incomplete",
+            // A fold asks the quarantine which changes never took effect.
+            _ if is_folded && settings.quarantine_retention.is_some() => {
+                "is folded, and its quarantine's entries expire"
+            }
             false if record.stay > 0 => "begins where the table was restarted",
             false if is_folded => "is folded to the latest row of each key",
             _ => return Ok(None),
@@ -160,7 +164,7 @@ impl Project {
         let (checkpoint, mut all) = (Checkpoints::new(self, &entry.id)?.load()?, Properties::default());
         let Some(way) = checkpoint.pending_rebuild(entry) else { return Ok(None) };
         all.add("from", way.origin());
-        let read = if way == Way::Reload { 0 } else { checkpoint.counts.read };
+        let read = checkpoint.counts.read;
         all.add_progress(checkpoint.rebuild.map(|rebuild| (rebuild.progress, read, rebuild.started_at)));
         status::failure(self, &entry.id)?.iter().for_each(|error| all.add("error", error));
         Ok(Some(all))
@@ -174,7 +178,9 @@ impl Entry {
         let mut definition = self.definition.clone();
         if let (Body::Flow(flow), Some(Body::Flow(former))) = (&mut definition.body, former.map(|it| it.body))
         {
-            let is_stage = |clause: &Clause| [Clause::Transformations, Clause::Validations].contains(clause);
+            let is_stage = |clause: &Clause| {
+                [Clause::Transformations, Clause::Validations, Clause::QuarantineEnabled].contains(clause)
+            };
             flow.clauses.retain(|(clause, _)| !is_stage(clause));
             former
                 .clauses

@@ -4,9 +4,11 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::{Array, BooleanArray};
+use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use weir_core::{Error, Result, fault, types};
 use weir_lake::{Difference, Feed, Scan, Snapshot, Table, TallyStore, read_ahead};
+use weir_records::{Columns, convert};
 use weir_stages::sql::incremental::{Circuit, Delta, Workspace};
 
 use crate::Project;
@@ -135,6 +137,31 @@ struct Output<'a, 'b> {
     outlet: &'a mut Outlet<'b>,
 }
 
+/// Of `columns`, with the types that the table has.
+pub fn as_stored(table: &Snapshot, columns: &Schema) -> SchemaRef {
+    let own = |field: &FieldRef| match types::find(table.schema(), field.name()) {
+        Some(at) => field.as_ref().clone().with_data_type(table.schema().field(at).data_type().clone()),
+        None => field.as_ref().clone(),
+    };
+    Arc::new(Schema::new(columns.fields().iter().map(own).collect::<Vec<_>>()))
+}
+
+/// Rejects the rows that do not fit the `columns` which a source declares.
+pub fn as_declared(rows: RecordBatch, weight: i64, columns: &SchemaRef, space: &Workspace) -> Result<Delta> {
+    if rows.schema_ref() == columns {
+        return Ok(Delta { weights: vec![weight; rows.num_rows()], rows });
+    }
+    let (converted, flaws) = convert::rows(&Columns::of(columns.clone(), false), &rows)?;
+    let mut fits = vec![true; rows.num_rows()];
+    for flaw in flaws {
+        if std::mem::take(&mut fits[flaw.row]) {
+            space.reject(&rows.slice(flaw.row, 1), flaw.reason, weight)?;
+        }
+    }
+    let rows = arrow::compute::filter_record_batch(&converted, &fits.into())?;
+    Ok(Delta { weights: vec![weight; rows.num_rows()], rows })
+}
+
 /// Rejects the rows that are NULL in a `required` column.
 pub fn without_nulls(mut delta: Delta, required: &[String], space: &Workspace) -> Result<Delta> {
     for name in required {
@@ -182,14 +209,14 @@ impl Pump<'_, '_> {
     /// Gives the number of scans that it has read, which is all unless the `deadline` came first.
     fn read(
         &mut self,
-        input: usize,
+        (input, table): (usize, &Snapshot),
         scans: &[Scan],
         weight: i64,
         deadline: Option<Instant>,
     ) -> Result<usize> {
         let Self { circuit, space, output } = self;
         let (context, columns, mut done) = (output.outlet.context, circuit.inputs[input].clone(), 0);
-        read_ahead(scans, &columns, context.cluster.pool.threads(), |rows| {
+        read_ahead(scans, &as_stored(table, &columns), context.cluster.pool.threads(), |rows| {
             let Some(rows) = rows else {
                 done += 1;
                 return Ok(
@@ -200,7 +227,7 @@ impl Pump<'_, '_> {
                 return Err(Error::retry(STOPPED, "it was stopped"));
             }
             output.outlet.counts.read += rows.num_rows() as u64;
-            let delta = Delta { weights: vec![weight; rows.num_rows()], rows };
+            let delta = as_declared(rows, weight, &columns, space)?;
             circuit.push(input, &delta, space, &mut |delta| output.take(delta, space))?;
             output.pass_rejected(space).map(|()| true)
         })?;
@@ -235,7 +262,8 @@ impl Generation {
         let build = build.ok_or_else(|| Error::bug("it is built already"))?;
         while let Some((_, feed)) = inputs.get(build.inputs) {
             let scans = feed.snapshot().scans()?;
-            build.files += pump.read(build.inputs, &scans[build.files..], 1, Some(deadline))?;
+            build.files +=
+                pump.read((build.inputs, feed.snapshot()), &scans[build.files..], 1, Some(deadline))?;
             if build.files < scans.len() {
                 break;
             }
@@ -248,8 +276,13 @@ impl Generation {
 
     /// Rows come before others go, so that no count is ever below zero.
     pub fn apply(&mut self, News(differences, _): News, outlet: &mut Outlet) -> Result<()> {
-        let (mut pump, ..) = self.pump(outlet)?;
-        let changed = || differences.iter().enumerate().filter_map(|(input, it)| Some((input, it.as_ref()?)));
+        let (mut pump, inputs, _) = self.pump(outlet)?;
+        let changed = || {
+            differences
+                .iter()
+                .enumerate()
+                .filter_map(|(input, it)| Some(((input, inputs[input].1.snapshot()), it.as_ref()?)))
+        };
         changed().try_for_each(|(input, it)| pump.read(input, &it.added, 1, None).map(drop))?;
         changed().try_for_each(|(input, it)| pump.read(input, &it.removed, -1, None).map(drop))?;
         pump.finish()

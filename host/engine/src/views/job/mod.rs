@@ -203,9 +203,9 @@ impl<'a> Job<'a> {
             let outcome = member.start(setting, troubles.of(&id));
             self.dirty |= had_next != member.next.as_ref().map(|next| next.record.id.clone());
             let is_unbound = plan::bound_of(&member.entry)?.columns.is_none();
-            if is_unbound
-                && generation::Planned::new(&setting.context.project, &setting.catalog, &member.entry).is_ok()
-            {
+            let (project, catalog) = (&setting.context.project, &setting.catalog);
+            let shapes = || plan::Outlook::new(project, false).shapes(catalog, &member.entry);
+            if is_unbound && shapes().and_then(|it| project.circuit(catalog, &member.entry, &it)).is_ok() {
                 return Ok(true);
             }
             member.start_at =

@@ -93,7 +93,7 @@ impl Call {
             self.accumulate(values, groups, weights);
             return Ok(());
         };
-        let (encoded, nulls) = (codec.encode(std::slice::from_ref(values))?, values.logical_nulls());
+        let (encoded, nulls) = (codec.encode_keys(std::slice::from_ref(values))?, values.logical_nulls());
         for row in (0..values.len()).filter(|&row| nulls.as_ref().is_none_or(|it| it.is_valid(row))) {
             self.changed.push(&[&groups[row].to_be_bytes(), encoded.row(row)], weights[row]);
         }
@@ -224,7 +224,7 @@ impl Aggregate {
 
     pub fn add(&mut self, Delta { rows, weights }: &Delta, space: &Workspace, emit: Emit) -> Result<()> {
         let (keys, arguments) = rows.columns().split_at(self.key_columns);
-        let keys = self.keys.encode(keys)?;
+        let keys = self.keys.encode_keys(keys)?;
         let groups: Vec<u32> = (0..weights.len()).map(|row| self.group(keys.row(row))).collect();
         groups.iter().zip(weights).for_each(|(&group, weight)| self.rows[group as usize] += weight);
         self.calls

@@ -1,7 +1,9 @@
 //! Rows as bytes that sort as the rows do. No row's bytes begin with another's.
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, SchemaRef};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, SchemaRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use weir_core::{Result, types};
 
@@ -13,6 +15,19 @@ impl Encoded {
     #[inline]
     pub fn row(&self, row: usize) -> &[u8] {
         self.0.as_ref().map_or(&[], |rows| rows.row(row).data())
+    }
+}
+
+/// With one zero, and one NaN.
+fn canonical(column: &ArrayRef) -> ArrayRef {
+    match (column.as_primitive_opt::<Float32Type>(), column.as_primitive_opt::<Float64Type>()) {
+        (Some(own), _) => {
+            Arc::new(own.unary::<_, Float32Type>(|it| if it.is_nan() { f32::NAN } else { it + 0.0 }))
+        }
+        (_, Some(own)) => {
+            Arc::new(own.unary::<_, Float64Type>(|it| if it.is_nan() { f64::NAN } else { it + 0.0 }))
+        }
+        _ => column.clone(),
     }
 }
 
@@ -31,6 +46,11 @@ impl Codec {
 
     pub fn encode(&self, columns: &[ArrayRef]) -> Result<Encoded> {
         Ok(Encoded(self.0.as_ref().map(|converter| converter.convert_columns(columns)).transpose()?))
+    }
+
+    /// Values that SQL takes for equal get the same bytes.
+    pub fn encode_keys(&self, columns: &[ArrayRef]) -> Result<Encoded> {
+        self.encode(&columns.iter().map(canonical).collect::<Vec<_>>())
     }
 
     pub fn decode<'a>(&self, rows: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {

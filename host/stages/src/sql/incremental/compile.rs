@@ -83,6 +83,13 @@ impl Circuit {
         if query.has_sample() {
             return Err(refusal("TABLESAMPLE", "filter by a hash of the key"));
         }
+        if query.has_one_sided_join {
+            let what = "a RIGHT or FULL JOIN that is NATURAL, or has USING and is one of several,";
+            return Err(refusal(what, "join ON an equality, and select coalesce(a.k, b.k)"));
+        }
+        if plan.schema().fields().is_empty() {
+            return Err(Error::new("sql", "the query has no columns").fix("write SELECT * FROM …"));
+        }
         refusals::find(&plan).map_or(Ok(()), Err)?;
         let optimizer = Optimizer::with_rules(vec![
             Arc::new(SimplifyExpressions::new()),

@@ -63,7 +63,7 @@ impl Join {
     ) -> Result<()> {
         let (own, other) = (&self.sides[side], &self.sides[1 - side]);
         let (columns, key_columns) = rows.columns().split_at(own.columns.fields().len());
-        let (keys, encoded) = (self.keys.encode(key_columns)?, own.codec.encode(columns)?);
+        let (keys, encoded) = (self.keys.encode_keys(key_columns)?, own.codec.encode(columns)?);
         let nulls: Vec<_> =
             key_columns.iter().filter(|_| !self.nulls_match).filter_map(Array::logical_nulls).collect();
         let mut keyed: Vec<usize> =

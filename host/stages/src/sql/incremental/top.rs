@@ -51,7 +51,7 @@ impl Top {
 
     pub fn add(&mut self, Delta { rows, weights }: &Delta, space: &Workspace, emit: Emit) -> Result<()> {
         let (partitions, rest) = rows.columns().split_at(self.partition_columns);
-        let (partitions, rest) = (self.partitions.encode(partitions)?, self.rows.encode(rest)?);
+        let (partitions, rest) = (self.partitions.encode_keys(partitions)?, self.rows.encode(rest)?);
         for (row, &weight) in weights.iter().enumerate() {
             self.touched.get_or_insert_with(partitions.row(row), |key| key.into());
             self.changed.push(&[&self.tag, partitions.row(row), rest.row(row)], weight);
