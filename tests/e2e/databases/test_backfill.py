@@ -138,8 +138,8 @@ def test_an_excluded_column_does_not_come_back_from_the_journal(items):
     follow(items, options={"source.columnFilter": hidden})
     items.project.sql(REBUILD)
     items.sync()
-    assert "one" not in str([items.project.rows("items"), items.project.sql("TRACE items KEY (1)")])
-    items.assert_mirrored("SELECT id, amount FROM items", columns="id, amount")
+    assert [it["record"] for it in items.project.sql("TRACE items KEY (1)")] == ['{"id":1,"amount":10}']
+    items.assert_mirrored("SELECT id, amount FROM items")
 
 
 def test_a_repair_or_discard_of_a_copied_row_concerns_that_row_alone(items):
@@ -192,13 +192,19 @@ def test_an_incomplete_journal_is_made_complete_by_a_reload(pair):
 
 
 @on_postgres
-def test_a_table_that_was_removed_from_the_flow_keeps_its_rows(pair):
+def test_a_table_that_was_removed_from_the_flow_is_rebuilt_while_it_has_its_journal(pair):
     follow(pair, options=pair.listing("items", "other"))
     follow(pair, options=pair.listing("items"))
     pair.project.sql(DOUBLE)
     pair.sync()
     pair.assert_mirrored(DOUBLED)
-    pair.assert_mirrored("SELECT * FROM other", "other")
+    pair.assert_mirrored("SELECT id, amount * 2 FROM other", "other")
+
+    pair.project.sql(f"DROP JOURNAL {journals(pair.project, 'other')[0].name}; {CLEAR}")
+    pair.sync()
+    pair.assert_mirrored()
+    pair.assert_mirrored("SELECT id, amount * 2 FROM other", "other")
+    assert rebuilds(pair) == []
 
 
 @on_postgres

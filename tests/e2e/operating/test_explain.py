@@ -122,7 +122,7 @@ def test_the_numbers_hold_for_other_kinds_of_table(project, clauses, options, co
 
 
 @pytest.mark.parametrize("journal", [JOURNAL, ""], ids=["journal", "source"])
-def test_the_same_logic_changes_nothing_whatever_state_lookups_and_new_files_there_are(project, journal):
+def test_the_same_logic_changes_nothing_but_for_changes_that_wait_in_the_source(project, journal):
     project.add_plugins("running_total")
     more = plugin("TRANSFORMATION", "running_total", key="id", column="v") + quick_flow(name="other")
     more += (
@@ -130,7 +130,9 @@ def test_the_same_logic_changes_nothing_whatever_state_lookups_and_new_files_the
     )
     load_items(project, f"TRANSFORMATIONS = ('running_total', 'joined') {journal}", also=more)
     send(project, insert(id=100, v=100))
-    assert figures(explain(project, "ALTER FLOW items REBUILD"), "items") == (0, 0, 0)
+    lines = explain(project, "ALTER FLOW items REBUILD")
+    assert figures(lines, "items") == (0 if journal else 1, 0, 0)
+    assert ["wait in the source" in it for it in details(lines, "note")] == ([] if journal else [True])
     project.run_once()
     assert project.rows("items", "SELECT total, w FROM t WHERE id = 100") == [(100, 100)]
 
@@ -153,7 +155,7 @@ def test_changed_columns_and_a_changed_stored_key_are_compared_by_what_is_shared
 def test_without_backfill_a_note_says_what_the_figures_are_and_without_history_there_are_none(project):
     file = load_items(project)
     lines = explain(project, "ALTER FLOW items SET VALIDATIONS = ()")
-    assert "backfill" in details(lines, "note")[0] and figures(lines, "items") == (0, 0, 1)
+    assert "backfill" in " ".join(details(lines, "note")) and figures(lines, "items") == (0, 0, 1)
     file.unlink()
     (line,) = explain(project, "ALTER FLOW items SET VALIDATIONS = ()")
     assert line["change"] == "note" and "gone or changed" in line["detail"]
@@ -222,7 +224,7 @@ def test_a_view_is_explained_by_its_groups_or_else_by_whole_rows(project):
     assert figures(explain(project, total), "above") == (0, 0, 1)
 
 
-def test_a_sink_is_explained_as_its_shared_table_then_changes(project):
+def test_a_sink_is_explained_by_its_own_rows_with_a_note_if_it_shares_its_table(project):
     project.define("")
     project.sql(
         f"""{PEOPLE} CREATE TABLE profiles (id BIGINT PRIMARY KEY, age INT, town TEXT);
@@ -238,7 +240,8 @@ def test_a_sink_is_explained_as_its_shared_table_then_changes(project):
 
     shared = "ALTER SINK aged AS SELECT id, least(age, 17) AS age FROM people WHERE id IN (2, 4, 5)"
     lines = explain(project, shared)
-    assert figures(lines, "profiles") == carry_out(project, shared, "profiles", "*") == (0, 0, 2)
+    assert figures(lines, "profiles") == (1, 1, 0) and len(details(lines, "note")) == 1
+    assert carry_out(project, shared, "profiles", "*") == (0, 0, 2)
 
 
 def test_a_swap_is_explained_for_both_sides(project):
