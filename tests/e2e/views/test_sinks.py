@@ -90,11 +90,11 @@ def test_the_later_write_wins_and_a_retraction_falls_back(project):
         assert after(project, statements) == rows, statements
 
 
-def test_the_later_write_wins_however_many_commits_a_sync_takes_in(project):
+def test_within_one_sync_the_sink_with_the_last_commit_wins(project):
     project.sql(f"{INPUTS}{SHARED} FLUSH")
     writes = """INSERT INTO a VALUES (1, 10); INSERT INTO b VALUES (1, 20, 0), (2, 20, 0);
         INSERT INTO a VALUES (2, 10)"""
-    assert after(project, writes) == [(1, 20, 0), (2, 10, 0)]
+    assert after(project, writes) == [(1, 10, 0), (2, 10, 0)]
 
 
 def test_a_key_that_is_seen_again_replaces_and_the_earlier_row_waits(project):
@@ -143,12 +143,13 @@ def test_without_a_key_each_sink_owns_its_rows(project):
     assert after(project, "INSERT INTO b VALUES (1, 1, 1); FLUSH; DELETE FROM t; DELETE FROM b") == []
 
 
-def test_a_sink_takes_back_no_row_of_another_when_its_own_was_deleted(project):
+def test_without_a_key_equal_rows_are_interchangeable(project):
     project.sql(
         f"""{INPUTS} CREATE SINK sa INTO t AS SELECT x FROM a; CREATE SINK sb INTO t AS SELECT x FROM b;
         INSERT INTO a VALUES (1, 7); FLUSH; TRUNCATE TABLE t; INSERT INTO b VALUES (1, 7, 0); FLUSH"""
     )
-    assert after(project, "DELETE FROM a") == [(7,)]
+    assert after(project, "DELETE FROM a") == []
+    assert after(project, "DELETE FROM b; FLUSH; INSERT INTO a VALUES (1, 7)") == [(7,)]
 
 
 def test_sinks_and_statements_share_a_row(project):

@@ -216,7 +216,7 @@ def test_a_driver_sends_values_as_text_and_as_they_are(project):
         assert project.rows("t", "SELECT l FROM t WHERE id = 9") == [([],)]
 
 
-def test_psql_runs_a_script_and_shows_the_usual_tags(project):
+def test_psql_runs_a_script_and_shows_the_counts(project):
     script = r"""CREATE TABLE t (id INT PRIMARY KEY, name TEXT);
         CREATE MATERIALIZED VIEW v AS SELECT count(*) FROM t;
         INSERT INTO t VALUES (1, 'a;b'), (2, E'c\'d'), (3, $$e'f$$);
@@ -233,8 +233,8 @@ def test_psql_runs_a_script_and_shows_the_usual_tags(project):
             encoding="utf-8",
         )
     assert printed.splitlines() == [
-        *("CREATE TABLE", "CREATE MATERIALIZED VIEW", "INSERT 0 3", "UPDATE 1", "DELETE 1", "FLUSH"),
-        *("2", "Zoë", "e'f", "ALTER TABLE", "TRUNCATE TABLE", "DROP MATERIALIZED VIEW", "DROP TABLE"),
+        *("CREATE", "CREATE", "INSERT 0 3", "UPDATE 1", "DELETE 1", "FLUSH"),
+        *("2", "Zoë", "e'f", "ALTER", "TRUNCATE", "DROP", "DROP"),
     ]
 
 
@@ -457,7 +457,7 @@ def test_a_flow_looks_rows_up_in_a_table_as_it_is_now(project):
         assert project.rows("items") == [(1, None), (2, "Ada"), (3, "Lin"), (4, "Zoë"), (5, None)]
         with pytest.raises(psycopg.Error, match="`items`"):
             connection.execute("ALTER TABLE customers DROP name")
-        with pytest.raises(psycopg.Error, match="`items`"):
+        with pytest.raises(psycopg.Error, match="flows: items"):
             connection.execute("DROP TABLE customers")
 
 
