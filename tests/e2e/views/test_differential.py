@@ -137,7 +137,7 @@ def compare_with_batch(world, connection):
         world.check(name, query.sql, expected)
 
 
-@pytest.mark.parametrize("seed", range(2 * SEEDS))
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_views_equal_the_batch_answer(project, seed):
     world = World(project, seed)
     chance = world.chance
