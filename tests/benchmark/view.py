@@ -100,15 +100,23 @@ def flink(contender: str, java: Command, source: Path, folder: Path) -> Sample:
     return sample
 
 
+def warm(folder: Path) -> None:
+    """So that each contender reads its input from memory, whichever ran before."""
+    for file in folder.iterdir():
+        file.read_bytes()
+
+
 def run(bench: Bench) -> Iterator[Sample]:
     source = events(bench, bench.scaled(CHANGES, multiple_of=FILES * 10), FILES)
     java = bench.java("FlinkJob", "pyflink/lib", "*") if bench.with_peers else None
     for number in bench.rounds:
         project = bench.project(number, DEFINITIONS)
         project.receive(*source.glob("*.json"))
+        warm(source)
         yield project.run_once()
         verify(project, orders.load(source / "_totals.sums"))
 
         if java:
+            warm(source)
             yield flink(PEER, java, source, bench.scratch / f"flink-{number}")
             yield flink(PEER_START_UP, java, events(bench, 10, 1), bench.scratch / f"flink-{number}-start-up")

@@ -107,7 +107,11 @@ impl Project {
             let waiting =
                 own.errors.extract_if(.., |error| error.can_wait && strictness == Strictness::Lenient);
             own.warnings.extend(waiting.map(|error| error.to_string()));
-            own.errors.into_iter().for_each(|error| {
+            own.errors.into_iter().for_each(|mut error| {
+                if entry.notes.implied && error.fix.as_ref().is_some_and(|fix| fix.contains("DROP FLOW")) {
+                    error = error
+                        .fix("its rows cannot be read again; undo that, or use a source of another name");
+                }
                 findings.add(error.within(format!("flow `{}`", name.value)).at(&name.place))
             });
             findings

@@ -33,9 +33,9 @@ pub(crate) fn row_keys(rows: &RecordBatch, hasher: KeyHasher) -> Result<Vec<Opti
 #[derive(Default)]
 pub(crate) struct Adjustments {
     batches: Vec<RecordBatch>,
-    /// In the order of their first coming: each row's key, batch and place in that, and its net copies.
-    rows: Vec<(Key, (usize, usize), i64)>,
-    places: KeyMap<usize>,
+    /// The rows that come, in order: each one's key, batch and place in that, and its copies.
+    added: Vec<(Key, (usize, usize), i64)>,
+    removed: KeyMap<i64>,
     pub bytes: usize,
 }
 
@@ -43,13 +43,15 @@ impl Table {
     /// Adds to a bag as many copies of each row as its weight says, or removes them.
     pub fn adjust(&mut self, rows: &RecordBatch, weights: &[i64]) -> Result<()> {
         let rows = types::conform(rows, &self.schema)?;
-        let Adjustments { batches, rows: known, places, bytes } = &mut self.draft.adjustments;
+        let Adjustments { batches, added, removed, bytes } = &mut self.draft.adjustments;
         for (row, (key, weight)) in
             row_keys(&rows, self.hasher)?.into_iter().flatten().zip(weights).enumerate()
         {
-            let place = *places.entry(key).or_insert(known.len());
-            known.extend((place == known.len()).then_some((key, (batches.len(), row), 0)));
-            known[place].2 += weight;
+            if *weight < 0 {
+                *removed.entry(key).or_default() -= weight;
+            } else {
+                added.push((key, (batches.len(), row), *weight));
+            }
         }
         *bytes += data::size_of_rows(&rows) + 64 * rows.num_rows() + 256 * rows.num_columns();
         batches.push(rows);
@@ -63,9 +65,15 @@ impl Table {
 
     /// Masks the copies to remove, and puts those to add in the chunk.
     pub(crate) fn settle_adjustments(&mut self) -> Result<()> {
-        let Adjustments { batches, rows, .. } = std::mem::take(&mut self.draft.adjustments);
-        let mut surplus: KeyMap<i64> =
-            rows.iter().filter(|row| row.2 < 0).map(|&(key, _, copies)| (key, -copies)).collect();
+        let Adjustments { batches, added: mut rows, removed: mut surplus, .. } =
+            std::mem::take(&mut self.draft.adjustments);
+        for (key, _, copies) in rows.iter_mut().rev() {
+            if let Some(left) = surplus.get_mut(key) {
+                let cancelled = (*left).min(*copies);
+                (*left, *copies) = (*left - cancelled, *copies - cancelled);
+            }
+        }
+        surplus.retain(|_, left| *left > 0);
         if !surplus.is_empty() {
             let mut keys: Vec<Key> = surplus.keys().copied().collect();
             keys.sort_unstable();

@@ -24,7 +24,7 @@ use weir_core::{Result, ResultExt, types};
 
 use crate::delta::actions::{Add, Properties, decode_path, now_ms};
 use crate::delta::{partition, stats};
-use crate::{Profile, Snapshot, Store};
+use crate::{Layout, Profile, Snapshot, Store};
 
 /// Rows are held in memory up to this size, to be collapsed, sorted and written as one file.
 pub const CHUNK_BYTES: usize = 64 << 20;
@@ -32,7 +32,7 @@ const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 16 << 20;
 
 /// `rows` is a generous guess at how many the file will have.
-pub fn writer_options(profile: &Profile, rows: u64) -> ArrowWriterOptions {
+pub fn writer_options(layout: &Layout, rows: u64) -> ArrowWriterOptions {
     const SMALL_GROUP: u64 = 1 << 15;
     let usual = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
@@ -41,7 +41,9 @@ pub fn writer_options(profile: &Profile, rows: u64) -> ArrowWriterOptions {
         .set_dictionary_page_size_limit(128 << 10)
         .set_data_page_size_limit(96 << 10)
         .set_max_row_group_row_count(Some(1 << 18));
-    let properties = match profile {
+    // A row that is replaced is read again, for views and precombine, and with it its whole page.
+    let usual = if layout.key.is_empty() { usual } else { usual.set_data_page_row_count_limit(1024) };
+    let properties = match &layout.profile {
         Profile::FastestWrite => usual.set_dictionary_enabled(false),
         Profile::Balanced => usual,
         Profile::FastestRead(lookups) => lookups.iter().fold(
@@ -105,7 +107,7 @@ pub fn write(
     add: Add,
     likely_bytes: usize,
     schema: &SchemaRef,
-    profile: &Profile,
+    layout: &Layout,
     batches: impl Iterator<Item = Result<RecordBatch>>,
 ) -> Result<Option<Add>> {
     let stored = schema.fields().iter().filter(|field| !add.partition_values.contains_key(field.name()));
@@ -113,7 +115,7 @@ pub fn write(
     let mut writer = ArrowWriter::try_new_with_options(
         Vec::with_capacity(likely_bytes),
         stored.clone(),
-        writer_options(profile, likely_bytes as u64 / 4),
+        writer_options(layout, likely_bytes as u64 / 4),
     )
     .or_bug()?;
     for rows in batches {
@@ -133,7 +135,7 @@ pub fn write(
 }
 
 /// Copies the rows of scans of one partition into a new file.
-pub fn rewrite(scans: Vec<Scan>, schema: &SchemaRef, layout: &crate::Layout) -> Result<Option<Add>> {
+pub fn rewrite(scans: Vec<Scan>, schema: &SchemaRef, layout: &Layout) -> Result<Option<Add>> {
     let Some(first) = scans.first() else { return Ok(None) };
     let (store, add) =
         (first.store.clone(), new_file(first.add.partition_values.clone(), &layout.partitions));
@@ -141,7 +143,7 @@ pub fn rewrite(scans: Vec<Scan>, schema: &SchemaRef, layout: &crate::Layout) -> 
     let add = Add { modification_time: first.add.modification_time, ..add };
     let bytes = scans.iter().map(|scan| scan.add.size).sum::<u64>().min(CHUNK_BYTES as u64) as usize;
     let batches = scans.into_iter().flat_map(|scan| scan.read(schema.clone()));
-    write(&store, add, bytes, schema, &layout.profile, sorted(batches, &layout.sorting))
+    write(&store, add, bytes, schema, layout, sorted(batches, &layout.sorting))
 }
 
 /// Sorts each chunk's worth of `batches` by `columns`.

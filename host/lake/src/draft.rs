@@ -17,7 +17,7 @@ use crate::delta::actions::Add;
 use crate::delta::log::FileId;
 use crate::delta::partition::values;
 use crate::index::Location;
-use crate::{Layout, Profile, Store};
+use crate::{Layout, Store};
 
 const CHUNK_CHANGES: usize = 1 << 20;
 /// Chunks that may be in the course of encoding, which bounds memory.
@@ -248,23 +248,17 @@ pub struct Draft {
 
 impl Draft {
     /// Writes the files on other threads.
-    pub fn encode(
-        &mut self,
-        store: &Store,
-        schema: &SchemaRef,
-        profile: &Profile,
-        files: Files,
-    ) -> Result<()> {
+    pub fn encode(&mut self, store: &Store, schema: &SchemaRef, layout: &Layout, files: Files) -> Result<()> {
         self.wait(CHUNKS_IN_FLIGHT - 1)?;
         self.files.extend(files.iter().map(|(add, _)| (FileId::of(&add.path), add.clone())));
         let (sender, receiver) = bounded(1);
         self.encoding.push_back(receiver);
-        let (store, schema, profile) = (store.clone(), schema.clone(), profile.clone());
+        let (store, schema, layout) = (store.clone(), schema.clone(), layout.clone());
         pool::spawn(move || {
             let write = |(add, batches): (Add, Vec<RecordBatch>)| {
                 fault::point("data-file")?;
                 let bytes = batches.iter().map(data::size_of_rows).sum::<usize>();
-                data::write(&store, add, bytes / 2, &schema, &profile, batches.into_iter().map(Ok))
+                data::write(&store, add, bytes / 2, &schema, &layout, batches.into_iter().map(Ok))
             };
             let _ = sender.send(files.into_iter().filter_map(|file| write(file).transpose()).collect());
         });

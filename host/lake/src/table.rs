@@ -200,7 +200,7 @@ impl Table {
         }
         let has_old_keys = chunk.has_old_keys;
         let (sealed, files) = chunk.seal(&self.schema, &self.layout)?;
-        self.draft.encode(&self.snapshot.store, &self.schema, &self.layout.profile, files)?;
+        self.draft.encode(&self.snapshot.store, &self.schema, &self.layout, files)?;
         if self.layout.key.is_empty() {
             return Ok(());
         }

@@ -118,8 +118,7 @@ fn truncate(cursor: &mut Cursor) -> Result<Statement> {
     let is_bare = matches!(cursor.peek_at(1), Token::EOF | Token::SemiColon | Token::Period)
         && !cursor.is_word(0, "JOURNAL");
     if is_bare || cursor.choose("kind of object", &[("JOURNAL", false), ("TABLE", true)])? {
-        let all = RowChange::Delete { alias: None, condition: None };
-        return Ok(Statement::ChangeRows(tables::object_name(cursor, Kind::Table)?, all));
+        return Ok(Statement::ChangeRows(tables::object_name(cursor, Kind::Table)?, RowChange::Truncate));
     }
     Ok(Statement::ClearJournal { name: journal_name(cursor)?, drops: false, if_exists: false })
 }

@@ -93,7 +93,7 @@ impl Statement {
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Create(..) => "CREATE",
-            Self::ClearJournal { drops: false, .. } => "TRUNCATE",
+            Self::ClearJournal { drops: false, .. } | Self::ChangeRows(_, RowChange::Truncate) => "TRUNCATE",
             Self::Drop { .. }
             | Self::DropTable { .. }
             | Self::DropPlugin { .. }
@@ -164,6 +164,7 @@ pub enum RowChange {
         alias: Option<Located>,
         condition: Option<Located>,
     },
+    Truncate,
 }
 
 /// What follows `ALTER FLOW name`.

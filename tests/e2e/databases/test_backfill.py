@@ -186,6 +186,8 @@ def test_an_incomplete_journal_is_made_complete_by_a_reload(pair):
     pair.sync()
     pair.assert_mirrored("SELECT id, amount * 2 FROM other", "other")
 
+    explained = {(it["object"], it["change"]): it.get("rows") for it in pair.project.sql(f"EXPLAIN {CLEAR}")}
+    assert [explained["public.other", f"rows {what}"] for what in ("changed", "removed")] == [3, 0]
     assert "from its journal" in answer(pair.project, CLEAR)
     pair.sync()
     pair.assert_mirrored("SELECT * FROM other", "other")

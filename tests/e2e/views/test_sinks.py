@@ -360,8 +360,8 @@ class Model:
         name, self.clock = self.chance.choice("abc"), self.clock + 1
         rows, ids, kind = self.inputs[name], self.chance.sample(range(8), 3), self.chance.random()
         if kind < 0.15:
+            rows.update({id: (self.clock, value) for id, (_, value) in rows.items() if id < self.least[name]})
             self.least[name] = (self.least[name] + self.chance.randrange(1, 4)) % 4
-            rows.update({id: (self.clock, value) for id, (_, value) in rows.items()})
             return (
                 f"ALTER SINK keyed_{name} {self.query(name)}; ALTER SINK bag_{name} {self.query(name, '')};"
             )

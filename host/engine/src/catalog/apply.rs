@@ -113,6 +113,7 @@ impl Project {
                 rebuilds: Vec::new(),
             });
         }
+        views::refuse_moved_sinks(&before, &catalog)?;
         let implied = self.complete(&mut catalog, true)?;
         self.refill_intakes(&before, &mut catalog)?;
         Ok(Proposal {
@@ -199,6 +200,7 @@ impl Project {
             let entry = catalog.put(definition.clone());
             (entry.notes.bound, entry.notes.implied) = (None, false);
             let id = entry.id.clone();
+            views::refuse_moved_sinks(&before, &catalog)?;
             let intake = self.take_plugins_for(&mut catalog, &id);
             let touched = [self.complete(&mut catalog, true)?, vec![id]].concat();
             self.refill_intakes(&before, &mut catalog)?;

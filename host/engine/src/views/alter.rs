@@ -10,7 +10,7 @@ use weir_sql::{Body, ColumnChange, Definition, Kind, QueryDefinition, Statement}
 
 use super::check::DROPS_COLUMN;
 use super::status::Condition;
-use super::{query_of, table_of, target};
+use super::{query_of, table_of};
 use crate::Project;
 use crate::catalog::{Adoption, Catalog, Entry, SWAP_WRITER};
 use crate::check::Strictness;
@@ -61,9 +61,10 @@ impl Project {
             }
             _ => return Err(Error::bug("not an ALTER")),
         };
+        super::refuse_moved_sinks(before, &catalog)?;
         let mut touched = [self.complete(&mut catalog, true)?, ids.clone()].concat();
         for id in ids.iter().filter(|_| matches!(statement, Statement::Swap(Kind::Sink, ..))) {
-            touched.extend(self.make_room_for(&mut catalog, id)?);
+            touched.extend(self.make_room_for(&mut catalog, id, true)?);
         }
         self.refill_intakes(before, &mut catalog)?;
         let mut findings = self.examine(&catalog, &touched, Strictness::Lenient);
@@ -148,6 +149,10 @@ impl Project {
                 Some(live) if live.is_of(entry) => return Err(refuse("cannot go on without this rebuild")),
                 Some(live) => live.entry(entry)?,
             };
+            for origin in then.origins() {
+                let gone = |error: Error| refuse(&format!("cannot go back: {}", error.message));
+                self.open_input(&before, origin).map_err(gone)?;
+            }
             catalog.put(then.definition).notes.bound = then.notes.bound;
             self.examine(&catalog, std::slice::from_ref(&entry.id), Strictness::Lenient).into_result()?;
             if catalog.commit()? {
@@ -196,13 +201,7 @@ fn set_query(
     query.options.0.splice(..0, kept.0);
     let name = Located { value: entry.definition.name.value.clone(), place: name.place.clone() };
     let body = if entry.definition.kind() == Kind::View { Body::View(query) } else { Body::Sink(query) };
-    let definition = Definition { name, body };
-    if target(&definition) != target(&entry.definition) {
-        let error =
-            Error::new("unsupported", "ALTER cannot give a sink another table").at(&definition.name.place);
-        return Err(error.fix("drop the sink, which leaves its rows, and create another"));
-    }
-    catalog.put(definition).notes.bound = None;
+    catalog.put(Definition { name, body }).notes.bound = None;
     Ok(entry.id.clone())
 }
 

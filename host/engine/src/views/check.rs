@@ -76,6 +76,16 @@ pub fn readers_of(catalog: &Catalog, mut origins: Vec<Origin>, deep: bool) -> Ve
     readers
 }
 
+/// A sink's state is what it has written to its table.
+pub fn refuse_moved_sinks(before: &Catalog, catalog: &Catalog) -> Result<()> {
+    let has_moved = |new: &&Entry| {
+        before.by_id(&new.id).is_some_and(|old| target(&old.definition) != target(&new.definition))
+    };
+    let Some(sink) = catalog.all(Kind::Sink).find(has_moved) else { return Ok(()) };
+    let error = Error::new("unsupported", format!("the {} cannot be given another table", sink.title()));
+    Err(error.at(&sink.definition.name.place).fix("DROP SINK, which leaves its rows, and create it again"))
+}
+
 pub fn refuse_if_read(catalog: &Catalog, what: &str, origins: Vec<Origin>) -> Result<()> {
     let readers: Vec<String> = readers_of(catalog, origins, false).into_iter().map(Entry::title).collect();
     if readers.is_empty() {
@@ -276,7 +286,7 @@ impl Project {
                     names::quoted(old.name())
                 )));
             };
-            if columns.field(new).data_type() != old.data_type() {
+            if columns.field(new).data_type() != old.data_type() && !entry.notes.implied {
                 let message = format!(
                     "the column `{}` is {}, which cannot change",
                     old.name(),

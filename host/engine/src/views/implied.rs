@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use weir_core::{Error, Key, Located, Options, Result, names, types};
 use weir_lake::{Layout, Snapshot};
 use weir_sql::{Body, Clause, Definition, FlowDefinition, INTAKE_PREFIX, Kind, TableDefinition};
@@ -74,10 +74,18 @@ impl Project {
         Ok(touched)
     }
 
-    /// Gives the table of a sink whose query is bound already its columns, and its id if it lacked some.
-    pub(super) fn make_room_for(&self, catalog: &mut Catalog, id: &str) -> Result<Option<String>> {
+    /// [`make_room`] for a sink whose columns are fixed already, as far as it can be planned.
+    pub(super) fn make_room_for(
+        &self,
+        catalog: &mut Catalog,
+        id: &str,
+        is_ahead: bool,
+    ) -> Result<Option<String>> {
         let sink = catalog.by_id_mut(id)?.clone();
-        let shapes = in_order(catalog).and_then(|_| Outlook::new(self, true).shapes(catalog, &sink));
+        if !catalog.job_of(&sink).is_some_and(|table| table.notes.implied) {
+            return Ok(None);
+        }
+        let shapes = in_order(catalog).and_then(|_| Outlook::new(self, is_ahead).shapes(catalog, &sink));
         match shapes.and_then(|shapes| self.circuit(catalog, &sink, &shapes)) {
             Ok((circuit, _)) => make_room(catalog, &sink, circuit.output()),
             Err(_) => Ok(None),
@@ -126,7 +134,18 @@ impl Project {
     }
 }
 
-/// Gives a table that a sink has created the columns that this one brings, and its id if there are any.
+/// Sums have all 38 digits, of which they give some up for more decimal places.
+fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
+    types::wider(a, b).or(match (a, b) {
+        (DataType::Decimal128(_, a), DataType::Decimal128(_, b)) => Some(DataType::Decimal128(38, *a.max(b))),
+        (own, DataType::Decimal128(_, scale)) if own.is_integer() && *scale < 20 => {
+            Some(DataType::Decimal128(38, *scale))
+        }
+        _ => None,
+    })
+}
+
+/// Gives a table that a sink has created the columns and wider types that this one brings, and its id if there are any.
 fn make_room(catalog: &mut Catalog, sink: &Entry, output: &Schema) -> Result<Option<String>> {
     let Some(mut definition) =
         catalog.job_of(sink).filter(|it| it.notes.implied).map(|it| it.definition.clone())
@@ -135,7 +154,13 @@ fn make_room(catalog: &mut Catalog, sink: &Entry, output: &Schema) -> Result<Opt
     };
     let Body::Table(table) = &mut definition.body else { return Ok(None) };
     let new = output.fields().iter().filter(|field| types::find(&table.columns, field.name()).is_none());
-    let fields: Vec<_> = table.columns.fields().iter().chain(new).cloned().collect();
+    let widen = |field: &FieldRef| {
+        let given = types::find(output, field.name()).map(|at| output.field(at).data_type());
+        let wide = given.and_then(|given| wider(field.data_type(), given));
+        let wide = wide.filter(|it| it.is_integer() || !table.key.contains(field.name()));
+        wide.map_or(field.clone(), |wide| Arc::new(field.as_ref().clone().with_data_type(wide)))
+    };
+    let fields: Vec<_> = table.columns.fields().iter().map(widen).chain(new.cloned()).collect();
     if table.columns.fields().is_empty() {
         let named = catalog.all(Kind::Sink).filter(|other| target_of(other).ok() == target_of(sink).ok());
         let key = named.filter_map(|other| key_option(query_of(&other.definition).ok()?)).next();
@@ -143,7 +168,7 @@ fn make_room(catalog: &mut Catalog, sink: &Entry, output: &Schema) -> Result<Opt
             |name: &String| fields.iter().map(|it| it.name()).find(|it| names::same(it, name)).cloned();
         table.key = key.iter().flat_map(|key| key.iter()).filter_map(column).collect();
     }
-    let has_grown = fields.len() > table.columns.fields().len();
+    let has_grown = fields[..] != table.columns.fields()[..];
     table.columns = Arc::new(Schema::new(fields));
     Ok(has_grown.then(|| catalog.put(definition).id.clone()))
 }

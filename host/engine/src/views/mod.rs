@@ -22,7 +22,7 @@ use std::time::Duration;
 use weir_core::{Error, Located, Options, Result, names};
 use weir_sql::{Body, DEFAULT_DATABASE, Definition, Kind, QueryDefinition, TABLE_OPTION, TableDefinition};
 
-pub use self::check::{readers_of, refuse_if_read};
+pub use self::check::{readers_of, refuse_if_read, refuse_moved_sinks};
 use crate::Project;
 use crate::catalog::{Catalog, Entry};
 use crate::flow::settings::{INTERVAL, RETENTION};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use weir_core::{Error, Key, Result, names, types};
 use weir_lake::{Layout, Snapshot};
 use weir_sql::{Body, Kind, TableDefinition};
@@ -105,14 +105,15 @@ impl Project {
     ) -> Result<Circuit> {
         let (mut circuit, _) = self.circuit(catalog, entry, shapes)?;
         if let Some(table) = catalog.job_of(entry).filter(|_| entry.definition.kind() == Kind::Sink) {
-            circuit.store_as(fit(circuit.output(), table_of(table)?, &super::target_of(table)?.to_string())?);
+            circuit.store_as(fit(circuit.output(), table)?);
         }
         Ok(circuit)
     }
 }
 
 /// The table's columns that a sink with this output writes, in the order of the output.
-fn fit(output: &Schema, table: &TableDefinition, name: &str) -> Result<SchemaRef> {
+fn fit(output: &Schema, entry: &Entry) -> Result<SchemaRef> {
+    let (table, name) = (table_of(entry)?, super::target_of(entry)?);
     let column = |field: &FieldRef| {
         let (own, given) = (names::quoted(field.name()), types::name(field.data_type()));
         let Some(stored) = types::find(&table.columns, field.name()).map(|index| table.columns.field(index))
@@ -124,14 +125,18 @@ fn fit(output: &Schema, table: &TableDefinition, name: &str) -> Result<SchemaRef
             );
         };
         let (from, to) = (field.data_type(), stored.data_type());
-        if types::has_members_of(to, from)
+        // Nobody chose these types, so few values would fit them.
+        let is_unlike = (*from == DataType::Utf8 && (to.is_numeric() || *to == DataType::Boolean))
+            || (from.is_floating() && to.is_numeric() && !to.is_floating());
+        if !(is_unlike && entry.notes.implied)
+            && types::has_members_of(to, from)
             && (arrow::compute::can_cast_types(from, to) || types::wider(from, to).is_some())
         {
             return Ok(types::storable_field(stored));
         }
         let message =
             format!("`{}` is {given}, and in {name} it is {}", field.name(), types::name(stored.data_type()));
-        Err(Error::new("type", message).fix("CAST it"))
+        Err(Error::new("type", message).fix("CAST it, or give it another name with AS"))
     };
     let fields = output.fields().iter().map(column).collect::<Result<Vec<Field>>>()?;
     match required(table).into_iter().find(|name| types::find(output, name).is_none()) {

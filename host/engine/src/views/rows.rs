@@ -24,6 +24,15 @@ struct Editor {
     required: Vec<String>,
 }
 
+fn refuse_many_values(sql: &Located) -> Result<()> {
+    let query = Query::of_expression(sql)?;
+    if query.mentions("unnest") && !query.has_subquery() {
+        let error = Error::new("sql", "unnest() gives many values, where one is needed").at(&sql.place);
+        return Err(error.fix("pick an item, as in list[1]"));
+    }
+    Ok(())
+}
+
 impl Session {
     pub(crate) fn change_rows(&self, name: &Located, change: &RowChange) -> Result<Answer> {
         let (project, catalog) = (&self.project, Catalog::load(&self.project.lake)?);
@@ -39,18 +48,18 @@ impl Session {
         let mut editor = Editor { table, name: shown.clone(), required };
         // The columns of the rows that the statement picks, and then `values`.
         let pick = |values: &[&Located], condition: &Option<Located>, alias: &Option<Located>| {
-            values
-                .iter()
-                .copied()
-                .chain(condition)
-                .try_for_each(|sql| Query::of_expression(sql).map(drop))?;
+            values.iter().copied().chain(condition).try_for_each(refuse_many_values)?;
             let alias = alias
                 .as_ref()
                 .map_or(String::new(), |alias| format!(" AS {}", weir_core::names::quoted(alias)));
             let values: String = values
                 .iter()
                 .zip(0..)
-                .map(|(value, at)| format!(", ({}\n) AS \" {at}\"", value.value))
+                .map(|(value, at)| {
+                    let value =
+                        if value.trim().eq_ignore_ascii_case("DEFAULT") { "NULL" } else { &value.value };
+                    format!(", ({value}\n) AS \" {at}\"")
+                })
                 .collect();
             let condition = condition.as_ref().map_or(String::new(), |it| format!(" WHERE {}", it.value));
             let sql =
@@ -85,7 +94,7 @@ impl Session {
                         .update(&editor.places(&columns, set.len())?, || pick(&values, condition, alias))?,
                 )
             }
-            RowChange::Delete { condition: None, .. } => {
+            RowChange::Delete { condition: None, .. } | RowChange::Truncate => {
                 let count = editor.table.snapshot().rows() as usize;
                 editor.table.truncate().map(|()| ("deleted", count))?
             }
@@ -100,7 +109,12 @@ impl Session {
             let sync = SyncNumber(table.published(WRITER).0 + 1);
             table.publish(&prepared.saying(Some(format!("{verb} {count} row(s)"))), WRITER, sync)?;
         }
-        Ok(Answer::Changed(format!("{verb} {count} row(s)"), count))
+        let message = format!("{verb} {count} row(s)");
+        Ok(if matches!(change, RowChange::Truncate) {
+            Answer::Done(message)
+        } else {
+            Answer::Changed(message, count)
+        })
     }
 }
 

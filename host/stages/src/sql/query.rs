@@ -181,6 +181,10 @@ impl Query {
         self.seen.aliases.iter().any(|alias| alias == name)
     }
 
+    pub fn has_subquery(&self) -> bool {
+        self.seen.queries > 1
+    }
+
     pub(super) fn has_sample(&self) -> bool {
         self.seen.has_sample
     }
@@ -200,6 +204,24 @@ impl Query {
                 own => own,
             };
             *value = call(name, vec![own]);
+        }
+        // DataFusion plans no subquery in VALUES.
+        let select = |row: &[ast::Expr]| {
+            let mut select =
+                Parser::new(&GenericDialect).try_with_sql("SELECT 1").ok()?.parse_select().ok()?;
+            let item = |(expr, at): (ast::Expr, usize)| SelectItem::ExprWithAlias {
+                expr,
+                alias: Ident::new(format!("column{at}")),
+            };
+            select.projection = row.iter().cloned().zip(1..).map(item).collect();
+            Some(SetExpr::Select(Box::new(select)))
+        };
+        let rows = values.rows.iter().filter(|_| self.seen.queries > 1).filter_map(|row| select(row));
+        let (op, set_quantifier) = (ast::SetOperator::Union, ast::SetQuantifier::All);
+        if let Some(all) =
+            rows.reduce(|a, b| SetExpr::SetOperation { op, set_quantifier, left: a.into(), right: b.into() })
+        {
+            *query.body = all;
         }
     }
 
@@ -314,6 +336,14 @@ impl Query {
                 .collect();
             known.sort();
             return Error::unknown("function", name, known).at(&place_of(name));
+        }
+        if let Some((_, rest)) = message.split_once("No function matches the given name and argument types '")
+            && message.starts_with("Internal error")
+            && let Some((name, given)) = rest.split_once('\'').and_then(|it| it.0.split_once('('))
+        {
+            let given = given.trim_end_matches(')').replace("Utf8View", "TEXT").replace("Utf8", "TEXT");
+            let error = Error::new("sql", format!("{name}() does not take {given}")).at(&place_of(name));
+            return error.fix("CAST its argument, as in CAST(price AS DECIMAL(18,2))");
         }
         let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
         let place = span.map_or(self.place.clone(), |span| {

@@ -61,6 +61,7 @@ pub struct Survey {
     qualifiers: HashSet<String>,
     pub aliases: Vec<String>,
     pub has_sample: bool,
+    pub queries: usize,
     /// The names of columns and functions.
     pub words: Vec<Ident>,
     pub functions: Vec<Ident>,
@@ -72,6 +73,7 @@ impl VisitorMut for Survey {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {
+        self.queries += 1;
         for table in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             self.subqueries.insert(lower(&mut table.alias.name));
             self.aliases.extend(table.alias.columns.iter().map(|column| column.name.value.clone()));

@@ -69,7 +69,7 @@ impl Project {
                     },
                 )?;
             }
-            driver.sync(true)?;
+            driver.switch_all()?;
         }
         let tables = checkpoint.tables.into_iter().map(|table| table.shape.destination).collect();
         Ok(Trial { lake: project.lake, tables, reads_source, _scratch: scratch })

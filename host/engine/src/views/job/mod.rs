@@ -22,7 +22,7 @@ use super::table::Lock;
 use super::{Settings, plan, target_of};
 use crate::catalog::{Catalog, Entry};
 use crate::flow::{self, Context, Standing, upstream};
-use crate::idle;
+use crate::{Project, idle};
 
 /// How often the inputs are looked at, for what other processes commit.
 const POLL: Duration = Duration::from_secs(1);
@@ -55,6 +55,13 @@ struct Job<'a> {
     dirty: bool,
 }
 
+/// Says whether a job's table lacked room for what its sinks give now.
+fn make_room(project: &Project, catalog: &mut Catalog, job: &str) -> Result<bool> {
+    let sinks = catalog.by_id(job).into_iter().flat_map(|job| catalog.members_of(job));
+    let sinks: Vec<String> = sinks.map(|sink| sink.id.clone()).collect();
+    sinks.iter().try_fold(false, |any, id| Ok(project.make_room_for(catalog, id, false)?.is_some() || any))
+}
+
 impl<'a> Setting<'a> {
     fn new(context: &'a Context, catalog: &Catalog, id: &str) -> Result<Self> {
         let (project, mut catalog) = (&context.project, catalog.clone());
@@ -63,6 +70,12 @@ impl<'a> Setting<'a> {
         while catalog.members_of(catalog.by_id(id).ok_or_else(dropped)?).iter().any(is_open) {
             catalog = Catalog::load(&project.lake)?;
             if project.complete(&mut catalog, false)?.is_empty() || catalog.commit()? {
+                break;
+            }
+        }
+        while make_room(project, &mut catalog, id)? {
+            catalog = Catalog::load(&project.lake)?;
+            if !make_room(project, &mut catalog, id)? || catalog.commit()? {
                 break;
             }
         }
@@ -188,7 +201,7 @@ impl<'a> Job<'a> {
         Ok(false)
     }
 
-    /// Starts those that are due. Says whether one has inputs now whose columns the catalog has yet to fix.
+    /// Starts those that are due. Says whether one has columns now that the catalog has yet to follow.
     fn start_members(&mut self, is_upstream_busy: bool) -> Result<bool> {
         let Self { setting, members, troubles, .. } = self;
         for member in members {
@@ -205,7 +218,9 @@ impl<'a> Job<'a> {
             let is_unbound = plan::bound_of(&member.entry)?.columns.is_none();
             let (project, catalog) = (&setting.context.project, &setting.catalog);
             let shapes = || plan::Outlook::new(project, false).shapes(catalog, &member.entry);
-            if is_unbound && shapes().and_then(|it| project.circuit(catalog, &member.entry, &it)).is_ok() {
+            if (is_unbound && shapes().and_then(|it| project.circuit(catalog, &member.entry, &it)).is_ok())
+                || project.make_room_for(&mut catalog.clone(), &id, false)?.is_some()
+            {
                 return Ok(true);
             }
             member.start_at =

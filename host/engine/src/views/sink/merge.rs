@@ -1,7 +1,10 @@
 //! Makes the rows of a table with a key from what its sinks supply, cell by cell.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::interleave;
+use arrow::datatypes::Schema;
 use weir_core::tally::{Entries, Tally};
 use weir_core::{KeyMap, Result, types};
 use weir_lake::{Found, Table, Write};
@@ -29,11 +32,17 @@ const KEY: usize = 2;
 const OFFERED: usize = 3;
 
 impl Offers {
-    fn new(supplier: &Supplier, supplies: &[Option<Supply>]) -> Result<Self> {
+    /// The `table` may have wider columns than when they were supplied.
+    fn new(supplier: &Supplier, table: &Schema, supplies: &[Option<Supply>]) -> Result<Self> {
         let (rows, mut places): (Vec<&[u8]>, _) =
             (supplies.iter().flatten().map(|it| &it.row[..]).collect(), 0..);
         let places = supplies.iter().map(|supply| Some((supply.as_ref()?.write, places.next()?))).collect();
-        Ok(Self { rows: supplier.rows.decode_as(&supplier.columns, rows.into_iter())?, places })
+        let own = table.fields().iter().filter(|it| types::find(&supplier.columns, it.name()).is_some());
+        let rows = supplier.rows.decode_as(&supplier.columns, rows.into_iter())?;
+        Ok(Self {
+            rows: types::conform(&rows, &Arc::new(Schema::new(own.cloned().collect::<Vec<_>>())))?,
+            places,
+        })
     }
 }
 
@@ -49,8 +58,8 @@ impl Shared<'_> {
             return Ok(());
         }
         let schema = self.table.schema().clone();
-        let key_columns = own.keys.decode(changes.iter().map(|change| &change.key[..]))?;
-        let key_rows = types::batch(self.table.key_schema()?, key_columns, changes.len())?;
+        let key_rows =
+            own.keys.decode_as(&self.table.key_schema()?, changes.iter().map(|change| &change.key[..]))?;
         let keys = self
             .table
             .keys_of(&key_rows)?
@@ -65,11 +74,11 @@ impl Shared<'_> {
         let stored_place = |change: usize| stored_places.get(&keys[change]).copied();
 
         let mut offers =
-            vec![Offers::new(own, &changes.iter().map(|it| it.now.clone()).collect::<Vec<_>>())?];
+            vec![Offers::new(own, &schema, &changes.iter().map(|it| it.now.clone()).collect::<Vec<_>>())?];
         for other in &self.others {
             let mut cursor = other.tally.cursor();
             let supplies = changes.iter().map(|change| other.present(&change.key, &mut *cursor));
-            offers.push(Offers::new(other, &supplies.collect::<Result<Vec<_>>>()?)?);
+            offers.push(Offers::new(other, &schema, &supplies.collect::<Result<Vec<_>>>()?)?);
         }
         let is_offered =
             |offers: &[Offers], change: usize| offers.iter().any(|it| it.places[change].is_some());

@@ -4,12 +4,14 @@
 //! newest first: the first is the key's present value, and the others wait for that to be taken back.
 
 mod merge;
+mod order;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, SchemaRef};
 use weir_core::tally::{Cursor, Entries, Tally};
 use weir_core::{Result, types};
 use weir_lake::{Table, TallyStore};
@@ -21,6 +23,8 @@ pub use self::merge::Shared;
 const ROWS: [u8; 3] = [0, 0, 1];
 /// Before each key that was in the table before any sink supplied it.
 const FOUND: [u8; 3] = [0, 0, 2];
+/// Leaves room below, for rows that a rebuild puts before the first.
+const FIRST_WRITE: u64 = 1 << 32;
 const BATCH_ROWS: usize = 8192;
 
 /// One generation of a sink.
@@ -76,10 +80,15 @@ impl Supply {
     }
 }
 
+/// Keys stay the same when their integers widen.
+fn key_type(own: &DataType) -> &DataType {
+    if own.is_integer() { &DataType::Int64 } else { own }
+}
+
 impl Supplier {
     pub fn new(tally: Arc<TallyStore>, columns: SchemaRef, key: &[String]) -> Result<Self> {
         let key = key.iter().map(|name| types::require(&columns, name)).collect::<Result<Vec<_>>>()?;
-        let keys = Codec::new(key.iter().map(|&column| columns.field(column).data_type()))?;
+        let keys = Codec::new(key.iter().map(|&column| key_type(columns.field(column).data_type())))?;
         Ok(Self { rows: Codec::of(&columns)?, tally, columns, key, keys })
     }
 
@@ -106,13 +115,15 @@ impl Supplier {
             self.tally.add(entries)?;
             return table.map_or(Ok(()), |table| table.adjust(&delta.rows, &delta.weights));
         }
-        let keys = self.keys.encode(delta.rows.project(&self.key)?.columns())?;
+        let keys =
+            self.key.iter().map(|&at| delta.rows.column(at)).map(|it| cast(it, key_type(it.data_type())));
+        let keys = self.keys.encode_keys(&keys.collect::<Result<Vec<_>, _>>()?)?;
         for (row, &weight) in delta.weights.iter().enumerate() {
             *writes += 1;
             gathered.bytes += keys.row(row).len() + rows.row(row).len() + 100;
             gathered.rows.push((
                 keys.row(row).to_vec(),
-                Supply { write: *writes, row: rows.row(row).to_vec() },
+                Supply { write: FIRST_WRITE + *writes, row: rows.row(row).to_vec() },
                 weight,
             ));
         }
@@ -208,6 +219,7 @@ impl Supplier {
                 })
             });
         }
+        old.map_or(Ok(()), |old| self.inherit_order(old))?;
         let mut in_old = old.map(|old| old.tally.cursor());
         self.scan_present(|present| {
             let change = |(key, supply): (Vec<u8>, Supply)| {
