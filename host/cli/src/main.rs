@@ -29,7 +29,7 @@ struct Arguments {
     /// The project's folder
     #[arg(short = 'C', value_name = "DIR", global = true, default_value = ".")]
     project: PathBuf,
-    /// The lake: a folder, taken from the project's, or a file:// URL [default: lake]
+    /// The lake: a folder, taken from the project's, or an s3://, az://, abfss:// or gs:// URL [default: lake]
     #[arg(long, value_name = "URL", global = true, env = "WEIR_LAKE")]
     lake: Option<String>,
     #[command(subcommand)]

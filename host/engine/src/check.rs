@@ -49,6 +49,7 @@ pub enum Strictness {
 impl Project {
     /// Checks the catalog as it would be after `apply`, with the sources. Returns the number of flows.
     pub fn check(&self) -> Result<(usize, Findings)> {
+        self.lake.check()?;
         let mut proposal = self.propose(Catalog::load(&self.lake)?, false)?;
         proposal.touched = proposal.catalog.entries.iter().map(|entry| entry.id.clone()).collect();
         Ok((proposal.catalog.jobs().count(), proposal.examine(self, Strictness::Strict, false)))

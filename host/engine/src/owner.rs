@@ -4,6 +4,7 @@ use std::fs::{File, TryLockError};
 
 use serde_json::json;
 use weir_core::{Error, Result, ResultExt};
+use weir_lake::{Lock, Sharing};
 
 use crate::Project;
 use crate::numbered::Numbered;
@@ -15,7 +16,7 @@ pub struct Owner {
     epochs: Numbered,
     epoch: u64,
     /// A lock on the folder of epochs, which shows that an owner is alive.
-    _presence: File,
+    _presence: Lock,
 }
 
 /// Held while a process uses the folder's cache.
@@ -39,29 +40,19 @@ impl FolderLock {
     }
 }
 
-fn presence(project: &Project) -> Result<File> {
-    project.lake.child(EPOCHS)?.open_folder()
-}
-
 impl Owner {
     /// Takes over from any other `weir run`, but lets a statement that is at work on the lake finish.
     pub fn claim(project: &Project) -> Result<Self> {
-        let presence = presence(project)?;
-        // Where there are no locks, fencing alone keeps writers apart.
-        let _ = presence.lock_shared();
-        Self::next(project, presence)
+        Self::next(project, project.lake.child(EPOCHS)?.lock(Sharing::Shared)?)
     }
 
     /// For one statement, unless some process owns the lake.
     pub fn claim_if_free(project: &Project) -> Result<Option<Self>> {
-        let presence = presence(project)?;
-        match presence.try_lock() {
-            Err(TryLockError::WouldBlock) => Ok(None),
-            _ => Self::next(project, presence).map(Some),
-        }
+        let presence = project.lake.child(EPOCHS)?.try_lock(Sharing::Exclusive)?;
+        presence.map(|presence| Self::next(project, presence)).transpose()
     }
 
-    fn next(project: &Project, presence: File) -> Result<Self> {
+    fn next(project: &Project, presence: Lock) -> Result<Self> {
         let epochs = Numbered(project.lake.child(EPOCHS)?);
         let claim = json!({"process": std::process::id(), "at": chrono::Utc::now().to_rfc3339()});
         loop {

@@ -13,6 +13,7 @@ const QUARANTINE: &str = "quarantine";
 const JOURNAL: &str = "journal";
 /// Databases of Weir's own, whose folders start with `_`.
 const RESERVED: [&str; 2] = [QUARANTINE, JOURNAL];
+const LOG: &str = "_delta_log";
 const MAX_FOLDER_BYTES: usize = 250;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -97,18 +98,22 @@ impl TableName {
         let database = self.reserved_folder().unwrap_or_else(|| self.database.clone());
         [&database, &self.table].into_iter().try_fold(lake.clone(), |parent, name| {
             let exact = names::to_folder(name);
-            let others = if parent.has_folder(&exact) { Vec::new() } else { parent.folders()? };
+            let others = if parent.has_folder(&exact)? { Vec::new() } else { parent.folders()? };
             parent.child(
                 others.iter().find(|folder| names::same(&names::from_folder(folder), name)).unwrap_or(&exact),
             )
         })
     }
 
+    pub fn exists(&self, lake: &Store) -> Result<bool> {
+        self.store(lake)?.has_folder(LOG)
+    }
+
     fn in_folder(lake: &Store, folder: &str) -> Result<Vec<Self>> {
         let (store, mut tables) = (lake.child(folder)?, Vec::new());
         let database = folder.strip_prefix('_').map_or_else(|| names::from_folder(folder), str::to_owned);
         for table in store.folders()? {
-            if store.child(&table)?.folders()?.iter().any(|inner| inner == "_delta_log") {
+            if store.child(&table)?.has_folder(LOG)? {
                 tables.push(Self { database: database.clone(), table: names::from_folder(&table) });
             }
         }
@@ -146,8 +151,14 @@ impl TableName {
         if wanted.is_raw() && !sees_raw {
             return Err(Error::new("permission", "this user cannot see journals and quarantines"));
         }
+        // That spares an object store the listing of every table.
+        let exact = [&wanted.database, table].map(names::to_folder).join("/");
+        let is_plain = Self::destination(&wanted.database, table).is_ok();
+        if is_plain && lake.has_folder(&format!("{exact}/{LOG}"))? {
+            return Ok(wanted);
+        }
         let intake = Self::intake(table);
-        let is_intake = || Ok::<_, Error>(sees_raw && intake.store(lake)?.has_folder("_delta_log"));
+        let is_intake = || Ok::<_, Error>(sees_raw && intake.exists(lake)?);
         let mut all = if wanted.is_journal() { Self::journals(lake) } else { Self::all(lake) }?;
         all.retain(|table| sees_raw || !table.is_raw());
         let elsewhere =

@@ -45,7 +45,7 @@ impl Snapshot {
             let vector = file.add.deletion_vector.as_ref().and_then(|vector| vector.file());
             for name in [decode_path(&file.add.path)].into_iter().chain(vector) {
                 if to.modified(&name)?.is_none() {
-                    self.store.copy_to(&name, to)?;
+                    self.store.copy_to(&name, to, &name)?;
                 }
             }
             Ok(file.add.clone().into_action(true))

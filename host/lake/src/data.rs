@@ -1,13 +1,11 @@
 //! Writing and reading a table's Parquet files.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{SortColumn, concat_batches, lexsort_to_indices, take_record_batch};
 use arrow::datatypes::{Schema, SchemaRef};
-use bytes::{Buf, Bytes};
 use parquet::arrow::arrow_reader::{
     ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
 };
@@ -17,10 +15,10 @@ use parquet::basic::{Compression, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::ColumnPath;
 use roaring::RoaringBitmap;
 use weir_core::{Result, ResultExt, types};
+use weir_store::Object;
 
 use crate::delta::actions::{Add, Properties, decode_path, now_ms};
 use crate::delta::{partition, stats};
@@ -224,12 +222,14 @@ impl Scan {
     /// The rows in the shape of `schema`, which is any part of the table's.
     pub fn read(self, schema: SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         let name = decode_path(&self.add.path);
-        let (reader, failure) = match self.open(&name, &schema) {
+        let object = self.store.object(&name, self.add.size);
+        let (reader, failure) = match self.open(&object, &schema) {
             Ok(reader) => (Some(reader), None),
             Err(error) => (None, Some(Err(error.into()))),
         };
         failure.into_iter().chain(reader.into_iter().flatten()).map(move |rows| {
-            let rows = types::conform(&rows.map_err(|error| self.store.damaged(&name, error))?, &schema)?;
+            let explain = |error| object.failure().unwrap_or_else(|| self.store.damaged(&name, error));
+            let rows = types::conform(&rows.map_err(explain)?, &schema)?;
             let mut columns = rows.columns().to_vec();
             for (column, field) in columns.iter_mut().zip(schema.fields()) {
                 if self.add.partition_values.contains_key(field.name()) {
@@ -240,12 +240,12 @@ impl Scan {
         })
     }
 
-    fn open(&self, name: &str, schema: &Schema) -> Result<ParquetRecordBatchReader, ParquetError> {
-        let object = Object { store: self.store.clone(), name: name.into(), size: self.add.size };
+    fn open(&self, object: &Object, schema: &Schema) -> Result<ParquetRecordBatchReader, ParquetError> {
         let options = ArrowReaderOptions::new()
             .with_skip_arrow_metadata(true)
             .with_offset_index_policy(PageIndexPolicy::Optional);
-        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(object, options)?;
+        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(object.clone(), options)?;
+        object.expect_streams(builder.parquet_schema().num_columns());
         let total = builder.metadata().file_metadata().num_rows() as usize;
         let bytes: i64 = builder.metadata().row_groups().iter().map(|group| group.total_byte_size()).sum();
         let batch_rows = (BATCH_BYTES * total / (bytes as usize).max(1)).clamp(1, BATCH_ROWS);
@@ -266,49 +266,5 @@ impl Scan {
         let ranges = ranges.into_iter().filter(|range| range.start < range.end && range.end <= total);
         let selection = RowSelection::from_consecutive_ranges(ranges, total);
         builder.with_projection(projection).with_row_selection(selection).with_batch_size(batch_rows).build()
-    }
-}
-
-#[derive(Clone)]
-struct Object {
-    store: Store,
-    name: Arc<str>,
-    size: u64,
-}
-
-impl Length for Object {
-    fn len(&self) -> u64 {
-        self.size
-    }
-}
-
-impl ChunkReader for Object {
-    type T = ObjectReader;
-
-    fn get_read(&self, start: u64) -> Result<ObjectReader, ParquetError> {
-        Ok(ObjectReader { object: self.clone(), next: start, buffer: Bytes::new() })
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let bytes = self.store.get_range(&self.name, start..start + length as u64);
-        bytes.map_err(|error| ParquetError::General(error.message.clone()))
-    }
-}
-
-/// Serves the small reads of page headers.
-struct ObjectReader {
-    object: Object,
-    next: u64,
-    buffer: Bytes,
-}
-
-impl Read for ObjectReader {
-    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
-        let wanted = self.object.size.saturating_sub(self.next).min(out.len().max(8192) as u64);
-        if self.buffer.is_empty() && wanted > 0 {
-            self.buffer = self.object.get_bytes(self.next, wanted as usize)?;
-            self.next += self.buffer.len() as u64;
-        }
-        (&mut self.buffer).reader().read(out)
     }
 }

@@ -78,8 +78,11 @@ impl Table {
     }
 
     /// Whether the files of `prepared` are there, which they are not if the table was deleted.
-    pub fn has_files_of(&self, prepared: &Prepared) -> bool {
-        prepared.files.iter().all(|add| self.snapshot.store.get_range(&add.path, 0..1).is_ok())
+    pub fn has_files_of(&self, prepared: &Prepared) -> Result<bool> {
+        prepared
+            .files
+            .iter()
+            .try_fold(true, |all, add| Ok(all && self.snapshot.store.find(&add.path)?.is_some()))
     }
 
     /// Commits `prepared`, unless the table has that sync of `writer` already.

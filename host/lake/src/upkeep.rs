@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use weir_core::{Result, fault};
+use weir_store::Entry;
 
 use crate::delta::actions::now_ms;
 use crate::delta::log::{FOLDER, Version};
-use crate::store::Entry;
 use crate::{Pace, Point, Table};
 
 /// A file that no version names may belong to a sync that another process is still writing.

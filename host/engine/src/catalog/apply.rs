@@ -184,9 +184,8 @@ impl Project {
         }
         loop {
             let before = Catalog::load(&self.lake)?;
-            let is_stored =
-                |table: TableName| table.store(&self.lake).is_ok_and(|it| it.has_folder("_delta_log"));
-            let is_table = kind == Kind::Table && views::target(&definition).is_some_and(is_stored);
+            let table = views::target(&definition).filter(|_| kind == Kind::Table);
+            let is_table = table.map_or(Ok(false), |table| table.exists(&self.lake))?;
             match when_exists {
                 _ if before.find(kind, name).is_none() && !is_table => {}
                 WhenExists::Keep => return Ok(false),

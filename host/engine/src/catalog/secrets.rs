@@ -91,7 +91,7 @@ pub fn seal(options: &mut Options, create_key: bool) -> Result<()> {
             .captures_iter(value)
             .filter_map(|found| Some(found.get(1).or(found.get(2))?.range()))
             .collect();
-        if SECRET_KEYS.iter().any(|word| key.contains(word)) {
+        if SECRET_KEYS.iter().any(|word| key.contains(word)) || weir_store::is_credential(&key) {
             ranges = std::iter::once(0..value.len()).collect();
         }
         if key == "flow.notifyurl" {

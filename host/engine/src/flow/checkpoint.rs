@@ -38,17 +38,17 @@ pub struct Standing {
 
 impl Standing {
     /// Whether `table` has every earlier sync, and the files of this one.
-    pub fn is_held_by(&self, table: &Table, flow_id: &str, sync: SyncNumber) -> bool {
+    pub fn is_held_by(&self, table: &Table, flow_id: &str, sync: SyncNumber) -> Result<bool> {
         let published = table.published(flow_id);
-        published >= self.published
-            && (published >= sync || self.pending.as_ref().is_none_or(|it| table.has_files_of(it)))
+        Ok(published >= self.published
+            && (published >= sync || self.pending.as_ref().map_or(Ok(true), |it| table.has_files_of(it))?))
     }
 
     /// Takes a table that was just opened to its branch, and publishes what `sync` left. Says whether it has all.
     pub fn reopen(&mut self, table: &mut Table, flow_id: &str, sync: SyncNumber) -> Result<bool> {
         self.branch.take_if(|_| self.switches && table.published(flow_id) >= sync);
         let found = self.branch.as_ref().map_or(Ok(true), |branch| table.resume_branch(branch))?;
-        let is_whole = found && self.is_held_by(table, flow_id, sync);
+        let is_whole = found && self.is_held_by(table, flow_id, sync)?;
         if is_whole { self.publish(table, flow_id, sync) } else { Ok(()) }.map(|()| is_whole)
     }
 

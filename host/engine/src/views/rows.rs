@@ -107,6 +107,7 @@ impl Session {
         if let Some(prepared) = table.prepare()? {
             fault::point("rows-written")?;
             let sync = SyncNumber(table.published(WRITER).0 + 1);
+            lock.check()?;
             table.publish(&prepared.saying(Some(format!("{verb} {count} row(s)"))), WRITER, sync)?;
         }
         let message = format!("{verb} {count} row(s)");

@@ -1,9 +1,7 @@
 //! A table that sinks and statements write. Whoever changes it holds its lock.
 
-use std::fs::File;
-
 use weir_core::{Error, Result};
-use weir_lake::{Layout, Table};
+use weir_lake::{Layout, Lock, Sharing, Table};
 
 use super::plan::stored_columns;
 use super::record::Records;
@@ -11,13 +9,9 @@ use super::{table_of, target_of};
 use crate::Project;
 use crate::catalog::{Catalog, Entry, SWAP_WRITER};
 
-pub struct Lock(#[expect(dead_code, reason = "closing it releases the lock")] File);
-
 impl Project {
     pub(crate) fn lock_table(&self, id: &str) -> Result<Lock> {
-        let folder = self.flow_store(id)?.child("lock")?.open_folder()?;
-        folder.lock().map_err(|error| Error::retry("lake", format!("cannot lock a table: {error}")))?;
-        Ok(Lock(folder))
+        self.flow_store(id)?.child("lock")?.lock(Sharing::Exclusive)
     }
 
     /// Opens the table, with its job's last sync published and with the columns that the newest catalog

@@ -19,7 +19,7 @@ pub const CONNECTOR: Connector = Connector {
     name: "delta",
     is_database: false,
     validate: |declaration| {
-        declaration.options.allow_only(&["path"])?;
+        declaration.options.filter(|key| !weir_store::is_setting(key)).allow_only(&["path"])?;
         declaration.options.expect("path", "/data/orders", &declaration.name.place)
     },
     bind: |declaration, binding| {
@@ -42,7 +42,9 @@ pub struct Foreign {
 impl Foreign {
     pub fn locate(declaration: &Declaration, project: &Path) -> Result<Self> {
         let path = declaration.options.required("path", "/data/orders", &declaration.name.place)?;
-        let store = Store::open(&path, project).map_err(|error| error.at(&path.place))?;
+        weir_store::check_settings(&path, &declaration.options)?;
+        let store =
+            Store::open_with(&path, project, &declaration.options).map_err(|error| error.at(&path.place))?;
         Ok(Self { store, declaration: declaration.clone() })
     }
 

@@ -10,7 +10,7 @@ use weir_core::{Result, ResultExt, State, StateEntry};
 use crate::config::Config;
 use crate::digest::Digest;
 use crate::input;
-use crate::listing::{File, Stamp, open_for_writing};
+use crate::listing::{File, Stamp, Whereabouts, open_for_writing};
 
 /// How long a file must be unchanged. Those that are there at the start were seldom just begun.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -40,10 +40,18 @@ pub struct Arrivals {
 }
 
 fn content_hash(file: &File) -> Result<[u8; 8]> {
+    let path = match &file.place {
+        Whereabouts::Local(path) => path,
+        Whereabouts::Remote(_, entry) => {
+            return Ok(xxhash_rust::xxh3::xxh3_64(entry.tag.as_bytes()).to_le_bytes());
+        }
+    };
+    let describe = || format!("cannot read {}", path.display());
+    let opened = std::fs::File::open(path).or_retry("files", describe)?;
     let (mut reader, mut hasher) =
-        (std::io::BufReader::with_capacity(1 << 18, input::open(file)?), xxhash_rust::xxh3::Xxh3::new());
+        (std::io::BufReader::with_capacity(1 << 18, opened), xxhash_rust::xxh3::Xxh3::new());
     loop {
-        let bytes = reader.fill_buf().or_retry("files", || format!("cannot read {}", file.path.display()))?;
+        let bytes = reader.fill_buf().or_retry("files", describe)?;
         let length = bytes.len();
         if length == 0 {
             return Ok(hasher.digest().to_le_bytes());
@@ -92,6 +100,10 @@ impl Arrivals {
     /// The files to read now, in order, and whether others are about to be ready.
     pub fn poll(&mut self) -> Result<(Vec<File>, bool)> {
         let new = self.unread()?;
+        // An object appears only when it is whole.
+        if self.config.location.is_remote() {
+            return Ok((new, false));
+        }
         let names: HashSet<&String> = new.iter().map(|file| &file.name).collect();
         self.waiting.retain(|name, _| names.contains(name));
         let being_written = if new.is_empty() { HashSet::new() } else { open_for_writing() };
@@ -99,6 +111,7 @@ impl Arrivals {
         let (now, mut ready, mut held_back) = (Instant::now(), Vec::new(), false);
         self.started = true;
         for file in new {
+            let Whereabouts::Local(path) = &file.place else { continue };
             let fresh = Waiting { stamp: file.stamp, first_seen: now, unchanged_since: now, settle: usual };
             let waiting = self.waiting.entry(file.name.clone()).or_insert(fresh);
             if waiting.stamp != file.stamp {
@@ -111,14 +124,15 @@ impl Arrivals {
             let quiet = age.max(now - waiting.unchanged_since);
             let needed = match waiting.settle {
                 settle
-                    if quiet < settle * CUT_OFF_FACTOR && input::looks_cut_off(&file, self.config.format) =>
+                    if quiet < settle * CUT_OFF_FACTOR
+                        && input::looks_cut_off(path, file.stamp.size, self.config.format) =>
                 {
                     settle * CUT_OFF_FACTOR
                 }
                 _ if file.put_in_place && self.config.settle.is_none() => Duration::ZERO,
                 settle => settle,
             };
-            let open = file.path.canonicalize().is_ok_and(|path| being_written.contains(&path));
+            let open = path.canonicalize().is_ok_and(|path| being_written.contains(&path));
             let waited = now - waiting.first_seen;
             if !open && quiet >= needed {
                 ready.extend((!held_back).then_some(file));
@@ -178,7 +192,10 @@ impl Arrivals {
 
     /// The record that marks a file as read.
     pub fn mark_read(&mut self, file: &File, digest: &Digest) -> Result<StateEntry> {
-        let hash = digest.of_whole(file.stamp.size).map_or_else(|| content_hash(file), Ok)?;
+        let hash = digest
+            .of_whole(file.stamp.size)
+            .filter(|_| !self.config.location.is_remote())
+            .map_or_else(|| content_hash(file), Ok)?;
         let record = [&stamp_bytes(file.stamp)[..], &hash].concat();
         self.read.insert(file.name.clone(), record.clone());
         Ok(StateEntry { key: file.id.clone(), value: Some(record) })

@@ -1,6 +1,5 @@
 //! The options of a files source.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -75,7 +74,8 @@ pub fn validate(declaration: &Declaration) -> Result<()> {
 impl Config {
     pub fn new(declaration: &Declaration, binding: Option<&Binding>) -> Result<Self> {
         const POLL: &str = "source.pollIntervalMs";
-        let (options, place) = (&declaration.options, &declaration.name.place);
+        let (options, place) =
+            (&declaration.options.filter(|key| !weir_store::is_setting(key)), &declaration.name.place);
         let common = ["path", "format", "settleMs"];
         let every = Format::ALL.iter().flat_map(|(_, format)| format.options());
         options.allow_only(&common.iter().chain(every).copied().collect::<Vec<_>>())?;
@@ -111,9 +111,17 @@ impl Config {
             hints: Hints::parse(options, "")?,
             location: Location::new(
                 &options.required("path", "in/", place)?,
-                binding.map_or(Path::new(""), |it| it.project),
+                binding.map(|it| it.project),
+                &declaration.options,
             )?,
         };
+        if let Some(setting) = options.find("settleMs").filter(|_| config.location.is_remote()) {
+            let error = Error::new(
+                "bad-option",
+                "'settleMs' is for local files, since an object appears only when it is whole",
+            );
+            return Err(error.at(&setting.key.place).fix("remove it"));
+        }
         if !config.header && config.declared.is_none() {
             let error = Error::new("bad-option", "without a header, the columns must be declared");
             return Err(error

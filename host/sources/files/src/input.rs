@@ -1,23 +1,22 @@
 //! A text file as UTF-8, whatever its compression and encoding, cut into chunks of whole records.
 
-use std::io::{Cursor, Read, Seek};
+use std::io::{Cursor, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use weir_core::{Error, Result, ResultExt};
+use weir_core::{Error, Result};
 
 use crate::config::{Config, Format};
 use crate::digest::{Digest, Digesting};
+use crate::handle::{Handle, Stream};
 use crate::listing::File;
 
 const HEAD_BYTES: usize = 256 << 10;
 const READ_BYTES: usize = 2 << 20;
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
-
-type Stream = Box<dyn Read + Send>;
 
 pub struct Input {
     name: String,
@@ -58,20 +57,15 @@ pub fn unreadable(name: &str, why: impl std::fmt::Display) -> Error {
         .fix("replace the file or move it away; none of it has been taken")
 }
 
-pub fn open(file: &File) -> Result<std::fs::File> {
-    std::fs::File::open(&file.path).or_retry("files", || format!("cannot open {}", file.path.display()))
-}
-
 /// Whether a file stops in the middle of a line, or of a Parquet file.
-pub fn looks_cut_off(file: &File, format: Format) -> bool {
+pub fn looks_cut_off(path: &std::path::Path, size: u64, format: Format) -> bool {
     let (mut head, mut tail) = ([0; 2], [0; 4]);
-    let size = file.stamp.size;
     let read = |opened: std::fs::File| {
         opened
             .read_exact_at(&mut head, 0)
             .and_then(|()| opened.read_exact_at(&mut tail, size.saturating_sub(4)))
     };
-    if std::fs::File::open(&file.path).and_then(read).is_err() {
+    if std::fs::File::open(path).and_then(read).is_err() {
         return true;
     }
     match (format, head) {
@@ -100,12 +94,12 @@ fn guess_encoding(head: &[u8], format: Format) -> &'static Encoding {
 }
 
 impl Input {
-    pub fn open(config: &Config, file: &File, mut raw: std::fs::File) -> Result<Self> {
+    pub fn open(config: &Config, file: &File, handle: &Handle) -> Result<Self> {
         let failed = |error| unreadable(&file.name, error);
         let mut magic = Vec::new();
-        (&mut raw).take(4).read_to_end(&mut magic).and_then(|_| raw.rewind()).map_err(failed)?;
+        handle.stream(0).and_then(|raw| raw.take(4).read_to_end(&mut magic)).map_err(failed)?;
         let digest = Digest::default();
-        let raw = Digesting(raw, digest.clone());
+        let raw = Digesting(handle.stream(0).map_err(failed)?, digest.clone());
         let mut stream: Stream = match &magic[..] {
             [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(raw)),
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {

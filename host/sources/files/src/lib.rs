@@ -4,6 +4,7 @@ mod arrivals;
 mod config;
 mod csv;
 mod digest;
+mod handle;
 mod input;
 mod listing;
 mod parquet;
@@ -39,7 +40,7 @@ impl Source for Files {
         let mut inspection = Inspection::default();
         if columns.is_empty() {
             // A file that cannot be read may be unfinished, and will be reported in its turn.
-            columns.extend(survey::sample(config, &columns, files.iter()));
+            columns.extend(survey::sample(config, &columns, files.iter())?);
         }
         if columns.is_empty() {
             inspection

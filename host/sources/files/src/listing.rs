@@ -6,16 +6,31 @@ use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 use walkdir::{DirEntry, WalkDir};
-use weir_core::{Error, Located, Result, ResultExt};
+use weir_core::{Error, Located, Options, Result, ResultExt};
+use weir_store::{Entry, Store};
 
 use crate::config::Format;
 
 const UNFINISHED: [&str; 7] = [".tmp", ".temp", ".part", ".partial", ".crdownload", ".inprogress", "~"];
 
 pub struct Location {
-    project: PathBuf,
-    root: PathBuf,
+    root: Root,
     pattern: Option<GlobMatcher>,
+}
+
+enum Root {
+    Local {
+        project: PathBuf,
+        root: PathBuf,
+    },
+    /// A bucket, and the name of a folder or object in it. There is no client while a source is only checked.
+    Remote(Option<Store>, String),
+}
+
+#[derive(Debug, Clone)]
+pub enum Whereabouts {
+    Local(PathBuf),
+    Remote(Store, Entry),
 }
 
 /// Tells one content of a file from another.
@@ -29,7 +44,7 @@ pub struct Stamp {
 pub struct File {
     /// Relative to the folder, or to what comes before the glob's first wildcard.
     pub name: String,
-    pub path: PathBuf,
+    pub place: Whereabouts,
     /// Its path from the project, by which it is known however the source's 'path' leads to it.
     pub id: Vec<u8>,
     pub stamp: Stamp,
@@ -57,46 +72,115 @@ impl Stamp {
     }
 }
 
+impl File {
+    pub fn is_unchanged(&self) -> Result<bool> {
+        Ok(match &self.place {
+            Whereabouts::Local(path) => path.metadata().is_ok_and(|now| Stamp::of(&now) == self.stamp),
+            Whereabouts::Remote(store, entry) => {
+                store.find(&entry.name)?.is_some_and(|now| now.tag == entry.tag)
+            }
+        })
+    }
+}
+
+fn is_hidden(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name.starts_with(['.', '_']) || name.starts_with("~$") || UNFINISHED.iter().any(|end| name.ends_with(end))
+}
+
 impl Location {
-    pub fn new(path: &Located, project: &Path) -> Result<Self> {
-        if path.is_empty() || path.contains("://") {
-            return Err(
-                Error::new("bad-option", "'path' must be a local folder, file or glob").at(&path.place)
-            );
+    /// Without a `project`, it is only checked.
+    pub fn new(path: &Located, project: Option<&Path>, options: &Options) -> Result<Self> {
+        let is_remote = weir_store::is_remote(path);
+        if path.is_empty() || (path.contains("://") && !is_remote) {
+            let error = Error::new("bad-option", "'path' must be a local folder, file or glob");
+            return Err(error.at(&path.place).fix("or give an s3://, az://, abfss:// or gs:// URL"));
         }
-        let literal = project.join(&path.value);
-        let Some(wildcard) = path.find(['*', '?', '[', '{']).filter(|_| !literal.exists()) else {
-            return Ok(Self { project: project.to_owned(), root: literal, pattern: None });
-        };
-        let (folder, pattern) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
-        let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+        weir_store::check_settings(path, options)?;
+        let base = project.unwrap_or(Path::new(""));
+        let bucket_end = path.match_indices('/').nth(2).map_or(path.len(), |(at, _)| at);
+        let (bucket, own) = path.split_at(if is_remote { bucket_end } else { 0 });
+        if is_remote
+            && own
+                .split_once('?')
+                .is_some_and(|(_, query)| query.contains('=') && !query.contains('/') || query.contains('&'))
+        {
+            let error = Error::new("bad-option", "'path' has a query").at(&path.place);
+            return Err(error.fix("give a token as an option, such as 'azure_storage_sas_token'"));
+        }
+        let wildcard = own.find(['*', '?', '[', '{']).filter(|_| is_remote || !base.join(own).exists());
+        let (folder, pattern) =
+            own.split_at(wildcard.map_or(own.len(), |at| own[..at].rfind('/').map_or(0, |slash| slash + 1)));
+        let glob = wildcard.map(|_| GlobBuilder::new(pattern).literal_separator(true).build()).transpose();
         let glob = glob
             .or_fail("bad-option", || "'path' is not a valid glob".into())
             .map_err(|error| error.at(&path.place))?;
-        Ok(Self {
-            project: project.to_owned(),
-            root: project.join(folder),
-            pattern: Some(glob.compile_matcher()),
-        })
+        let root = if is_remote {
+            let store = project.map(|base| Store::open_with(bucket, base, options)).transpose();
+            Root::Remote(store.map_err(|error| error.at(&path.place))?, folder.trim_matches('/').into())
+        } else {
+            Root::Local { project: base.to_owned(), root: base.join(folder) }
+        };
+        Ok(Self { root, pattern: glob.map(|glob| glob.compile_matcher()) })
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.root, Root::Remote(..))
     }
 
     pub fn list(&self, format: Format) -> Result<Listing> {
+        match &self.root {
+            Root::Local { project, root } => self.list_folder(project, root, format),
+            Root::Remote(Some(bucket), name) => self.list_objects(bucket, name, format),
+            Root::Remote(None, _) => Ok(Listing::default()),
+        }
+    }
+
+    fn list_objects(&self, bucket: &Store, root: &str, format: Format) -> Result<Listing> {
+        let (mut store, mut listing) = (bucket.child(root)?, Listing::default());
+        let mut entries = store.list()?;
+        let may_be_object = entries.is_empty() && self.pattern.is_none() && !root.is_empty();
+        if may_be_object {
+            let (folder, name) = root.rsplit_once('/').unwrap_or(("", root));
+            store = bucket.child(folder)?;
+            entries.extend(store.find(name)?);
+        }
+        let tables: HashSet<String> =
+            entries.iter().filter_map(|it| Some(it.name.split_once("/_delta_log/")?.0.to_owned())).collect();
+        for entry in entries {
+            let name = entry.name.clone();
+            let in_table = name.match_indices('/').any(|(at, _)| tables.contains(&name[..at]));
+            match &self.pattern {
+                _ if !may_be_object && (in_table || name.split('/').any(is_hidden)) => {}
+                Some(pattern) if !pattern.is_match(&name) => {}
+                None if !may_be_object && !has_extension_of(format, &name) => listing.skipped.push(name),
+                _ => listing.files.push(File {
+                    id: format!("{}/{name}", store.location()).into_bytes(),
+                    name,
+                    stamp: Stamp {
+                        size: entry.size,
+                        modified_nanos: entry.modified_ms.saturating_mul(1_000_000),
+                    },
+                    place: Whereabouts::Remote(store.clone(), entry),
+                    put_in_place: true,
+                }),
+            }
+        }
+        Ok(listing)
+    }
+
+    fn list_folder(&self, project: &Path, root: &Path, format: Format) -> Result<Listing> {
         let wanted = |entry: &DirEntry| {
-            let name = entry.file_name().to_string_lossy().to_lowercase();
-            let hidden = name.starts_with(['.', '_'])
-                || name.starts_with("~$")
-                || UNFINISHED.iter().any(|end| name.ends_with(end));
             // A Delta table may be the flow's own output.
             entry.depth() == 0
-                || !(hidden || entry.file_type().is_dir() && entry.path().join("_delta_log").exists())
+                || !(is_hidden(&entry.file_name().to_string_lossy())
+                    || entry.file_type().is_dir() && entry.path().join("_delta_log").exists())
         };
         let glob =
             self.pattern.as_ref().map(|pattern| pattern.glob().glob()).filter(|glob| !glob.contains("**"));
         let depth = glob.map_or(usize::MAX, |glob| glob.matches('/').count() + 1);
         let mut listing = Listing::default();
-        for entry in
-            WalkDir::new(&self.root).follow_links(true).max_depth(depth).into_iter().filter_entry(wanted)
-        {
+        for entry in WalkDir::new(root).follow_links(true).max_depth(depth).into_iter().filter_entry(wanted) {
             let (entry, metadata) = match entry
                 .and_then(|entry| entry.metadata().map(|metadata| (entry, metadata)))
             {
@@ -110,15 +194,14 @@ impl Location {
                 }
                 Err(error) => {
                     let cause = error.io_error().map_or(error.to_string(), ToString::to_string);
-                    let message =
-                        format!("cannot list {}: {cause}", error.path().unwrap_or(&self.root).display());
+                    let message = format!("cannot list {}: {cause}", error.path().unwrap_or(root).display());
                     return Err(Error::retry("files", message)
                         .fix("create the folder, or correct the source's 'path'"));
                 }
             };
             let relative = entry
                 .path()
-                .strip_prefix(&self.root)
+                .strip_prefix(root)
                 .ok()
                 .filter(|_| entry.depth() > 0)
                 .unwrap_or(entry.file_name().as_ref());
@@ -132,13 +215,13 @@ impl Location {
                 _ => {
                     let put_in_place =
                         (metadata.ctime(), metadata.ctime_nsec()) > (metadata.mtime(), metadata.mtime_nsec());
-                    let from_project = entry.path().strip_prefix(&self.project).unwrap_or(entry.path());
+                    let from_project = entry.path().strip_prefix(project).unwrap_or(entry.path());
                     let id =
                         from_project.components().collect::<PathBuf>().into_os_string().into_encoded_bytes();
                     listing.files.push(File {
                         id,
                         name,
-                        path: entry.into_path(),
+                        place: Whereabouts::Local(entry.into_path()),
                         stamp: Stamp::of(&metadata),
                         put_in_place,
                     });

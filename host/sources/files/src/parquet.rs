@@ -6,25 +6,30 @@ use weir_core::{Changes, Op, Positions, Result, names, types};
 use weir_records::infer::Survey;
 use weir_records::{Origin, convert};
 
-use crate::input::{self, unreadable};
+use crate::handle::Handle;
+use crate::input::unreadable;
 use crate::listing::File;
 
 const BATCH_BYTES: usize = 8 << 20;
 
-fn builder(file: &File, handle: std::fs::File) -> Result<ParquetRecordBatchReaderBuilder<std::fs::File>> {
-    ParquetRecordBatchReaderBuilder::try_new(handle)
-        .map_err(|error| unreadable(&file.name, format!("it is not a whole Parquet file ({error})")))
+fn builder(file: &File, handle: &Handle) -> Result<ParquetRecordBatchReaderBuilder<Handle>> {
+    let builder = ParquetRecordBatchReaderBuilder::try_new(handle.twin()?)
+        .map_err(|error| unreadable(&file.name, format!("it is not a whole Parquet file ({error})")))?;
+    if let Handle::Remote(object) = handle {
+        object.expect_streams(builder.parquet_schema().num_columns());
+    }
+    Ok(builder)
 }
 
-pub fn survey(file: &File, survey: &mut Survey) -> Result<()> {
-    survey.see_schema(builder(file, input::open(file)?)?.schema());
+pub fn survey(file: &File, handle: &Handle, survey: &mut Survey) -> Result<()> {
+    survey.see_schema(builder(file, handle)?.schema());
     Ok(())
 }
 
 pub fn open(
     origin: &Origin,
     file: &File,
-    handle: std::fs::File,
+    handle: &Handle,
     most_rows: usize,
 ) -> Result<ParquetRecordBatchReader> {
     let builder = builder(file, handle)?;

@@ -1,12 +1,11 @@
 //! Reads files one after another, each whole within one sync.
 
 use std::collections::VecDeque;
-use std::io::Seek;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weir_core::source::{Backlog, Boundary, Event, Job, ReadRequest, Reader, TableState, TableStatus};
-use weir_core::{Error, Result, ResultExt};
+use weir_core::{Error, Result};
 use weir_records::infer::Survey;
 use weir_records::{Columns, Origin, json};
 
@@ -14,8 +13,9 @@ use crate::arrivals::Arrivals;
 use crate::config::{Config, Format};
 use crate::csv::{self, Dialect};
 use crate::digest::Digest;
-use crate::input::{self, Input, split_line, unreadable};
-use crate::listing::{File, Stamp};
+use crate::handle::Handle;
+use crate::input::{Input, split_line, unreadable};
+use crate::listing::File;
 use crate::parquet;
 use crate::survey::{sample, survey};
 
@@ -24,6 +24,8 @@ pub const FILES_READ: &str = "files";
 const RECHECK: Duration = Duration::from_millis(25);
 const POLL: Duration = Duration::from_millis(250);
 const IDLE_POLL: Duration = Duration::from_secs(1);
+/// An object store charges for each listing, so it is asked so many times less often.
+const REMOTE_FACTOR: u32 = 5;
 const IDLE_AFTER: Duration = Duration::from_secs(2);
 
 type Jobs = Box<dyn FnMut() -> Result<Option<Job>> + Send>;
@@ -37,7 +39,7 @@ pub struct FileReader {
     /// Bytes of the queue when it was filled, and of those the ones read.
     progress: (u64, u64),
     /// The file being read, with a handle that shares the reader's offset.
-    current: Option<(File, std::fs::File, Jobs)>,
+    current: Option<(File, Handle, Jobs)>,
     digest: Digest,
     next_poll: Instant,
     last_arrival: Instant,
@@ -74,12 +76,12 @@ impl FileReader {
         })
     }
 
-    fn start(&mut self, file: &File, handle: std::fs::File) -> Result<Jobs> {
+    fn start(&mut self, file: &File, handle: &Handle) -> Result<Jobs> {
         let config = self.config.clone();
         if self.columns.is_empty() {
-            self.columns.extend(sample(&config, &self.columns, [file].into_iter().chain(&self.queue)));
+            self.columns.extend(sample(&config, &self.columns, [file].into_iter().chain(&self.queue))?);
         } else if self.columns.inferred {
-            self.columns.extend(sample(&config, &self.columns, [file].into_iter()));
+            self.columns.extend(sample(&config, &self.columns, [file].into_iter())?);
         }
         if self.columns.is_empty() {
             let mut seen = Survey::default();
@@ -158,7 +160,7 @@ impl FileReader {
 
     fn finish(&mut self, file: &File) -> Result<Boundary> {
         let state = vec![self.arrivals.mark_read(file, &std::mem::take(&mut self.digest))?];
-        if !is_unchanged(file) {
+        if !file.is_unchanged()? {
             return Err(Error::retry(
                 "files",
                 format!("{} changed while it was being read, and none of it was taken", file.name),
@@ -177,24 +179,19 @@ impl FileReader {
     }
 }
 
-fn is_unchanged(file: &File) -> bool {
-    file.path.metadata().is_ok_and(|now| Stamp::of(&now) == file.stamp)
-}
-
 impl Reader for FileReader {
     fn next(&mut self, wait: Duration) -> Result<Event> {
         if let Some((file, handle, mut jobs)) = self.current.take() {
-            let Some(job) = jobs()? else { return self.finish(&file).map(Event::Boundary) };
+            // An object that is replaced is not damaged.
+            let replaced = |error| if file.is_unchanged()? { Err(handle.blame(error)) } else { Ok(None) };
+            let Some(job) = jobs().or_else(replaced)? else { return self.finish(&file).map(Event::Boundary) };
             self.current = Some((file, handle, jobs));
             return Ok(Event::Job(job));
         }
         if let Some(file) = self.queue.pop_front() {
-            if is_unchanged(&file) {
-                let handle = input::open(&file)?;
-                let jobs = self.start(
-                    &file,
-                    handle.try_clone().or_retry("files", || format!("cannot open {}", file.name))?,
-                )?;
+            if file.is_unchanged()? {
+                let handle = Handle::open(&file)?;
+                let jobs = self.start(&file, &handle).map_err(|error| handle.blame(error))?;
                 self.current = Some((file, handle, jobs));
             } else {
                 (self.complete, self.next_poll) = (false, Instant::now());
@@ -213,10 +210,11 @@ impl Reader for FileReader {
             if held_back || !self.queue.is_empty() {
                 self.last_arrival = started;
             }
-            let usual = if self.last_arrival.elapsed() < IDLE_AFTER {
-                POLL
-            } else {
-                weir_core::beat::until_next(IDLE_POLL)
+            let usual = match (self.last_arrival.elapsed() < IDLE_AFTER, self.config.location.is_remote()) {
+                (true, false) => POLL,
+                (true, true) => IDLE_POLL,
+                (false, false) => weir_core::beat::until_next(IDLE_POLL),
+                (false, true) => IDLE_POLL * REMOTE_FACTOR,
             };
             let pause =
                 if held_back && !self.caught_up { RECHECK } else { self.config.poll.unwrap_or(usual) };
@@ -228,7 +226,7 @@ impl Reader for FileReader {
 
     fn backlog(&self) -> Option<Backlog> {
         let (total, finished) = self.progress;
-        let within = self.current.as_ref().map(|(_, handle, _)| (&*handle).stream_position().unwrap_or(0));
+        let within = self.current.as_ref().map(|(_, handle, _)| handle.offset());
         let files = self.queue.len() + usize::from(within.is_some());
         let done = (finished + within.unwrap_or(0)) as f64 / total as f64;
         (files > 0)

@@ -7,7 +7,8 @@ use weir_records::{Columns, json};
 
 use crate::config::{Config, Format};
 use crate::csv::{self, Dialect};
-use crate::input::{self, Chunk, Input, split_line};
+use crate::handle::Handle;
+use crate::input::{Chunk, Input, split_line};
 use crate::listing::File;
 use crate::parquet;
 
@@ -17,10 +18,15 @@ const CHUNK_ROWS: usize = 8192;
 const CHUNKS_AT_ONCE: usize = 16;
 
 pub fn survey(config: &Config, columns: &Columns, file: &File, survey: &mut Survey) -> Result<()> {
+    let handle = Handle::open(file)?;
+    read(config, columns, file, &handle, survey).map_err(|error| handle.blame(error))
+}
+
+fn read(config: &Config, columns: &Columns, file: &File, handle: &Handle, survey: &mut Survey) -> Result<()> {
     if config.format == Format::Parquet {
-        return parquet::survey(file, survey);
+        return parquet::survey(file, handle, survey);
     }
-    let mut input = Input::open(config, file, input::open(file)?)?;
+    let mut input = Input::open(config, file, handle)?;
     let dialect = if config.format == Format::Csv {
         Dialect::detect(config, columns, &file.name, &mut input)?
     } else {
@@ -55,14 +61,22 @@ pub fn survey(config: &Config, columns: &Columns, file: &File, survey: &mut Surv
 }
 
 /// What the first of `files` hold. One that cannot be read is left to fail in its turn.
-pub fn sample<'a>(config: &Config, columns: &Columns, files: impl Iterator<Item = &'a File>) -> Survey {
+pub fn sample<'a>(
+    config: &Config,
+    columns: &Columns,
+    files: impl Iterator<Item = &'a File>,
+) -> Result<Survey> {
     let (mut seen, mut bytes) = (Survey::default(), 0);
     for file in files {
-        let _ = survey(config, columns, file, &mut seen);
+        match survey(config, columns, file, &mut seen) {
+            // It would be read whole next time, with columns that this has missed.
+            Err(error) if error.code == "lake" => return Err(error),
+            _ => {}
+        }
         bytes += file.stamp.size;
         if bytes >= SAMPLE_BYTES {
             break;
         }
     }
-    seen
+    Ok(seen)
 }

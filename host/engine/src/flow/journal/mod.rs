@@ -67,7 +67,7 @@ impl<'a> Journals<'a> {
                     continue;
                 }
                 let mut table = open_table(context, &flow, name)?;
-                if generation.standing.is_held_by(&table, &flow.id, sync) {
+                if generation.standing.is_held_by(&table, &flow.id, sync)? {
                     generation.standing.publish(&mut table, &flow.id, sync)?;
                 } else {
                     generation.standing = Standing::default();

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use weir_core::{Error, Result, beat, bell};
-use weir_lake::{Pace, Store, Table};
+use weir_lake::{Lock, Pace, Store, Table};
 use weir_sql::Body;
 
 use self::member::Member;
@@ -18,7 +18,6 @@ pub use self::supervisor::supervise;
 use self::supervisor::{Trouble, Troubles};
 use super::binding::Origin;
 use super::record::{Record, Records};
-use super::table::Lock;
 use super::{Settings, plan, target_of};
 use crate::catalog::{Catalog, Entry};
 use crate::flow::{self, Context, Standing, upstream};

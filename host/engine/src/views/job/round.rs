@@ -38,8 +38,7 @@ impl Job<'_> {
         let begun = Instant::now();
         // Vacuum waits for a build only once its start is on record.
         if self.dirty {
-            let _lock = self.setting.lock()?;
-            self.sync(begun)?;
+            self.sync(begun, self.setting.lock()?.as_ref())?;
         }
         let loaded =
             self.load(begun + (self.setting.options.interval * SLICE_INTERVALS).min(LONGEST_SLICE))?;
@@ -50,7 +49,10 @@ impl Job<'_> {
             news.extend(running.map_or(Ok(None), |running| running.advance())?.map(|own| (index, own)));
         }
         self.troubles.blamed = None;
-        let (_lock, before) = (self.setting.lock()?, self.table.snapshot().point());
+        // In an object store a lock takes requests.
+        let is_idle = news.is_empty() && loaded.is_empty() && !self.dirty;
+        let (lock, before) =
+            (if is_idle { None } else { self.setting.lock()? }, self.table.snapshot().point());
         if !self.setting.is_view() {
             self.table.refresh()?;
             self.table.adopt_metadata();
@@ -61,7 +63,7 @@ impl Job<'_> {
             .try_for_each(|(index, own)| self.with_member(index, false, |job, it| job.follow(it, own)))?;
         loaded.into_iter().try_for_each(|index| self.with_member(index, true, Self::switch))?;
         let has_worked = self.dirty || before != self.table.snapshot().point();
-        if self.dirty { self.sync(begun) } else { Ok(()) }.map(|()| has_worked)
+        if self.dirty { self.sync(begun, lock.as_ref()) } else { Ok(()) }.map(|()| has_worked)
     }
 
     /// While it works, the job's members are the others.
@@ -138,8 +140,7 @@ impl Job<'_> {
         fault::point("view-switching")
     }
 
-    /// Call with the table's lock.
-    fn sync(&mut self, begun: Instant) -> Result<()> {
+    fn sync(&mut self, begun: Instant, lock: Option<&weir_lake::Lock>) -> Result<()> {
         let (Setting { context, job, .. }, record) = (&self.setting, &mut self.record);
         record.sync.0 += 1;
         record.table.pending = self.table.prepare()?;
@@ -148,6 +149,7 @@ impl Job<'_> {
         }
         fault::point("view-state-written")?;
         context.owner.check()?;
+        lock.map_or(Ok(()), |lock| lock.check())?;
         if !self.records.0.put(record.sync.0, record)? {
             context.owner.check()?;
             return Err(Error::retry(
