@@ -2,6 +2,7 @@
 
 mod demo;
 mod output;
+mod plan;
 mod plugin;
 mod run;
 mod scaffold;
@@ -14,8 +15,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand};
+use weir_engine::Project;
 use weir_engine::sqlserver_setup::{self, Platform};
-use weir_engine::{Change, Difference, Project};
 
 use crate::output::{Format, say};
 
@@ -64,7 +65,13 @@ enum Command {
     /// Check definitions, plugins, connections and rights; change nothing
     Check,
     /// Show the changes that bring the catalog in line with the files
-    Plan,
+    Plan {
+        #[arg(long, value_enum, default_value_t)]
+        format: plan::Format,
+        /// Exit 3 if the files and the catalog differ
+        #[arg(long)]
+        exit_code: bool,
+    },
     /// Make those changes
     Apply {
         /// Also drop what the files no longer define
@@ -127,15 +134,11 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
             );
             say(format_args!("ok: {flows} flow(s) checked"))?;
         }
-        Command::Plan => {
-            let (differences, findings) = open(true)?.plan()?;
-            show(&differences, false)?;
-            findings.into_result()?;
-        }
+        Command::Plan { format, exit_code } => return plan::plan(&open(true)?, format, exit_code),
         Command::Apply { prune } => {
             let (differences, findings) = open(false)?.apply(prune)?;
             findings.into_result()?;
-            show(&differences, prune)?;
+            plan::show(&differences, prune)?;
         }
         Command::Plugin(command) => return plugin::execute(command, &folder, || Ok(open(false)?)),
         Command::Setup(Setup::Sqlserver { platform, database, tables, user }) => {
@@ -145,23 +148,4 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn show(differences: &[Difference], pruned: bool) -> Result<()> {
-    for Difference { change, kind, name, rebuilds } in differences {
-        let kind = kind.map_or("plugin", |kind| kind.name());
-        match change {
-            Change::Create => say(format_args!("+ create {kind} {name}")),
-            Change::Replace => say(format_args!("~ replace {kind} {name}")),
-            Change::Drift => say(format_args!(
-                "! drift: {kind} {name} was changed by a statement, and stays so until its file changes"
-            )),
-            Change::Extra if pruned => say(format_args!("- drop {kind} {name}")),
-            Change::Extra => {
-                say(format_args!("? {kind} {name} is not in the files; `weir apply --prune` drops it"))
-            }
-        }?;
-        rebuilds.iter().try_for_each(|line| say(format_args!("    {line}")))?;
-    }
-    if differences.is_empty() { say("no changes") } else { Ok(()) }
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder, StructArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
@@ -23,6 +23,15 @@ pub fn for_each_row(rows: &RecordBatch, mut each: impl FnMut(&str)) -> Result<()
         each(std::str::from_utf8(&buffer).or_bug()?);
     }
     Ok(())
+}
+
+/// Each value as its JSON.
+pub fn texts(values: &ArrayRef) -> Result<ArrayRef> {
+    let (mut texts, rows) = (StringBuilder::new(), RecordBatch::try_from_iter([("", values.clone())])?);
+    let text = |row: &str| {
+        texts.append_option(Some(&row[r#"{"":"#.len()..row.len() - 1]).filter(|it| *it != "null"))
+    };
+    for_each_row(&rows, text).map(|()| Arc::new(texts.finish()) as _)
 }
 
 /// Arrow's own encoder writes NaN and the infinities as null, and refuses a map whose keys are not text.

@@ -23,5 +23,5 @@ pub use action::Action;
 pub use changes::{Changes, Fetched, Flaw, Metadata, Op, Positions, Refetch, Unchanged, Unusable};
 pub use error::{Class, Error, Located, Place, Result, ResultExt};
 pub use key::{Key, KeyHasher, KeyMap};
-pub use options::{Options, Setting, expand_environment, parse_bytes};
+pub use options::{Options, Setting, expand_environment, parse_bytes, unset_variable, verbatim};
 pub use state::{State, StateEntry};

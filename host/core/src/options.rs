@@ -109,15 +109,23 @@ pub fn parse_bytes(text: &str) -> Option<u64> {
     (0.0..1e18).contains(&bytes).then_some(bytes as u64)
 }
 
-/// Replaces each `${NAME}` with that environment variable.
+pub fn unset_variable(name: &str) -> Error {
+    Error::new("environment", format!("the environment variable {name} is not set"))
+        .fix(format!("export {name}=… before starting Weir"))
+}
+
+/// The value of an option that is to be `text` and nothing else.
+pub fn verbatim(text: &str) -> String {
+    text.replace("${", "${$}{")
+}
+
+/// Replaces each `${NAME}` with that environment variable, and `${$}` with `$`.
 pub fn expand_environment(text: &str) -> Result<String> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
         let Some((name, tail)) = after.split_once('}') else { break };
-        let value = std::env::var(name).map_err(|_| {
-            Error::new("environment", format!("the environment variable {name} is not set"))
-                .fix(format!("export {name}=… before starting Weir"))
-        })?;
+        let value =
+            if name == "$" { name.into() } else { std::env::var(name).map_err(|_| unset_variable(name))? };
         expanded.extend([before, &value]);
         rest = tail;
     }

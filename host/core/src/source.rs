@@ -114,6 +114,16 @@ pub struct Inspection {
     pub warnings: Vec<String>,
 }
 
+impl Inspection {
+    /// Adds warnings, or a problem.
+    pub fn judge(&mut self, verdict: Result<Vec<String>>) {
+        match verdict {
+            Ok(warnings) => self.warnings.extend(warnings),
+            Err(problem) => self.problems.push(problem),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct SourceTable {
     /// The value of `_source_table`.
@@ -128,6 +138,35 @@ pub struct SourceTable {
     pub stay: u64,
     /// Tells apart definitions of the table that have one schema, such as before and after a column is dropped.
     pub revision: String,
+    /// By column, for a flow with table mappings.
+    pub natives: Natives,
+}
+
+pub type Natives = BTreeMap<String, Native>;
+
+/// What a column is in its database, beyond what its type in the table says.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Native {
+    /// Its data type, as AWS DMS would call it.
+    pub kind: String,
+    pub form: Form,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Form {
+    Plain,
+    /// These three are stored as text.
+    Number,
+    Padded,
+    Guid,
+    /// It holds what that column's type cannot, and its name starts with that one's.
+    PartOf(String),
+}
+
+impl SourceTable {
+    pub fn form(&self, column: &str) -> &Form {
+        self.natives.get(column).map_or(&Form::Plain, |native| &native.form)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,6 +175,8 @@ pub enum TableState {
     /// Until the copy is complete and the stream has passed its end.
     Snapshot,
     Incremental,
+    /// How [`Self::Incremental`] is shown if the source has no changes to follow.
+    Completed,
     Failed,
 }
 
@@ -145,6 +186,7 @@ impl TableState {
             Self::New => "NEW",
             Self::Snapshot => "SNAPSHOT_REPLICATION",
             Self::Incremental => "INCREMENTAL_REPLICATION",
+            Self::Completed => "COMPLETED",
             Self::Failed => "FAILED",
         }
     }

@@ -6,6 +6,7 @@ use weir_sandbox::Role;
 use weir_sql::{Body, Kind, Logic};
 use weir_stages::sql::Query;
 
+use crate::catalog::difference::MappedTable;
 use crate::catalog::order::Task;
 use crate::catalog::{Catalog, Entry, secrets};
 use crate::flow::{self, Flow, Plan, TableRecord, upstream};
@@ -17,6 +18,14 @@ use crate::{Project, cluster, connectors, views};
 pub struct Findings {
     pub errors: Vec<Error>,
     pub warnings: Vec<String>,
+    /// What the table mappings of the flows that were checked come to, each with its flow's id.
+    pub(crate) mapped: Vec<(String, MappedTable)>,
+}
+
+impl From<Error> for Findings {
+    fn from(error: Error) -> Self {
+        Self { errors: vec![error], ..Self::default() }
+    }
 }
 
 impl Findings {
@@ -105,6 +114,7 @@ impl Project {
                 }
                 outcome => own.errors.extend(outcome.err()),
             }
+            findings.mapped.append(&mut own.mapped);
             let waiting =
                 own.errors.extract_if(.., |error| error.can_wait && strictness == Strictness::Lenient);
             own.warnings.extend(waiting.map(|error| error.to_string()));
@@ -136,7 +146,12 @@ impl Project {
                 return cluster::refuse_default(Kind::Cluster, &entry.definition.name)
                     .and_then(|()| cluster::Size::parse(options).map(drop));
             }
-            Body::Flow(_) | Body::Table(_) | Body::View(_) | Body::Sink(_) => return Ok(()),
+            Body::Tag(_)
+            | Body::Dataset(_)
+            | Body::Flow(_)
+            | Body::Table(_)
+            | Body::View(_)
+            | Body::Sink(_) => return Ok(()),
             Body::Transformation(stage) => (stage, true),
             Body::Validation(stage, _) => (stage, false),
         };
@@ -169,21 +184,32 @@ impl Project {
                 let last_seen = record.source_table()?;
                 tables.extend(last_seen.filter(|seen| tables.iter().all(|it| it.name != seen.name)));
             }
-            let examine =
-                |table| self.check_fit(&flow.plan(table, known.iter().map(|it| &it.shape), None)?, known);
+            let examine = |table| {
+                self.check_fit(
+                    &flow.plan(table, known.iter().map(|it| &it.shape), None)?,
+                    known,
+                    &checkpoint.cleaned,
+                )
+            };
             Ok(tables.iter().filter_map(|table| examine(table).err()).collect())
         };
         find().unwrap_or_else(|error| vec![error])
     }
 
-    fn check_fit(&self, plan: &Plan, known: &[TableRecord]) -> Result<()> {
+    fn check_fit(&self, plan: &Plan, known: &[TableRecord], cleaned: &[TableName]) -> Result<()> {
         let record = known.iter().find(|record| record.shape.is_for(&plan.shape));
         // A table that is being reloaded is about to be replaced.
-        if record.is_some_and(|record| record.standing.branch.is_some() && !record.shape.yields) {
+        if record.is_some_and(|record| record.standing.branch.is_some() && !record.shape.yields)
+            || cleaned.contains(&plan.shape.destination)
+        {
             return Ok(());
         }
         let stored = weir_lake::Snapshot::load(plan.shape.destination.store(&self.lake)?)?;
-        plan.check_fit(&stored, record.map(|record| &record.shape))
+        plan.check_fit(&stored, record.map(|record| &record.shape))?;
+        record.map_or_else(
+            || plan.shape.destination.refuse_foreign_files(&self.lake, plan.shape.layout.format),
+            |_| Ok(()),
+        )
     }
 
     fn examine_flow(
@@ -234,6 +260,10 @@ impl Project {
                         .warnings
                         .push(format!("the record key ({key}) is not the key of {name}; {risk}"));
                 }
+                findings.warnings.extend(plan.mapping.warnings.iter().cloned());
+                findings.mapped.extend(
+                    flow.settings.mappings.is_some().then(|| (entry.id.clone(), MappedTable::of(&plan))),
+                );
                 let passes = |column: usize| plan.pipeline.lineage.contains(&Some(column));
                 let masked =
                     plan.pipeline.input.fields().iter().enumerate().filter(|(column, _)| !passes(*column));
@@ -246,7 +276,7 @@ impl Project {
                         names::list(&masked)
                     ));
                 }
-                self.check_fit(&plan, &known)
+                self.check_fit(&plan, &known, &checkpoint.cleaned)
             };
             let outcome = examine();
             findings.errors.extend(outcome.err());

@@ -19,7 +19,7 @@ mod session;
 mod tables;
 mod views;
 
-pub use catalog::apply::{Change, Difference};
+pub use catalog::difference::{Change, Difference, MappedTable};
 pub use check::Findings;
 pub use flow::status::{Counts, Report};
 pub use plugins::trial::{Trial, Verdict};

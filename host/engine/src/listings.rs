@@ -10,7 +10,7 @@ use weir_core::source::{TableState, TableStatus};
 use weir_core::{Options, Result, names, types};
 use weir_sql::{Body, DEFAULT_CLUSTER, Kind, Logic};
 
-use crate::catalog::{Catalog, Entry, secrets};
+use crate::catalog::{Catalog, Entry, dataflows, secrets};
 use crate::flow::history::PastSync;
 use crate::flow::journal::statements::Journal;
 use crate::flow::status::{State, TableReport};
@@ -130,7 +130,7 @@ pub fn tables(project: &Project, tables: &[TableName]) -> Columns {
     vec![
         ("database", texts(tables, |name| Some(name.database.clone()))),
         ("name", texts(tables, |name| Some(name.table.clone()))),
-        ("path", texts(tables, |name| Some(name.store(&project.lake).ok()?.location()))),
+        ("path", texts(tables, |name| name.location(&project.lake).ok())),
     ]
 }
 
@@ -153,6 +153,8 @@ pub fn objects(kind: Kind, described: &[Properties]) -> Columns {
     let shown: &[&'static str] = match kind {
         Kind::Cluster => &["name", "type", "threads", "memory", "used_by"],
         Kind::Source => &["name", "type", "used_by"],
+        Kind::Tag => &["name", "key", "value", "description", "id", "used_by"],
+        Kind::Dataset => &["name", "id", "domain", "description", "tables", "used_by"],
         Kind::Transformation => &["name", "type", "logic", "used_by"],
         Kind::Validation => &["name", "type", "logic", "on_violation", "used_by"],
         Kind::Table => &["name"],
@@ -254,10 +256,16 @@ impl Project {
             }
             Body::Flow(_) => self.describe_flow(entry, &mut all)?,
             Body::View(_) | Body::Sink(_) => self.describe_view(catalog, entry, &mut all)?,
-            Body::Table(_) => {}
+            Body::Dataset(_) => all.add("tables", names::list(&catalog.tables_of_dataset(entry))),
+            Body::Table(_) | Body::Tag(_) => {}
         }
         definition.options_mut().0.iter().for_each(|setting| all.add(&setting.key, &setting.value.value));
-        if definition.kind() < Kind::Flow {
+        for (name, value) in entry.notes.resource.iter().flat_map(dataflows::properties) {
+            all.add(&name, value);
+        }
+        if matches!(definition.kind(), Kind::Tag | Kind::Dataset) {
+            all.add_users(catalog.dependents(entry).map(|(user, _)| user));
+        } else if definition.kind() < Kind::Flow {
             all.add_users(catalog.flows_of(entry));
         }
         all.add("version", entry.version);
@@ -283,7 +291,8 @@ impl Project {
 
     fn describe_flow(&self, entry: &Entry, all: &mut Properties) -> Result<()> {
         let (failure, shown) = (status::failure(self, &entry.id)?, status::shown(self, &entry.id)?);
-        let state = State::of(entry.paused, failure.is_some(), shown.state == State::Delayed);
+        let reports = status::tables(self, &entry.id)?;
+        let state = State::of(entry.paused, failure.is_some(), shown.state == State::Delayed, &reports);
         all.add("state", state);
         for (clause, values) in &flow::flow_of(entry)?.clauses {
             all.add(
@@ -301,8 +310,8 @@ impl Project {
         all.add("quarantined", counts.quarantined);
         all.add("dropped", counts.dropped);
         failure.iter().for_each(|failure| all.add("error", failure));
-        let tables = status::tables(self, &entry.id)?;
-        let since = tables
+        entry.notes.awaits_restart.iter().for_each(|_| all.add("pending", dataflows::restart_note(entry)));
+        let since = reports
             .iter()
             .filter_map(|it| it.status.behind_since)
             .chain(self.uncommitted_since(&entry.id))

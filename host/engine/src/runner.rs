@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use weir_core::{Error, Result, ResultExt, bell};
 use weir_sql::Kind;
 
-use crate::catalog::{Catalog, Entry};
+use crate::catalog::{Catalog, Entry, dataflows};
 use crate::cluster::{self, Cluster};
 use crate::flow::status::{self, Report};
 use crate::flow::{self, Context, Reports};
@@ -173,6 +173,16 @@ impl Runner {
                 "flow `{}` is in the catalog and not in the files; `weir apply --prune` would drop it",
                 extra.name
             );
+        }
+        for dataflow in catalog.all(Kind::Flow).filter(|it| it.notes.resource.is_some()) {
+            let name = &dataflow.definition.name.value;
+            let restart = differences
+                .iter()
+                .filter(|it| it.change == Change::Replace && it.name == *name)
+                .flat_map(|it| it.notes.clone());
+            restart
+                .chain(dataflow.paused.then(|| dataflows::resume_note(name)))
+                .for_each(|note| tracing::info!("flow `{name}`: {note}"));
         }
         if catalog.jobs().next().is_none() {
             let message = format!("{} defines no flows", self.project.folder.display());

@@ -298,6 +298,6 @@ impl Project {
                 views::refuse_if_read(catalog, &format!("table {table}"), vec![Origin::Table(table.clone())])?
             }
         }
-        table.store(&self.lake)?.clear().map(|()| format!("dropped table {table}"))
+        table.delete(&self.lake).map(|()| format!("dropped table {table}"))
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, Result, names};
 use weir_lake::Store;
+use weir_lake::files::{self, Format};
 use weir_sql::DEFAULT_DATABASE;
 
 /// The rows of the sources that views and sinks read. No one else can take a name that starts with `_`.
@@ -93,8 +94,53 @@ impl TableName {
         names::same(&self.database, QUARANTINE)
     }
 
-    /// The table's folder. Folders that exist are used, whatever their case.
+    /// The folder with the table's log, in whichever format it is.
     pub fn store(&self, lake: &Store) -> Result<Store> {
+        if !self.is_raw() && lake.has_folder(files::FOLDER)? {
+            let of_files = self.folder_in(&lake.child(files::FOLDER)?)?;
+            if of_files.has_folder(LOG)? {
+                return Ok(of_files);
+            }
+        }
+        self.folder_in(lake)
+    }
+
+    pub fn store_as(&self, lake: &Store, format: Format) -> Result<Store> {
+        if format.is_delta() { self.folder_in(lake) } else { self.folder_in(&lake.child(files::FOLDER)?) }
+    }
+
+    /// Where its readers find it.
+    pub fn location(&self, lake: &Store) -> Result<String> {
+        let store = self.store(lake)?;
+        Ok(files::outlet(&store)?.unwrap_or(store).location())
+    }
+
+    pub fn delete(&self, lake: &Store) -> Result<()> {
+        let store = self.store(lake)?;
+        files::outlet(&store)?.iter().chain([&store]).try_for_each(Store::clear)
+    }
+
+    /// Fails if a new table of plain files would overwrite those of someone else.
+    pub fn refuse_foreign_files(&self, lake: &Store, format: Format) -> Result<()> {
+        let Some(folder) = files::outlet(&self.store_as(lake, format)?)? else { return Ok(()) };
+        if folder.has_folder(LOG)? || folder.list()?.is_empty() {
+            return Ok(());
+        }
+        let message =
+            format!("{} already has files, and a new flow starts with an empty folder", folder.location());
+        Err(Error::new("table-exists", message).fix("move them away, or give the table another name"))
+    }
+
+    /// For a new table. One of that name, which has no rows, goes if it is of the other kind.
+    pub fn make_way_for(&self, lake: &Store, format: Format) -> Result<()> {
+        self.refuse_foreign_files(lake, format)?;
+        let is_other =
+            self.exists(lake)? && files::outlet(&self.store(lake)?)?.is_none() != format.is_delta();
+        if is_other { self.store(lake)?.clear() } else { Ok(()) }
+    }
+
+    /// Folders that exist are used, whatever their case.
+    fn folder_in(&self, lake: &Store) -> Result<Store> {
         let database = self.reserved_folder().unwrap_or_else(|| self.database.clone());
         [&database, &self.table].into_iter().try_fold(lake.clone(), |parent, name| {
             let exact = names::to_folder(name);
@@ -122,9 +168,13 @@ impl TableName {
 
     /// Every table but the journals, quarantines last.
     pub fn all(lake: &Store) -> Result<Vec<Self>> {
-        let databases = lake.folders()?.into_iter().filter(|folder| !folder.starts_with(['_', '.']));
-        let tables = databases.chain([format!("_{QUARANTINE}")]).map(|folder| Self::in_folder(lake, &folder));
-        Ok(tables.collect::<Result<Vec<_>>>()?.concat())
+        let mut all = Vec::new();
+        for parent in [lake, &lake.child(files::FOLDER)?] {
+            for database in parent.folders()?.iter().filter(|folder| !folder.starts_with(['_', '.'])) {
+                all.extend(Self::in_folder(parent, database)?);
+            }
+        }
+        Ok([all, Self::in_folder(lake, &format!("_{QUARANTINE}"))?].concat())
     }
 
     pub fn journals(lake: &Store) -> Result<Vec<Self>> {

@@ -5,7 +5,7 @@ use weir_core::Result;
 use crate::branch::transaction;
 use crate::delta::actions::{Action, Metadata, decode_path, now_ms};
 use crate::delta::log::DataFile;
-use crate::{Snapshot, Store, Table};
+use crate::{Snapshot, Store, Table, files};
 
 impl Table {
     /// Makes `to` a copy of the present version, marked as the `number`-th archive by `writer`. Doing
@@ -44,8 +44,13 @@ impl Snapshot {
         let link = |file: &DataFile| {
             let vector = file.add.deletion_vector.as_ref().and_then(|vector| vector.file());
             for name in [decode_path(&file.add.path)].into_iter().chain(vector) {
-                if to.modified(&name)?.is_none() {
-                    self.store.copy_to(&name, to, &name)?;
+                if to.modified(&name)?.is_some() {
+                    continue;
+                }
+                match files::outlet(&self.store)? {
+                    None => self.store.copy_to(&name, to, &name)?,
+                    Some(_) => files::locate(&self.store, &name)?
+                        .map_or(Ok(()), |(from, own, _)| from.copy_to(&own, to, &name))?,
                 }
             }
             Ok(file.add.clone().into_action(true))

@@ -19,6 +19,10 @@ impl Table {
     /// Sends all that is not yet prepared to a new branch. It starts as the table is, or else
     /// without rows and columns.
     pub fn start_branch(&mut self, with_rows: bool) -> Result<()> {
+        // Plain files show as they come.
+        if crate::files::outlet(&self.snapshot.store)?.is_some() {
+            return if with_rows { Ok(()) } else { self.truncate().map(|()| self.reset()) };
+        }
         let (from, name) = (&self.snapshot, uuid::Uuid::new_v4().simple());
         let mut actions = vec![Action { protocol: from.protocol.clone(), ..Action::default() }];
         actions.extend(from.transactions.iter().map(|(writer, &version)| transaction(writer, version)));

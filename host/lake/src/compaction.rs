@@ -109,6 +109,9 @@ impl Table {
 
     /// With `yields`, no job is begun that would outlast this call.
     pub(crate) fn compact(&mut self, mut pace: Pace, yields: bool) -> Result<()> {
+        if crate::files::outlet(&self.snapshot.store)?.is_some() {
+            return Ok(());
+        }
         let is_due =
             |job: &mut Compacting| pace != Pace::Live || job.0.as_ref().is_none_or(JoinHandle::is_finished);
         if let Some(thread) = self.compacting.take_if(is_due).and_then(|mut job| job.0.take()) {

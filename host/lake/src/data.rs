@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::{SortColumn, concat_batches, lexsort_to_indices, take_record_batch};
+use arrow::compute::{
+    SortColumn, concat_batches, filter_record_batch, lexsort_to_indices, take_record_batch,
+};
 use arrow::datatypes::{Schema, SchemaRef};
 use parquet::arrow::arrow_reader::{
     ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
@@ -22,6 +24,7 @@ use weir_store::Object;
 
 use crate::delta::actions::{Add, Properties, decode_path, now_ms};
 use crate::delta::{partition, stats};
+use crate::files::{self, csv};
 use crate::{Layout, Profile, Snapshot, Store};
 
 /// Rows are held in memory up to this size, to be collapsed, sorted and written as one file.
@@ -108,6 +111,15 @@ pub fn write(
     layout: &Layout,
     batches: impl Iterator<Item = Result<RecordBatch>>,
 ) -> Result<Option<Add>> {
+    if add.path.ends_with(".csv") {
+        let (bytes, rows) = csv::encode(schema, batches)?;
+        let add = Add {
+            size: bytes.len() as u64,
+            stats: Some(serde_json::json!({"numRecords": rows}).to_string()),
+            ..add
+        };
+        return (rows > 0).then(|| store.put(&add.path, bytes).map(|()| add)).transpose();
+    }
     let stored = schema.fields().iter().filter(|field| !add.partition_values.contains_key(field.name()));
     let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
     let mut writer = ArrowWriter::try_new_with_options(
@@ -139,6 +151,7 @@ pub fn rewrite(scans: Vec<Scan>, schema: &SchemaRef, layout: &Layout) -> Result<
         (first.store.clone(), new_file(first.add.partition_values.clone(), &layout.partitions));
     // The copy takes its original's place in the order of files.
     let add = Add { modification_time: first.add.modification_time, ..add };
+    let add = if files::outlet(&store)?.is_some() { files::succeed(&first.add, add) } else { add };
     let bytes = scans.iter().map(|scan| scan.add.size).sum::<u64>().min(CHUNK_BYTES as u64) as usize;
     let batches = scans.into_iter().flat_map(|scan| scan.read(schema.clone()));
     write(&store, add, bytes, schema, layout, sorted(batches, &layout.sorting))
@@ -170,6 +183,15 @@ pub fn sorted<'a>(
 pub enum Rows {
     Only(Arc<RoaringBitmap>),
     Except(Arc<RoaringBitmap>),
+}
+
+impl Rows {
+    fn has(&self, row: u32) -> bool {
+        match self {
+            Self::Only(only) => only.contains(row),
+            Self::Except(deleted) => !deleted.contains(row),
+        }
+    }
 }
 
 /// Some rows of one data file, to be read in the file's order.
@@ -213,23 +235,14 @@ impl Scan {
     /// The number in the file of each row that is read.
     pub fn numbers(&self) -> impl Iterator<Item = u32> + use<> {
         let rows = self.rows.clone();
-        (0..).filter(move |&row| match &rows {
-            Rows::Only(only) => only.contains(row),
-            Rows::Except(deleted) => !deleted.contains(row),
-        })
+        (0..).filter(move |&row| rows.has(row))
     }
 
     /// The rows in the shape of `schema`, which is any part of the table's.
     pub fn read(self, schema: SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-        let name = decode_path(&self.add.path);
-        let object = self.store.object(&name, self.add.size);
-        let (reader, failure) = match self.open(&object, &schema) {
-            Ok(reader) => (Some(reader), None),
-            Err(error) => (None, Some(Err(error.into()))),
-        };
-        failure.into_iter().chain(reader.into_iter().flatten()).map(move |rows| {
-            let explain = |error| object.failure().unwrap_or_else(|| self.store.damaged(&name, error));
-            let rows = types::conform(&rows.map_err(explain)?, &schema)?;
+        let batches = self.batches(&schema).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
+        batches.map(move |rows| {
+            let rows = types::conform(&rows?, &schema)?;
             let mut columns = rows.columns().to_vec();
             for (column, field) in columns.iter_mut().zip(schema.fields()) {
                 if self.add.partition_values.contains_key(field.name()) {
@@ -238,6 +251,31 @@ impl Scan {
             }
             types::batch(schema.clone(), columns, rows.num_rows())
         })
+    }
+
+    fn batches(&self, schema: &SchemaRef) -> Result<Box<dyn Iterator<Item = Result<RecordBatch>> + Send>> {
+        let path = decode_path(&self.add.path);
+        let place = match files::outlet(&self.store)? {
+            Some(_) => files::locate(&self.store, &path)?,
+            None => Some((self.store.clone(), path, self.add.size)),
+        };
+        // Plain files are their readers' to move away.
+        let Some((store, name, size)) = place else { return Ok(Box::new(std::iter::empty())) };
+        if name.ends_with(".csv") {
+            let batches = csv::decode(store.require(&name)?, schema.clone())
+                .map_err(|why| store.damaged(&name, why))?;
+            let (wanted, mut numbers) = (self.rows.clone(), 0..);
+            return Ok(Box::new(batches.map(move |rows| {
+                let rows = rows.map_err(|why| store.damaged(&name, why))?;
+                let keep = numbers.by_ref().take(rows.num_rows()).map(|row| Some(wanted.has(row))).collect();
+                Ok(filter_record_batch(&rows, &keep)?)
+            })));
+        }
+        let object = store.object(&name, size);
+        let opened = self.open(&object, schema);
+        let explain = move |why: String| object.failure().unwrap_or_else(|| store.damaged(&name, why));
+        let reader = opened.map_err(|error| explain(error.to_string()))?;
+        Ok(Box::new(reader.map(move |rows| rows.map_err(|error| explain(error.to_string())))))
     }
 
     fn open(&self, object: &Object, schema: &Schema) -> Result<ParquetRecordBatchReader, ParquetError> {

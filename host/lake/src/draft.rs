@@ -244,6 +244,8 @@ pub struct Draft {
     pub truncated: bool,
     /// Some files have a column of a narrower type than the schema now gives it.
     pub widened: bool,
+    /// The rows in memory are those of a load.
+    pub is_load: bool,
 }
 
 impl Draft {

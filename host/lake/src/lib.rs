@@ -10,6 +10,7 @@ mod data;
 mod delta;
 mod draft;
 mod feed;
+pub mod files;
 mod index;
 mod lookup;
 mod publish;

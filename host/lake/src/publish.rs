@@ -15,7 +15,7 @@ use crate::delta::actions::{Action, Add, DeletionVector, Metadata, Protocol, Txn
 use crate::delta::log::FileId;
 use crate::delta::{deletion, schema, stats};
 use crate::table::KEY_PROPERTY;
-use crate::{Layout, Table};
+use crate::{Layout, Table, files};
 
 pub(crate) const ATTEMPTS: usize = 20;
 
@@ -79,10 +79,10 @@ impl Table {
 
     /// Whether the files of `prepared` are there, which they are not if the table was deleted.
     pub fn has_files_of(&self, prepared: &Prepared) -> Result<bool> {
-        prepared
-            .files
-            .iter()
-            .try_fold(true, |all, add| Ok(all && self.snapshot.store.find(&add.path)?.is_some()))
+        prepared.files.iter().try_fold(true, |all, add| {
+            Ok(all
+                && (files::shown_name(&add.path).is_some() || self.snapshot.store.find(&add.path)?.is_some()))
+        })
     }
 
     /// Commits `prepared`, unless the table has that sync of `writer` already.

@@ -17,6 +17,7 @@ use crate::data::{Rows, Scan};
 use crate::delta::log::FileId;
 use crate::delta::schema;
 use crate::draft::{Draft, Write};
+use crate::files::Format;
 use crate::index::{Index, Location};
 use crate::upkeep::Readers;
 use crate::{Snapshot, Store, SyncNumber, bag};
@@ -33,6 +34,8 @@ pub struct Layout {
     pub copy_on_write: bool,
     #[serde(default)]
     pub profile: Profile,
+    #[serde(default, skip_serializing_if = "Format::is_delta")]
+    pub format: Format,
 }
 
 /// What a table's files are made for.
@@ -152,7 +155,8 @@ impl Table {
             name.clone_from(merged.field(types::require(&merged, name)?).name());
         }
         let has_files = !(self.draft.files.is_empty() && self.snapshot.files.is_empty());
-        self.draft.widened |= has_files && schema::widens(&self.schema, &merged);
+        // Plain files have been handed over, and are widened as they are read.
+        self.draft.widened |= has_files && layout.format.is_delta() && schema::widens(&self.schema, &merged);
         self.schema = merged;
         self.set_layout(layout);
         Ok(())
@@ -199,7 +203,8 @@ impl Table {
             return Ok(());
         }
         let has_old_keys = chunk.has_old_keys;
-        let (sealed, files) = chunk.seal(&self.schema, &self.layout)?;
+        let (sealed, mut files) = chunk.seal(&self.schema, &self.layout)?;
+        files.iter_mut().for_each(|(add, _)| self.christen(add));
         self.draft.encode(&self.snapshot.store, &self.schema, &self.layout, files)?;
         if self.layout.key.is_empty() {
             return Ok(());

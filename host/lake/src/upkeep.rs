@@ -93,7 +93,7 @@ impl Table {
                 let abandoned = name.ends_with(".tmp") && entry.modified_ms < orphan_horizon;
                 return abandoned || logged(name).is_some_and(|version| Some(version) < base);
             }
-            let is_data = [".parquet", ".bin"].iter().any(|suffix| name.ends_with(suffix));
+            let is_data = [".parquet", ".bin", ".csv"].iter().any(|suffix| name.ends_with(suffix));
             let hidden = name.split('/').any(|part| part.starts_with(['_', '.']) && !part.contains('='));
             let retired = self.snapshot.retired.get(name).and_then(|remove| remove.deletion_timestamp);
             is_data

@@ -20,6 +20,8 @@ pub const INTAKE_PREFIX: &str = "source:";
 pub enum Kind {
     Cluster,
     Source,
+    Tag,
+    Dataset,
     Transformation,
     Validation,
     Flow,
@@ -33,6 +35,8 @@ impl Kind {
         match self {
             Self::Cluster => "cluster",
             Self::Source => "source",
+            Self::Tag => "tag",
+            Self::Dataset => "dataset",
             Self::Transformation => "transformation",
             Self::Validation => "validation",
             Self::Flow => "flow",
@@ -60,6 +64,9 @@ pub enum Body {
     /// Its type is `LOCAL`.
     Cluster(Options),
     Source(SourceDefinition),
+    /// These two only describe.
+    Tag(Options),
+    Dataset(Options),
     Transformation(StageDefinition),
     Validation(StageDefinition, Action),
     Flow(FlowDefinition),
@@ -73,6 +80,8 @@ impl Definition {
         match self.body {
             Body::Cluster(_) => Kind::Cluster,
             Body::Source(_) => Kind::Source,
+            Body::Tag(_) => Kind::Tag,
+            Body::Dataset(_) => Kind::Dataset,
             Body::Transformation(_) => Kind::Transformation,
             Body::Validation(..) => Kind::Validation,
             Body::Flow(_) => Kind::Flow,
@@ -84,7 +93,7 @@ impl Definition {
 
     pub fn options_mut(&mut self) -> &mut Options {
         match &mut self.body {
-            Body::Cluster(options) => options,
+            Body::Cluster(options) | Body::Tag(options) | Body::Dataset(options) => options,
             Body::Source(source) => &mut source.declaration.options,
             Body::Transformation(stage) | Body::Validation(stage, _) => &mut stage.options,
             Body::Flow(flow) => &mut flow.options,

@@ -16,6 +16,6 @@ pub use definition::{
     Body, Clause, DEFAULT_CLUSTER, DEFAULT_DATABASE, Definition, FlowDefinition, INTAKE_PREFIX, Kind, Logic,
     QueryDefinition, SourceDefinition, StageDefinition, TABLE_OPTION, TableDefinition,
 };
-pub use parser::{is_complete, parse, parse_beside};
+pub use parser::{check_name, is_complete, parse, parse_beside};
 pub use statement::{Alteration, ColumnChange, KeyOf, PluginAlteration, RowChange, Statement, WhenExists};
 pub use tables::parse_table_name;

@@ -15,7 +15,7 @@ type Parse = fn(&mut Cursor) -> Result<Statement>;
 
 const MAX_NAME_BYTES: usize = 80;
 
-const KINDS: [(&str, Kind); 10] = [
+const KINDS: [(&str, Kind); 12] = [
     ("SOURCE", Kind::Source),
     ("TRANSFORMATION", Kind::Transformation),
     ("VALIDATION", Kind::Validation),
@@ -26,6 +26,8 @@ const KINDS: [(&str, Kind); 10] = [
     ("MATERIALIZED VIEW", Kind::View),
     ("VIEW", Kind::View),
     ("SINK", Kind::Sink),
+    ("DATASET", Kind::Dataset),
+    ("TAG", Kind::Tag),
 ];
 
 /// The statements of a text. `file` names the text in errors.
@@ -152,7 +154,7 @@ fn show(cursor: &mut Cursor) -> Result<Statement> {
         let kind = kind(cursor)?;
         return Ok(Statement::ShowCreate(kind, tables::object_name(cursor, kind)?));
     }
-    let lists: [(&str, Parse); 16] = [
+    let lists: [(&str, Parse); 19] = [
         ("SOURCES", |_| Ok(Statement::Show(Kind::Source))),
         ("TRANSFORMATIONS", |_| Ok(Statement::Show(Kind::Transformation))),
         ("VALIDATIONS", |_| Ok(Statement::Show(Kind::Validation))),
@@ -168,6 +170,9 @@ fn show(cursor: &mut Cursor) -> Result<Statement> {
         ("MATERIALIZED VIEWS", |_| Ok(Statement::Show(Kind::View))),
         ("VIEWS", |_| Ok(Statement::Show(Kind::View))),
         ("SINKS", |_| Ok(Statement::Show(Kind::Sink))),
+        ("DATAFLOWS", |_| Ok(Statement::Show(Kind::Flow))),
+        ("DATASETS", |_| Ok(Statement::Show(Kind::Dataset))),
+        ("TAGS", |_| Ok(Statement::Show(Kind::Tag))),
         ("REBUILDS", |_| Ok(Statement::ShowRebuilds)),
     ];
     cursor.choose("list", &lists)?(cursor)
@@ -202,16 +207,12 @@ fn create(cursor: &mut Cursor) -> Result<Statement> {
         }
     };
     let (database, name) = tables::qualified_name(cursor, kind)?;
-    if name.is_empty()
-        || name.strip_prefix(INTAKE_PREFIX).unwrap_or(&name).len() > MAX_NAME_BYTES
-        || name.contains(char::is_control)
-    {
-        let message = format!("a name takes 1 to {MAX_NAME_BYTES} bytes and no control characters");
-        return Err(Error::new("name", message).at(&name.place));
-    }
+    check_name(kind, &name)?;
     let body = match kind {
         Kind::Cluster => Body::Cluster(cluster(cursor)?),
         Kind::Source => Body::Source(source(cursor, &name)?),
+        Kind::Tag => Body::Tag(labels(cursor, &["key", "value", "description"])?),
+        Kind::Dataset => Body::Dataset(labels(cursor, &["domain", "description", "keywords"])?),
         Kind::Flow => Body::Flow(flow(cursor, &name)?),
         Kind::Transformation | Kind::Validation => stage(cursor, kind, &name)?,
         Kind::Table => Body::Table(tables::table(cursor, database)?),
@@ -219,6 +220,27 @@ fn create(cursor: &mut Cursor) -> Result<Statement> {
         Kind::Sink => Body::Sink(tables::query(cursor, kind, &name)?),
     };
     Ok(Statement::Create(Definition { name, body }, when_exists))
+}
+
+pub fn check_name(kind: Kind, name: &Located) -> Result<()> {
+    // These two name no folder.
+    let most = if matches!(kind, Kind::Tag | Kind::Dataset) { 400 } else { MAX_NAME_BYTES };
+    if name.is_empty()
+        || name.strip_prefix(INTAKE_PREFIX).unwrap_or(name).len() > most
+        || name.contains(char::is_control)
+    {
+        let message = format!("a name takes 1 to {most} bytes and no control characters");
+        return Err(Error::new("name", message).at(&name.place));
+    }
+    Ok(())
+}
+
+fn labels(cursor: &mut Cursor, known: &[&str]) -> Result<Options> {
+    let mut options = Options::default();
+    if cursor.eat_words("WITH") {
+        with(cursor, &mut options)?;
+    }
+    options.allow_only(known).map(|()| options)
 }
 
 /// Fills a slot that a statement may fill only once.

@@ -25,6 +25,7 @@ impl fmt::Display for Definition {
                 write!(f, " AS {}", query.query.value).and_then(|()| with(f, " ", &query.options))
             }
             Body::Cluster(options) => f.write_str(" TYPE = 'LOCAL'").and_then(|()| with(f, " ", options)),
+            Body::Tag(options) | Body::Dataset(options) => with(f, " ", options),
             Body::Source(definition) => source(f, definition),
             Body::Flow(definition) => flow(f, definition),
             Body::Transformation(definition) => stage(f, definition, ("AS ", "")),

@@ -54,6 +54,8 @@ pub struct Work {
     pub keys: Vec<Option<Key>>,
     /// If transformations make the record key: each change with each key that they made of it.
     pub made_keys: Vec<(u32, Key)>,
+    /// Hidden columns that the flow has worked out, with a value for each change.
+    pub derived: Vec<(&'static str, ArrayRef)>,
     /// What the stages so far have made of the changes.
     pub rows: RecordBatch,
     /// For each row its change, never descending.
@@ -75,6 +77,7 @@ impl Work {
             changes,
             keys,
             made_keys: Vec::new(),
+            derived: Vec::new(),
             rows,
             origins,
             rejected: BTreeMap::new(),
@@ -117,7 +120,7 @@ impl Work {
     }
 
     /// The columns of `wanted`, each one of the rows' own or else a hidden one.
-    pub(crate) fn view(&self, wanted: &Arc<Schema>) -> Result<RecordBatch> {
+    pub fn view(&self, wanted: &Arc<Schema>) -> Result<RecordBatch> {
         let column = |field: &Arc<Field>| match self.rows.column_by_name(field.name()) {
             Some(own) => Ok(own.clone()),
             None => match Metadata::ALL.into_iter().find(|which| which.name() == field.name()) {
@@ -126,8 +129,12 @@ impl Work {
                     Ok(Key::column(self.origins.iter().map(|&change| *self.keys.get(change as usize)?)))
                 }
                 None => {
-                    let own =
-                        self.changes.rows.column(self.changes.rows.schema_ref().index_of(field.name())?);
+                    let own = match self.derived.iter().find(|(name, _)| name == field.name()) {
+                        Some((_, derived)) => derived,
+                        None => {
+                            self.changes.rows.column(self.changes.rows.schema_ref().index_of(field.name())?)
+                        }
+                    };
                     Ok(take(own, &UInt32Array::from(self.origins.clone()), None)?)
                 }
             },
@@ -145,13 +152,13 @@ impl Work {
 pub struct Hidden {
     /// Changes come with their record keys.
     pub keyed: bool,
-    /// The source's columns that are about a message.
+    /// The source's columns that are about a message or a change, then those that the flow derives.
     pub of_source: Vec<Field>,
 }
 
 impl Hidden {
     /// Those that no column of `own` hides. Only a plugin sees the key.
-    pub(crate) fn beside(&self, own: &Schema, for_plugin: bool) -> Vec<Field> {
+    pub fn beside(&self, own: &Schema, for_plugin: bool) -> Vec<Field> {
         let key = (self.keyed && for_plugin).then(|| Field::new(Key::COLUMN, DataType::Binary, true));
         let all =
             Metadata::ALL.map(Metadata::field).into_iter().chain(key).chain(self.of_source.iter().cloned());

@@ -7,7 +7,7 @@ use weir_core::{Error, Located, Options, Result, names};
 use weir_sql::{Alteration, Body, Clause, Definition, FlowDefinition, Kind};
 
 use super::order::Task;
-use super::{Catalog, Entry, secrets};
+use super::{Catalog, Entry, read_definition, secrets};
 use crate::Project;
 use crate::check::Strictness;
 use crate::flow::settings::{DedupPolicy, Settings};
@@ -16,7 +16,7 @@ use crate::flow::{self, Checkpoints, Flow};
 const TOPIC: &str = "kafka.topic.name";
 const TABLE: &str = "source.table";
 /// A flow has one of these at most.
-const SELECTIONS: [&str; 3] = [TABLE, "source.tables", "source.tablePattern"];
+const SELECTIONS: [&str; 4] = [TABLE, "source.tables", "source.tablePattern", weir_dms::mappings::OPTION];
 
 /// A flow in a catalog that is being changed.
 struct Draft<'a> {
@@ -92,7 +92,10 @@ impl Draft<'_> {
                 return Ok(format!("{} flow {name}", if paused { "paused" } else { "resumed" }));
             }
             Alteration::CleanAndRestart => {
-                Flow::resolve(self.project, self.before, self.old)?;
+                match &self.old.notes.awaits_restart {
+                    Some(text) => self.take_awaited(text)?,
+                    None => drop(Flow::resolve(self.project, self.before, self.old)?),
+                }
                 self.entry()?.paused = false;
                 return self.order(Task::Clean(chrono::Utc::now().timestamp())).map(|()| more);
             }
@@ -114,6 +117,24 @@ impl Draft<'_> {
         }
         self.examine(if self.task.is_some() { Strictness::Strict } else { Strictness::Lenient }, true)?;
         Ok(format!("altered flow {name}{more}"))
+    }
+
+    /// Puts in force the definition that has waited for this restart.
+    fn take_awaited(&mut self, text: &str) -> Result<()> {
+        let Body::Flow(new) = read_definition(text)?.body else { return Err(Error::bug("not a flow")) };
+        if self.before.reads_otherwise(&self.flow, &new) {
+            let old_source = &flow::source_of(self.before, self.old)?.declaration.name;
+            let source = self.before.require(Kind::Source, old_source)?.definition.to_string();
+            self.order(Task::Switch {
+                source,
+                flow: self.old.definition.to_string(),
+                keeps_position: false,
+            })?;
+        }
+        self.flow = new;
+        self.catalog = self.proposed();
+        self.entry()?.notes.awaits_restart = None;
+        Flow::resolve(self.project, &self.catalog, self.catalog.require(Kind::Flow, self.name)?).map(drop)
     }
 
     fn entry(&mut self) -> Result<&mut Entry> {

@@ -3,139 +3,16 @@
 use weir_core::{Error, Located, Result, names};
 use weir_sql::{Definition, INTAKE_PREFIX, Kind, WhenExists};
 
+use super::difference::{Change, Difference};
+use super::proposal::Proposal;
 use super::{Catalog, Entry, secrets};
 use crate::check::{Findings, Strictness};
-use crate::flow::Logic;
-use crate::plugins::intake::Refusal;
 use crate::tables::TableName;
 use crate::views::binding::Origin;
 use crate::views::implied::intake_name;
 use crate::{Project, cluster, flow, views};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Change {
-    Create,
-    Replace,
-    /// Changed by a statement since it was applied, and left so.
-    Drift,
-    /// In the catalog and not in the files.
-    Extra,
-}
-
-pub struct Difference {
-    pub change: Change,
-    /// `None` for a plugin.
-    pub kind: Option<Kind>,
-    pub name: String,
-    /// What it means for the rows so far, if a rebuild comes into it.
-    pub rebuilds: Vec<String>,
-}
-
-/// A catalog as it would be.
-pub(crate) struct Proposal {
-    pub catalog: Catalog,
-    pub differences: Vec<Difference>,
-    /// The ids of the entries that are new or replaced.
-    pub touched: Vec<String>,
-    /// Whether it must be stored.
-    changed: bool,
-    refused: Vec<Refusal>,
-}
-
-impl Proposal {
-    /// A file that cannot replace a plugin is an error, unless the flows are to run `regardless`.
-    pub fn examine(&self, project: &Project, strictness: Strictness, regardless: bool) -> Findings {
-        let mut findings = project.examine(&self.catalog, &self.touched, strictness);
-        for Refusal { error, has_older, .. } in &self.refused {
-            if *has_older && !regardless {
-                findings.errors.push(error.clone());
-            } else if findings.errors.iter().all(|known| !known.message.ends_with(&error.message)) {
-                findings.warnings.push(error.to_string());
-            }
-        }
-        findings
-            .warnings
-            .extend(self.catalog.plugins.iter().filter_map(|record| project.lacking_file(record)));
-        findings
-    }
-}
-
 impl Project {
-    /// With `stored`, passwords are sealed; else they stay as typed, for a catalog that is only checked.
-    pub(crate) fn propose(&self, mut catalog: Catalog, stored: bool) -> Result<Proposal> {
-        let (mut differences, mut touched, mut changed) = (Vec::new(), Vec::new(), false);
-        let (before, mut definitions) = (catalog.clone(), self.definitions()?);
-        definitions.sort_by_key(Definition::kind);
-        for typed in &definitions {
-            let mut sealed = typed.clone();
-            secrets::seal(sealed.options_mut(), stored)?;
-            let (kind, name, text) = (typed.kind(), typed.name.value.clone(), sealed.to_string());
-            let known = catalog.find(kind, &name);
-            let in_line = known.is_some_and(|entry| entry.definition.to_string() == text);
-            let applied = known.is_some_and(|entry| entry.applied.as_ref() == Some(&text));
-            if !in_line {
-                let change =
-                    known.map_or(Change::Create, |_| if applied { Change::Drift } else { Change::Replace });
-                differences.push(Difference { change, kind: Some(kind), name, rebuilds: Vec::new() });
-            }
-            // What is in line is put too, so that its errors point into the files.
-            if in_line || !applied {
-                let entry = catalog.put(if stored { sealed } else { typed.clone() });
-                (entry.applied, entry.notes.implied) = (Some(text), false);
-                touched.extend((!in_line).then(|| entry.id.clone()));
-                changed |= !applied;
-            }
-        }
-        for Entry { definition, .. } in catalog.entries.iter().filter(|entry| !entry.notes.implied) {
-            let (kind, name) = (definition.kind(), definition.name.value.clone());
-            if !definitions.iter().any(|typed| typed.kind() == kind && names::same(&typed.name, &name)) {
-                differences.push(Difference {
-                    change: Change::Extra,
-                    kind: Some(kind),
-                    name,
-                    rebuilds: Vec::new(),
-                });
-            }
-        }
-        let intake = self.take_plugins(&mut catalog, |_| true);
-        for record in &catalog.plugins {
-            let change = match intake.taken.iter().find(|(name, _)| *name == record.name) {
-                Some((_, true)) => Change::Replace,
-                Some(_) => Change::Create,
-                None if !self.has_plugin_file(&record.name) => Change::Extra,
-                None if record.is_rolled_back() => Change::Drift,
-                None => continue,
-            };
-            differences.push(Difference {
-                change,
-                kind: None,
-                name: record.name.clone(),
-                rebuilds: Vec::new(),
-            });
-        }
-        views::refuse_moved_sinks(&before, &catalog)?;
-        let implied = self.complete(&mut catalog, true)?;
-        self.refill_intakes(&before, &mut catalog)?;
-        Ok(Proposal {
-            catalog,
-            differences,
-            changed: changed || intake.changed || !implied.is_empty(),
-            touched: [touched, implied].concat(),
-            refused: intake.refused,
-        })
-    }
-
-    /// What `apply` would do, and what it would find wrong.
-    pub fn plan(&self) -> Result<(Vec<Difference>, Findings)> {
-        let before = Catalog::load(&self.lake)?;
-        let mut proposal = self.propose(before.clone(), false)?;
-        let findings = proposal.examine(self, Strictness::Lenient, false);
-        for difference in proposal.differences.iter_mut().filter(|it| it.change == Change::Replace) {
-            difference.rebuilds = self.rebuilds(&before, &proposal.catalog, difference)?;
-        }
-        Ok((proposal.differences, findings))
-    }
-
     /// Brings the catalog in line with the files, unless the findings hold an error.
     pub fn apply(&self, prune: bool) -> Result<(Vec<Difference>, Findings)> {
         self.apply_to_catalog(prune, false).map(|(_, differences, findings)| (differences, findings))
@@ -197,7 +74,7 @@ impl Project {
             }
             let mut catalog = before.clone();
             let entry = catalog.put(definition.clone());
-            (entry.notes.bound, entry.notes.implied) = (None, false);
+            (entry.notes.bound, entry.notes.implied, entry.notes.awaits_restart) = (None, false, None);
             let id = entry.id.clone();
             views::refuse_moved_sinks(&before, &catalog)?;
             let intake = self.take_plugins_for(&mut catalog, &id);
@@ -256,6 +133,7 @@ impl Project {
     }
 
     fn refuse_if_used(&self, catalog: &Catalog, gone: &Entry) -> Result<()> {
+        catalog.refuse_if_depended_on(gone)?;
         let (kind, name) = (gone.definition.kind(), &gone.definition.name.value);
         let table = views::target(&gone.definition).filter(|_| kind != Kind::Sink);
         let joins_it =
@@ -296,35 +174,5 @@ impl Project {
         for error in outcomes.into_iter().filter_map(Result::err) {
             tracing::warn!("the {} is dropped, but what it held is not released: {error}", gone.title());
         }
-    }
-
-    /// The rebuilds that a replacement brings about or calls for.
-    fn rebuilds(&self, before: &Catalog, after: &Catalog, difference: &Difference) -> Result<Vec<String>> {
-        let users: Vec<&Entry> = match difference.kind.and_then(|kind| after.find(kind, &difference.name)) {
-            Some(entry) => after.flows_of(entry).chain([entry]).collect(),
-            None => after.users_of(&difference.name).collect(),
-        };
-        let mut lines = Vec::new();
-        for (old, new) in users.into_iter().filter_map(|new| Some((before.by_id(&new.id)?, new))) {
-            let sql = |entry: &Entry| entry.definition.query().map(|it| it.query.value.clone());
-            let name = names::quoted(&new.definition.name);
-            lines.extend(match new.definition.kind() {
-                Kind::View | Kind::Sink if difference.kind.is_none() || sql(old) != sql(new) => {
-                    Some(format!("this needs a rebuild of the {}, which starts by itself", new.title()))
-                }
-                Kind::Flow if new.last_order() > old.last_order() => {
-                    Some(format!("this needs a rebuild of the {}, which starts by itself", new.title()))
-                }
-                Kind::Flow if Logic::of(before, old).signature != Logic::of(after, new).signature => {
-                    let has_read = flow::Checkpoints::new(self, &new.id)?.load()?.counts.read > 0;
-                    has_read.then(|| {
-                        format!("the rows so far need a rebuild to follow: ALTER FLOW {name} REBUILD")
-                    })
-                }
-                _ => None,
-            });
-        }
-        lines.dedup();
-        Ok(lines)
     }
 }

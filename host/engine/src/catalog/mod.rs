@@ -1,15 +1,20 @@
 //! The catalog: every definition, as numbered snapshots in the lake.
 
 mod alter;
-pub mod apply;
+mod apply;
+pub mod dataflows;
+pub mod difference;
+mod files;
 pub mod order;
 pub mod plugins;
+mod proposal;
 pub mod secrets;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, KeyHasher, Located, Result, ResultExt, names};
+use weir_dms::resources::Resource;
 use weir_lake::{Snapshot, Store, SyncNumber};
 use weir_sql::{Body, DEFAULT_CLUSTER, Definition, Kind, Statement};
 
@@ -35,6 +40,12 @@ pub struct Notes {
     /// Of a table that was swapped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopts: Option<Adoption>,
+    /// If it comes from a resource file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<Resource>,
+    /// The definition that a dataflow takes when it is next cleaned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaits_restart: Option<String>,
 }
 
 /// The branch that has a table's new rows, and the number of that swap.

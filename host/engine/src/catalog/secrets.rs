@@ -80,7 +80,9 @@ fn stored_secret(create: bool) -> Result<String> {
 /// Equal passwords seal alike, so that an unchanged file is seen to be unchanged.
 pub fn seal(options: &mut Options, create_key: bool) -> Result<()> {
     let [is_connection_string, in_connection_string] = CONNECTION_STRING.as_ref().or_bug()?;
-    for setting in &mut options.0 {
+    // An expression may well compare a column called `password`.
+    for setting in options.0.iter_mut().filter(|it| !it.key.eq_ignore_ascii_case(weir_dms::mappings::OPTION))
+    {
         let (key, value) = (setting.key.to_lowercase(), &mut setting.value.value);
         let pattern = if is_connection_string.is_match(value) {
             in_connection_string

@@ -5,6 +5,7 @@ use weir_lake::{Snapshot, Store, Table};
 
 use super::checkpoint::TableRecord;
 use super::outputs::open_table;
+use super::shape::Shape;
 use super::{Context, Flow};
 use crate::tables::TableName;
 
@@ -17,13 +18,14 @@ pub fn make(
     context: &Context,
     flow: &Flow,
     table: &Table,
-    name: &TableName,
+    shape: &Shape,
     order: u64,
     mut second: i64,
 ) -> Result<TableName> {
+    let name = &shape.destination;
     loop {
         let archive = TableName::destination(&name.database, &format!("{}{second}", prefix(name)))?;
-        if table.archive(archive.store(&context.project.lake)?, &flow.id, order)? {
+        if table.archive(archive.store_as(&context.project.lake, shape.layout.format)?, &flow.id, order)? {
             return Ok(archive);
         }
         second += 1;
@@ -36,8 +38,14 @@ pub fn before_reload(context: &Context, flow: &Flow, record: &mut TableRecord) -
         return Ok(());
     }
     let name = &record.shape.destination;
-    let archive =
-        make(context, flow, &open_table(context, flow, name)?, name, 0, chrono::Utc::now().timestamp())?;
+    let archive = make(
+        context,
+        flow,
+        &open_table(context, flow, name, record.shape.layout.format)?,
+        &record.shape,
+        0,
+        chrono::Utc::now().timestamp(),
+    )?;
     tracing::warn!(
         "flow `{}`: reloading {name} removes the rows of its earlier source; {archive} keeps them",
         flow.name.value

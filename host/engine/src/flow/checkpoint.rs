@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use weir_core::source::SourceTable;
+use weir_core::source::{Natives, SourceTable};
 use weir_core::{Result, types};
 use weir_lake::{Prepared, SyncNumber, Table};
 
@@ -17,6 +17,7 @@ use crate::Project;
 use crate::catalog::Entry;
 use crate::catalog::order::Task;
 use crate::numbered::Numbered;
+use crate::tables::TableName;
 
 /// Where a table stands in a flow's syncs.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -86,18 +87,22 @@ pub struct LastSeen {
     schema: String,
     key: Vec<String>,
     revision: String,
+    #[serde(default, skip_serializing_if = "Natives::is_empty")]
+    natives: Natives,
 }
 
 impl LastSeen {
     pub fn of(table: &SourceTable) -> Result<Self> {
-        let SourceTable { path, key, revision, .. } = table.clone();
-        Ok(Self { path, schema: weir_lake::schema_to_json(&table.schema)?, key, revision })
+        let SourceTable { path, key, revision, natives, .. } = table.clone();
+        Ok(Self { path, schema: weir_lake::schema_to_json(&table.schema)?, key, revision, natives })
     }
 }
 
 impl TableRecord {
     pub fn source_table(&self) -> Result<Option<SourceTable>> {
-        let Some(LastSeen { path, schema, key, revision }) = self.source.clone() else { return Ok(None) };
+        let Some(LastSeen { path, schema, key, revision, natives }) = self.source.clone() else {
+            return Ok(None);
+        };
         let (name, schema) = (self.shape.source_table.clone(), weir_lake::schema_from_json(&schema)?);
         Ok(Some(SourceTable {
             name,
@@ -107,6 +112,7 @@ impl TableRecord {
             delete_carries: None,
             stay: self.shape.stay,
             revision,
+            natives,
         }))
     }
 
@@ -182,6 +188,9 @@ pub struct Checkpoint {
     pub epochs: Epochs,
     #[serde(default)]
     pub logic: Versions,
+    /// The tables that an open order is about to empty and forget.
+    #[serde(skip)]
+    pub cleaned: Vec<TableName>,
 }
 
 impl Checkpoint {
@@ -200,6 +209,9 @@ impl Checkpoint {
             }
             if let Task::Clean(_) | Task::Switch { keeps_position: false, .. } = order.task {
                 self.position = None;
+            }
+            if let Task::Clean(_) = order.task {
+                self.cleaned.extend(self.tables.drain(..).map(|table| table.shape.destination));
             }
             if let Task::Switch { .. } = order.task {
                 self.tables.iter_mut().for_each(TableRecord::vacate);

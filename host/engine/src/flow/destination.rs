@@ -8,6 +8,7 @@ use weir_core::{Key, Metadata, Op, Result, types};
 use weir_lake::{Table, Write};
 use weir_stages::{Step, Work, continue_streaks};
 
+use super::files;
 use super::plan::{Plan, RecordKey};
 use super::quarantine::Quarantine;
 use super::status::Counts;
@@ -26,6 +27,7 @@ pub fn apply(
         let count = u64::from(marker == Op::Truncate);
         return Ok(Counts { read: count, written: count, ..Counts::default() });
     }
+    plan.mapping.cross(plan, work)?;
     finish_stages(plan, work, clock)?;
     plan.streaks.as_ref().map_or(Ok(()), |state| continue_streaks(work, &**state))?;
     quarantine.record(plan, work)?;
@@ -35,6 +37,7 @@ pub fn apply(
 }
 
 pub fn finish_stages(plan: &Plan, work: &mut Work, clock: &mut i64) -> Result<()> {
+    plan.mapping.number(work)?;
     plan.pipeline.run(work, true)?;
     reject_unwritable(plan, work)?;
     if let Some((dedup, state)) = plan.dedup.as_ref().zip(plan.dedup_state.as_ref()) {
@@ -56,7 +59,11 @@ pub fn write(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
     if plan.shape.mutable {
         return upsert(plan, work, table);
     }
-    table.write(Write::append(stored_rows(plan, work, &[])?))?;
+    if plan.shape.layout.format.is_delta() {
+        table.write(Write::append(stored_rows(plan, work, &[])?))?;
+    } else {
+        files::write(&plan.stored, work, table)?;
+    }
     Ok(work.origins.chunk_by(|a, b| a == b).count())
 }
 
@@ -83,8 +90,12 @@ fn mark(
         };
     }
     if !plan.shape.mutable && marker != Op::Truncate {
-        // A reload adds to the history. Deduplication remembers the rows so far, and will drop their second coming.
-        return if marker == Op::Reload || plan.dedup.is_some() { Ok(()) } else { table.truncate() };
+        // A reload adds to a history of changes. Deduplication remembers the rows so far, and will drop their second coming.
+        return if (marker == Op::Reload && plan.has_changes) || plan.dedup.is_some() {
+            Ok(())
+        } else {
+            table.truncate()
+        };
     }
     if !plan.shape.mutable {
         let output = &plan.pipeline.output;
@@ -93,6 +104,9 @@ fn mark(
             output.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect(),
             1,
         )?;
+        if !plan.shape.layout.format.is_delta() {
+            return files::write(&plan.stored, work, table);
+        }
         let rows = stored_rows(plan, work, &[])?;
         // A transformation may have selected a metadata column itself.
         let column = |(field, column): (&Arc<Field>, &ArrayRef)| match Metadata::ALL
@@ -108,6 +122,9 @@ fn mark(
     quarantine.supersede_all(|table| plan.shape.was_filled_by(table))?;
     if plan.shape.soft_deletes {
         versions::mark_all_deleted(table, work.changes.times[0])
+    } else if let Some(flags) = plan.mapping.flags.as_ref().filter(|_| marker != Op::StartOver) {
+        plan.mapping.number(work)?;
+        versions::flag_all(flags, work, table)
     } else {
         table.truncate()
     }
@@ -186,6 +203,8 @@ fn upsert(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
     let rows = stored_rows(plan, work, &keys)?;
     if plan.shape.soft_deletes {
         versions::write_softly(&versions, &rows, &work.changes, table)?;
+    } else if let Some(flags) = &plan.mapping.flags {
+        versions::write_flagged(flags, &versions, &rows, work, table)?;
     } else {
         table.write(versions::to_write(
             &versions,

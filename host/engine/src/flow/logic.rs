@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use weir_dms::mappings;
 use weir_sql::Kind;
 
 use super::journal::record::Record;
@@ -34,7 +35,17 @@ impl Logic {
             texts += &version.hash;
         }
         let settings = super::flow_of(flow).into_iter().flat_map(|flow| &flow.options.0);
-        for setting in settings.filter(|it| it.key.to_lowercase().starts_with("flow.deduplication")) {
+        let is_logic = |key: &str| {
+            key.to_lowercase().starts_with("flow.deduplication") || key.eq_ignore_ascii_case(mappings::OPTION)
+        };
+        parts.splice(
+            ..0,
+            settings
+                .clone()
+                .any(|it| it.key.eq_ignore_ascii_case(mappings::OPTION))
+                .then(|| super::mapped::STAGE.into()),
+        );
+        for setting in settings.filter(|it| is_logic(&it.key)) {
             texts += &format!("{}={:?}", setting.key.to_lowercase(), setting.value.value);
         }
         let description = if parts.is_empty() { "no stages".into() } else { parts.join(", ") };

@@ -7,10 +7,12 @@ mod delay;
 mod destination;
 mod driver;
 mod feed;
+mod files;
 pub mod history;
 pub mod journal;
 mod logic;
 mod lookups;
+mod mapped;
 mod notify;
 mod orders;
 mod outputs;
@@ -38,6 +40,7 @@ use arrow::datatypes::Schema;
 use regex::Regex;
 use weir_core::source::{Binding, Connector, Inspection, Source, SourceTable, restart_advice};
 use weir_core::{Action, Error, KeyHasher, Located, Options, Place, Result, names};
+use weir_dms::mappings::BEFORE;
 use weir_sandbox::Role;
 use weir_sql::{
     Body, Builtin, Clause, FlowDefinition, INTAKE_PREFIX, Kind, SourceDefinition, StageDefinition,
@@ -142,6 +145,17 @@ impl Flow {
         let seen = checkpoint.tables.iter().filter_map(|record| record.source_table().transpose());
         let tables = seen.map(|table| Ok(self.without_excluded(table?))).collect::<Result<_>>()?;
         Ok(Inspection { tables, ..Inspection::default() })
+    }
+
+    /// Whether a column is about a message or a change, and not part of its row.
+    fn is_hidden(&self, column: &str) -> bool {
+        self.source.hidden().contains(&column)
+            || (self.settings.mappings.is_some() && column.starts_with(BEFORE))
+    }
+
+    /// SQL that Weir has written for it.
+    fn generated(&self, sql: &str) -> Located {
+        Located { value: sql.into(), place: self.name.place.clone() }
     }
 
     /// An earlier definition of a table, without the columns that must no longer be written.

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use weir_core::source::SourceTable;
 use weir_core::{Error, Op, Result, fault, names, types};
-use weir_lake::{Pace, StateStore, SyncNumber, Table};
+use weir_lake::files::Format;
+use weir_lake::{Pace, Snapshot, StateStore, SyncNumber, Table};
 use weir_stages::{Step, Work};
 
 use super::checkpoint::{Checkpoint, LastSeen, Standing, TableRecord};
@@ -55,14 +56,14 @@ pub fn claim(context: &Context, table: &TableName, title: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn open_table(context: &Context, flow: &Flow, name: &TableName) -> Result<Table> {
+pub fn open_table(context: &Context, flow: &Flow, name: &TableName, format: Format) -> Result<Table> {
     claim(context, name, &format!("flow `{}`", flow.name.value))?;
     let cache = context
         .project
         .flow_cache(&flow.id)
         .join(names::to_folder(&name.database))
         .join(names::to_folder(&name.table));
-    let mut table = Table::open(name.store(&context.project.lake)?, cache, flow.hasher)?;
+    let mut table = Table::open(name.store_as(&context.project.lake, format)?, cache, flow.hasher)?;
     table.wait_for(context.project.readers());
     Ok(table)
 }
@@ -83,14 +84,15 @@ impl<'a> Outputs<'a> {
         state: &StateStore,
     ) -> Result<Self> {
         let sync = checkpoint.sync;
-        let reopen = |name: &TableName, standing: &mut Standing| {
+        let reopen = |name: &TableName, format, standing: &mut Standing| {
             let (mut table, sync) =
-                (open_table(context, &flow, name)?, standing.stranded.take().unwrap_or(sync));
+                (open_table(context, &flow, name, format)?, standing.stranded.take().unwrap_or(sync));
             standing.stranded = (!standing.reopen(&mut table, &flow.id, sync)?).then_some(sync);
             Ok::<_, Error>(table)
         };
         let destination = |mut record: TableRecord| {
-            let mut table = reopen(&record.shape.destination, &mut record.standing)?;
+            let mut table =
+                reopen(&record.shape.destination, record.shape.layout.format, &mut record.standing)?;
             // A sync may come before the table's first change. One that lacks these columns is lost, or is being replaced.
             let _ = table.evolve(&table.schema().clone(), record.shape.layout.clone());
             let policy = flow.dedup_policy().filter(|_| checkpoint.definition_version == flow.version);
@@ -100,7 +102,7 @@ impl<'a> Outputs<'a> {
         let destinations = checkpoint.tables.iter().cloned().map(destination).collect::<Result<_>>()?;
         let (name, mut quarantine_standing) =
             (TableName::quarantine(&flow.name), checkpoint.quarantine.clone());
-        let quarantine = reopen(&name, &mut quarantine_standing)?;
+        let quarantine = reopen(&name, Format::Delta, &mut quarantine_standing)?;
         if quarantine_standing.stranded.is_some() {
             return Err(lost(&name, &flow, None));
         }
@@ -128,8 +130,11 @@ impl<'a> Outputs<'a> {
         let known = self.records().position(|record| record.shape.is_for(&plan.shape));
         let index = known.unwrap_or(self.destinations.len());
         if known.is_none() {
-            let mut table = open_table(self.context, &self.flow, &plan.shape.destination)?;
-            plan.check_fit(table.snapshot(), None)?;
+            let (name, format, lake) =
+                (&plan.shape.destination, plan.shape.layout.format, &self.context.project.lake);
+            let mut table = open_table(self.context, &self.flow, name, format)?;
+            plan.check_fit(&Snapshot::load(name.store(lake)?)?, None)?;
+            name.make_way_for(lake, format)?;
             table.reset();
             let record = TableRecord {
                 shape: plan.shape.clone(),

@@ -9,6 +9,7 @@ use weir_core::{Changes, Error, Key, KeyHasher, Op, Result, State, types};
 use weir_lake::Snapshot;
 use weir_stages::{Dedup, Pipeline, Step, Work};
 
+use super::mapped::Mapping;
 use super::shape::{Shape, same_names};
 use super::{rebuild_advice, reload_advice};
 
@@ -25,6 +26,7 @@ pub struct Plan {
     pub shape: Shape,
     pub key: RecordKey,
     pub pipeline: Pipeline,
+    pub mapping: Mapping,
     pub dedup: Option<Dedup>,
     pub dedup_state: Option<Arc<dyn State>>,
     /// How often each plugin has just failed.
@@ -122,7 +124,9 @@ impl Plan {
         let mut work = Work::new(changes, keys);
         if work.changes.unchanged.is_empty() && work.changes.marker().is_none() {
             self.admit(&mut work)?;
-            self.pipeline.run(&mut work, false)?;
+            if !self.mapping.needs_order() {
+                self.pipeline.run(&mut work, false)?;
+            }
         }
         Ok(work)
     }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use weir_core::source::SourceTable;
 use weir_core::{Error, Key, KeyHasher, Located, Metadata, Result, State, types};
+use weir_dms::mappings::Mapped;
 use weir_lake::{Layout, Profile, StateStore};
-use weir_stages::{Dedup, Hidden, Pipeline, StageSpec};
+use weir_stages::{Dedup, Hidden, Logic, Pipeline, StageSpec};
 
 use super::lookups::FlowScope;
 use super::plan::{Plan, RecordKey};
 use super::settings::{DedupPolicy, Tuning};
 use super::shape::Shape;
-use super::{Flow, versions};
+use super::{Flow, files, mapped, versions};
 
 /// Gives the state of a stage, for a plan that is to run.
 type States<'a> = &'a dyn Fn(&str) -> Option<Arc<dyn State>>;
@@ -45,7 +46,14 @@ impl Flow {
         });
         let identity = known.map_or(&table.name, Shape::identity).clone();
         let state = |owner: &str| state.map(|state| state.namespace(&format!("{owner}/{identity}")));
-        let (key, mut pipeline) = self.key_and_pipeline(table, &state)?;
+        let given = self.given_key(table)?;
+        let wanted = if given.is_empty() {
+            table.key.clone()
+        } else {
+            given.iter().map(|it| it.value.clone()).collect()
+        };
+        let mapped = self.mapped(table, &wanted)?;
+        let (key, mut pipeline) = self.key_and_pipeline(table, (&given, &wanted), &mapped, &state)?;
         if let RecordKey::Output(columns) = &key {
             pipeline.made_key = Some((columns.clone(), self.hasher));
         }
@@ -59,6 +67,21 @@ impl Flow {
         let mutable = settings.mutable.unwrap_or(!key_names.is_empty() && !deduplicates);
         self.check_mode(table, mutable, &key_names)?;
         settings.check_tuning(mutable)?;
+        let mut mapping = self.mapping(&mapped, table, mutable, &FlowScope { flow: self, is_check: true })?;
+        mapping.state = state("mappings");
+        let flagged = mapping.flags.iter().flat_map(|flags| flags.output.fields());
+        if let Some(field) = flagged
+            .into_iter()
+            .find(|it| settings.soft_deletes || !output.fields().iter().any(|own| own == *it))
+        {
+            let message = format!(
+                "a delete sets `{}` in its row, so the table must have it as its rule makes it",
+                field.name()
+            );
+            return Err(Error::new("mode", message)
+                .at(&self.name.place)
+                .fix("pass it on in each transformation, without 'flow.softDeletes'"));
+        }
         let carried = |column: &usize| pipeline.lineage.iter().position(|source| *source == Some(*column));
         let mut stored_key = match &key {
             RecordKey::Source(columns) if mutable => {
@@ -122,14 +145,20 @@ impl Flow {
                 (sorting, profile)
             }
         };
-        let layout =
-            Layout { key: stored_key, partitions, sorting, copy_on_write: settings.copy_on_write, profile };
+        let layout = Layout {
+            key: stored_key,
+            partitions,
+            sorting,
+            copy_on_write: settings.copy_on_write,
+            profile,
+            format: settings.format,
+        };
         let keyed = matches!(key, RecordKey::Source(_));
         let hidden = self.split(table, keyed).1;
         let dedup = deduplicates
             .then(|| Dedup::new(self.dedup_plugin.as_ref(), settings.dedup_window, output, &hidden))
             .transpose()?;
-        let origin = |source: &Option<usize>| source.map(|column| table.schema.field(column).name().clone());
+        let origin = |source: &Option<usize>| Some(table.schema.fields().get((*source)?)?.name().clone());
         let origins =
             types::column_names(output).into_iter().zip(pipeline.lineage.iter().map(origin)).collect();
         let mut plan = Plan {
@@ -150,6 +179,8 @@ impl Flow {
                 vacant: false,
                 key_lost: false,
                 yields: false,
+                flags_deletes: mapping.flags.is_some(),
+                knows_members: mapping.has_crossings() && keyed && settings.snapshot,
             },
             source: table.clone(),
             dedup_state: self.dedup_policy().and_then(|policy| state(&format!("dedup/{policy}"))),
@@ -157,6 +188,7 @@ impl Flow {
             has_changes: self.source.has_changes(),
             key,
             pipeline,
+            mapping,
             dedup,
             precombine,
             stored,
@@ -178,17 +210,23 @@ impl Flow {
     /// The columns of a table's rows, and those about its messages.
     pub fn split(&self, table: &SourceTable, keyed: bool) -> (SchemaRef, Hidden) {
         let fields = table.schema.fields();
-        let is_hidden = |field: &&Arc<Field>| self.source.hidden().contains(&field.name().as_str());
+        let is_hidden = |field: &&Arc<Field>| self.is_hidden(field.name());
         let (own, hidden) = fields.split_at(fields.len() - fields.iter().rev().take_while(is_hidden).count());
         let of_source = hidden.iter().map(|field| field.as_ref().clone()).collect();
         (Arc::new(Schema::new(own)), Hidden { keyed, of_source })
     }
 
-    fn pipeline(&self, table: &SourceTable, keyed: bool, state: States) -> Result<Pipeline> {
+    fn pipeline(&self, table: &SourceTable, keyed: bool, mapped: &Mapped, state: States) -> Result<Pipeline> {
         // A pattern may leave out the database, or the schema too.
         let spellings = table.path.iter().flat_map(|path| (0..3).map(|skipped| path[skipped..].join(".")));
         let spellings: Vec<String> = spellings.chain([table.name.to_string()]).collect();
-        let (mut transformations, mut validations) = (Vec::new(), Vec::new());
+        let of_rules = |sql: &String| StageSpec {
+            name: mapped::STAGE.into(),
+            logic: Logic::Query(self.generated(sql)),
+            state: None,
+        };
+        let (mut transformations, mut validations) =
+            (Vec::from_iter(mapped.query.iter().map(of_rules)), Vec::new());
         for stage in &self.stages {
             if stage
                 .for_tables
@@ -205,7 +243,8 @@ impl Flow {
                 None => transformations.push(spec),
             }
         }
-        let (input, hidden) = self.split(table, keyed);
+        let (input, mut hidden) = self.split(table, keyed);
+        hidden.of_source.extend(mapped::derived_fields(mapped));
         let scope = FlowScope { flow: self, is_check: state("").is_none() };
         let planned = Pipeline::plan(&input, &hidden, &scope, &transformations, &validations);
         planned.map_err(|error| {
@@ -213,16 +252,30 @@ impl Flow {
         })
     }
 
-    fn key_and_pipeline(&self, table: &SourceTable, state: States) -> Result<(RecordKey, Pipeline)> {
-        let given = &self.settings.key;
-        let wanted: Vec<&str> = if given.is_empty() {
-            table.key.iter().map(String::as_str).collect()
-        } else {
-            given.iter().map(|it| it.as_str()).collect()
+    /// The record key that the flow or a rule names for the table, if any.
+    fn given_key(&self, table: &SourceTable) -> Result<Vec<Located>> {
+        let rules = self.settings.mappings.as_ref().zip(table.path.as_ref());
+        let Some(columns) = rules.and_then(|(rules, path)| rules.key(path)) else {
+            return Ok(self.settings.key.clone());
         };
+        let column = |name: &String| types::require(&table.schema, name).map(|_| self.generated(name));
+        columns
+            .iter()
+            .map(column)
+            .collect::<Result<_>>()
+            .map_err(|error| error.within(format!("the key that a rule gives {}", table.name)))
+    }
+
+    fn key_and_pipeline(
+        &self,
+        table: &SourceTable,
+        (given, wanted): (&[Located], &[String]),
+        mapped: &Mapped,
+        state: States,
+    ) -> Result<(RecordKey, Pipeline)> {
         let in_source: Option<Vec<usize>> =
             wanted.iter().map(|name| types::find(&table.schema, name)).collect();
-        let pipeline = self.pipeline(table, !wanted.is_empty() && in_source.is_some(), state)?;
+        let pipeline = self.pipeline(table, !wanted.is_empty() && in_source.is_some(), mapped, state)?;
         let (key, pipeline) = match in_source {
             Some(columns) if columns.is_empty() => (RecordKey::None, pipeline),
             Some(columns) => (RecordKey::Source(columns), pipeline),
@@ -237,7 +290,7 @@ impl Flow {
                     None => find(name).map(|output| pipeline.lineage[output]),
                 };
                 match given.iter().map(source_of).collect::<Result<Option<Vec<usize>>>>()? {
-                    Some(renamed) => (RecordKey::Source(renamed), self.pipeline(table, true, state)?),
+                    Some(renamed) => (RecordKey::Source(renamed), self.pipeline(table, true, mapped, state)?),
                     None => (RecordKey::Output(given.iter().map(find).collect::<Result<_>>()?), pipeline),
                 }
             }
@@ -333,6 +386,9 @@ impl Flow {
         mutable: bool,
         stored_key: &[String],
     ) -> Result<SchemaRef> {
+        if !self.settings.format.is_delta() {
+            return files::schema(output, self.settings.format);
+        }
         let mut fields: Vec<Field> = output.fields().iter().map(|field| field.as_ref().clone()).collect();
         // A transformation may have selected one of these itself.
         let selected = |field: &Field| {

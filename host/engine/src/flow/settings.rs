@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use weir_core::source::SourceTable;
 use weir_core::{Error, Located, Options, Result};
+use weir_dms::mappings::{self, Mappings};
 use weir_lake::Store;
+use weir_lake::files::Format;
 use weir_sql::{Clause, DEFAULT_DATABASE, FlowDefinition, INTAKE_PREFIX};
 
 use super::notify;
@@ -60,6 +62,8 @@ pub struct Settings {
     pub partitions: Vec<Located>,
     pub sorting: Vec<Located>,
     pub copy_on_write: bool,
+    pub format: Format,
+    pub mappings: Option<Mappings>,
     pub tuning: Tuning,
     pub quarantine: bool,
     pub max_rejected: Option<f64>,
@@ -69,6 +73,8 @@ pub struct Settings {
     pub schedule: Option<Schedule>,
     /// Whether the source copies a table's rows when it starts.
     pub snapshot: bool,
+    /// It only copies them.
+    pub is_full_load: bool,
     pub soft_deletes: bool,
     pub dedup: DedupPolicy,
     pub dedup_window: Option<Duration>,
@@ -99,7 +105,10 @@ impl Settings {
         let flag = |clause| choose(clause, &[("true", true), ("false", false)]);
         refuse_other_lake(project, flow)?;
         notify::url(options)?;
-        let journal = flag(Clause::JournalEnabled)?.unwrap_or(is_database);
+        let (is_full_load, mappings) =
+            (options.flag("source.changes")? == Some(false), Mappings::of(options)?);
+        let journal = flag(Clause::JournalEnabled)?.unwrap_or(is_database && !is_full_load);
+        let (format, copy_on_write) = table_type(flow)?;
         if let Some(setting) =
             [SCHEDULE, JOURNAL_RETENTION].iter().find_map(|key| options.find(key)).filter(|_| !journal)
         {
@@ -136,13 +145,15 @@ impl Settings {
         let batch_rows = options.number(BATCH_ROWS, 1..=1 << 20)?.unwrap_or(8192);
         let settings = Self {
             target: target(name, flow)?,
-            mutable: choose(Clause::WriteMode, &[("MUTABLE", true), ("IMMUTABLE", false)])?,
+            mutable: choose(Clause::WriteMode, &[("MUTABLE", true), ("IMMUTABLE", false)])?
+                .or((!format.is_delta()).then_some(false)),
             key: flow.list(Clause::RecordKeyFields).to_vec(),
             precombine: flow.value(Clause::PrecombineKeyField).cloned(),
             partitions: flow.list(Clause::PartitionKeyFields).to_vec(),
             sorting: flow.list(Clause::SortingKeyFields).to_vec(),
-            copy_on_write: choose(Clause::TableType, &[("MERGE_ON_READ", false), ("COPY_ON_WRITE", true)])?
-                .unwrap_or(false),
+            copy_on_write,
+            format,
+            is_full_load,
             quarantine: flag(Clause::QuarantineEnabled)?.unwrap_or(true),
             tuning: tuning.transpose()?.unwrap_or(Tuning::Balanced),
             max_rejected: options.parsed(MAX_RATIO, "a share from 0 to 1, such as 0.05", share)?,
@@ -173,7 +184,9 @@ impl Settings {
             warnings: own
                 .unknown(&known)
                 .map(|error| format!("{error}\n  it is kept, and has no effect"))
+                .chain(mappings.iter().flat_map(|rules| rules.remarks(is_full_load)))
                 .collect(),
+            mappings,
         };
         let keyed = !settings.key.is_empty() && matches!(settings.dedup, DedupPolicy::None);
         settings.check_tuning(settings.mutable.unwrap_or(keyed))?;
@@ -222,7 +235,10 @@ impl Settings {
     pub fn destination(&self, table: &SourceTable) -> Result<TableName> {
         match (&self.target, &table.path) {
             (Target::One(name), _) => Ok(name.clone()),
-            (Target::Many(template), Some([database, schema, table])) => {
+            (Target::Many(template), Some(path)) => {
+                let mapped = self.mappings.as_ref().map(|rules| rules.target(path)).transpose()?;
+                let (database, [schema, table]) =
+                    (&path[0], &mapped.unwrap_or_else(|| [path[1].clone(), path[2].clone()]));
                 let filled: Vec<String> =
                     template.split("{database}").map(|part| part.replace("{schema}", schema)).collect();
                 TableName::destination(&filled.join(database), table)
@@ -246,6 +262,35 @@ fn refuse_other_lake(project: &Project, flow: &FlowDefinition) -> Result<()> {
     }
 }
 
+/// The format, and whether it is copy-on-write.
+fn table_type(flow: &FlowDefinition) -> Result<(Format, bool)> {
+    let types = [
+        ("MERGE_ON_READ", (Format::Delta, false)),
+        ("COPY_ON_WRITE", (Format::Delta, true)),
+        ("CSV", (Format::Csv, false)),
+        ("PARQUET", (Format::Parquet, false)),
+    ];
+    let Some(given) = flow.value(Clause::TableType) else { return Ok(types[0].1) };
+    let chosen = given.choose(Clause::TableType.name(), &types)?;
+    let is_mutable = flow.value(Clause::WriteMode).is_some_and(|mode| mode.eq_ignore_ascii_case("MUTABLE"));
+    let clauses = [Clause::PartitionKeyFields, Clause::SortingKeyFields, Clause::PerformanceProfile];
+    let unfit = clauses
+        .into_iter()
+        .chain(is_mutable.then_some(Clause::WriteMode))
+        .find_map(|it| Some((it, &flow.value(it)?.place)));
+    match unfit.filter(|_| !chosen.0.is_delta()) {
+        Some((clause, place)) => {
+            let message = format!(
+                "{} files have every change as a row, in order, and so take no {}",
+                given.value,
+                clause.name()
+            );
+            Err(Error::new("mode", message).at(place).fix("remove it, or TABLE_TYPE"))
+        }
+        None => Ok(chosen),
+    }
+}
+
 fn least_interval(flow: &FlowDefinition) -> Result<Duration> {
     let Some(text) = flow.value(Clause::MinSyncFrequencyMins) else { return Ok(Duration::ZERO) };
     let minutes = text.trim().parse::<f64>().ok().filter(|minutes| (0.0..=10_080.0).contains(minutes));
@@ -265,7 +310,12 @@ fn target(name: &Located, flow: &FlowDefinition) -> Result<Target> {
         return Ok(Target::One(TableName::intake(source)));
     }
     let template = flow.options.text(TARGET_DATABASE)?;
-    if ["source.tables", "source.tablePattern"].iter().all(|key| flow.options.find(key).is_none()) {
+    let usual =
+        if flow.options.find(mappings::OPTION).is_some() { "{schema}" } else { "{database}_{schema}" };
+    if ["source.tables", "source.tablePattern", mappings::OPTION]
+        .iter()
+        .all(|key| flow.options.find(key).is_none())
+    {
         if let Some(template) = template {
             let error = Error::new("bad-option", format!("'{TARGET_DATABASE}' is for a flow of many tables"));
             return Err(error.at(&template.place).fix("use DATABASE = '…' for one table"));
@@ -292,7 +342,7 @@ fn target(name: &Located, flow: &FlowDefinition) -> Result<Target> {
             let error = Error::new("bad-option", format!("'{TARGET_DATABASE}' cannot be '{}'", text.value));
             Err(error.at(&text.place).fix("it may hold {database} and {schema}"))
         }
-        template => Ok(Target::Many(template.map_or("{database}_{schema}".into(), |text| text.value))),
+        template => Ok(Target::Many(template.map_or(usual.into(), |text| text.value))),
     }
 }
 

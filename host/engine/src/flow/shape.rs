@@ -37,12 +37,18 @@ pub struct Shape {
     /// It is to be rebuilt, and takes the shape of the next plan.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub yields: bool,
+    /// A delete leaves its row, as `operation_indicator` flags it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub flags_deletes: bool,
+    /// Since its first row, the flow has kept the keys of those that pass its filters.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub knows_members: bool,
 }
 
 impl Shape {
     /// Whether a reload replaces every row, so that the table may take another shape.
     pub fn is_replaceable(&self) -> bool {
-        self.mutable && !self.soft_deletes
+        self.mutable && !self.soft_deletes && !self.flags_deletes
     }
 
     pub fn gives_way_to(&self, table: &SourceTable) -> bool {
@@ -92,6 +98,7 @@ impl Shape {
 
     pub fn remember_origins(&mut self, other: &Self) {
         self.key_lost |= other.key_lost;
+        self.knows_members &= other.knows_members;
         for (column, origin) in &other.origins {
             let known = self.origins.entry(column.clone()).or_insert_with(|| origin.clone());
             known.take_if(|known| Some(&*known) != origin.as_ref());
@@ -103,6 +110,7 @@ impl Shape {
         let differences = [
             ("source table", known.source_table != self.source_table && !known.vacant),
             ("table name", known.destination != self.destination),
+            ("format", known.layout.format != self.layout.format),
             ("write mode", known.mutable != self.mutable),
             ("record key", !same_names(&known.key, &self.key)),
             (
@@ -111,7 +119,10 @@ impl Shape {
             ),
             ("partitions", !same_names(&known.layout.partitions, &self.layout.partitions)),
             ("table type", known.layout.copy_on_write != self.layout.copy_on_write),
-            ("soft deletes", known.soft_deletes != self.soft_deletes),
+            (
+                "soft deletes",
+                (known.soft_deletes, known.flags_deletes) != (self.soft_deletes, self.flags_deletes),
+            ),
         ];
         differences.into_iter().find(|(_, differs)| *differs).map(|(what, _)| what)
     }

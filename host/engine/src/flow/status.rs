@@ -27,11 +27,14 @@ pub enum State {
     Paused,
     Delayed,
     Failed,
+    Completed,
 }
 
 impl State {
-    pub fn of(paused: bool, failed: bool, late: bool) -> Self {
-        let states = [(paused, Self::Paused), (failed, Self::Failed), (late, Self::Delayed)];
+    pub fn of(paused: bool, failed: bool, late: bool, tables: &[TableReport]) -> Self {
+        let done = !tables.is_empty() && tables.iter().all(|it| it.status.state == TableState::Completed);
+        let states =
+            [(paused, Self::Paused), (failed, Self::Failed), (done, Self::Completed), (late, Self::Delayed)];
         states.into_iter().find(|(holds, _)| *holds).map_or(Self::Running, |(_, state)| state)
     }
 }
@@ -163,7 +166,7 @@ impl Report {
         flow_id: &str,
         failure: Option<String>,
     ) -> Result<()> {
-        let state = State::of(self.paused, failure.is_some(), self.delay.is_late);
+        let state = State::of(self.paused, failure.is_some(), self.delay.is_late, &self.tables);
         let before = shown(project, flow_id)?;
         let after = Shown {
             state,

@@ -10,7 +10,9 @@ use arrow::row::{Row, RowConverter, SortField};
 use weir_core::{Changes, Error, Key, KeyMap, Op, Result, types};
 use weir_lake::{Found, Table, Write};
 use weir_stages::Work;
+use weir_stages::sql::Program;
 
+use super::mapped::flag_values;
 use super::plan::Plan;
 
 const DELETED: &str = "_deleted";
@@ -173,6 +175,10 @@ fn mark_deleted(table: &mut Table, Found { rows, keys }: Found, at: impl Fn(&Key
         &rows,
         vec![(DELETED, flags(true, keys.len())), (UPDATED_AT, times(keys.iter().map(at)))],
     )?;
+    replace(table, &rows, &keys)
+}
+
+fn replace(table: &mut Table, rows: &RecordBatch, keys: &[Key]) -> Result<()> {
     let mut order: Vec<u32> = (0..keys.len() as u32).collect();
     order.sort_by_key(|&row| keys[row as usize]);
     let (mut versions, mut next) = (Vec::new(), 0);
@@ -180,7 +186,7 @@ fn mark_deleted(table: &mut Table, Found { rows, keys }: Found, at: impl Fn(&Key
         versions.push(Version { key: keys[same[0] as usize], change: 0, rows: next..next + same.len() });
         next += same.len();
     }
-    table.write(to_write(&versions, &take_record_batch(&rows, &UInt32Array::from(order))?, false)?)
+    table.write(to_write(&versions, &take_record_batch(rows, &UInt32Array::from(order))?, false)?)
 }
 
 /// A truncate, in a table that keeps deleted rows.
@@ -190,6 +196,63 @@ pub fn mark_all_deleted(table: &mut Table, now: i64) -> Result<()> {
         let keys = table.keys_of(&rows?)?.into_iter().flatten().collect();
         let found = only_live(table.current(keys, &schema)?)?;
         mark_deleted(table, found, |_| now)?;
+    }
+    Ok(())
+}
+
+/// Sets `flags` in the rows of `keys`, as the change that `deleting` gives for each makes them.
+fn flag(
+    flags: &Program,
+    work: &Work,
+    table: &mut Table,
+    keys: Vec<Key>,
+    deleting: impl Fn(&Key) -> u32,
+) -> Result<()> {
+    let Found { rows, keys } = table.current(keys, &table.schema().clone())?;
+    if keys.is_empty() {
+        return Ok(());
+    }
+    let values = flag_values(flags, work, keys.iter().map(deleting).collect())?;
+    let stored = types::conform(&values, rows.schema_ref())?;
+    let column = |field: &Arc<Field>| {
+        types::require(rows.schema_ref(), field.name()).map(|at| stored.column(at).clone())
+    };
+    let columns = flags
+        .output
+        .fields()
+        .iter()
+        .map(|it| Ok((it.name().as_str(), column(it)?)))
+        .collect::<Result<_>>()?;
+    replace(table, &with_columns(&rows, columns)?, &keys)
+}
+
+/// Writes `versions` so that a deleted key keeps its last rows, with `flags`.
+pub fn write_flagged(
+    flags: &Program,
+    versions: &[Version],
+    rows: &RecordBatch,
+    work: &Work,
+    table: &mut Table,
+) -> Result<()> {
+    let (mut deleted, mut others) = (KeyMap::default(), Vec::new());
+    for version in versions {
+        if work.changes.ops[version.change] == Op::Delete {
+            deleted.insert(version.key, version.change as u32);
+        } else {
+            deleted.remove(&version.key);
+            others.push(version.clone());
+        }
+    }
+    table.write(to_write(&others, rows, false)?)?;
+    flag(flags, work, table, deleted.keys().copied().collect(), |key| deleted[key])
+}
+
+/// A truncate or a reload, in a table that flags deleted rows.
+pub fn flag_all(flags: &Program, marker: &Work, table: &mut Table) -> Result<()> {
+    let columns = table.key_schema()?;
+    for rows in table.scans()?.into_iter().flat_map(|scan| scan.read(columns.clone())) {
+        let keys = table.keys_of(&rows?)?.into_iter().flatten().collect();
+        flag(flags, marker, table, keys, |_| 0)?;
     }
     Ok(())
 }

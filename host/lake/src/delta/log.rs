@@ -325,6 +325,7 @@ impl Snapshot {
             serde_json::to_writer(&mut lines, action).or_bug()?;
             lines.push(b'\n');
         }
+        crate::files::reveal(&self.store, &actions)?;
         let version = self.next_version();
         if !self.store.put_if_absent(&self.file(version, "json"), lines)? {
             return Ok(false);

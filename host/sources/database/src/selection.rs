@@ -1,20 +1,23 @@
-//! The tables that a flow names, by list or by pattern.
+//! The tables that a flow names, by list, by pattern or by table mappings.
 
 use regex::Regex;
 use weir_core::{Error, Located, Options, Place, Result, names};
+use weir_dms::mappings::{self, Mappings};
 
 use crate::entries::whole;
 
 const TABLE: &str = "source.table";
 const TABLES: &str = "source.tables";
 const PATTERN: &str = "source.tablePattern";
-pub const OPTIONS: [&str; 3] = [TABLE, TABLES, PATTERN];
+pub const OPTIONS: [&str; 4] = [TABLE, TABLES, PATTERN, mappings::OPTION];
 
 pub enum Selection {
     /// Each is a schema and a table, perhaps after a database.
     Named(Vec<Located<Vec<String>>>),
     /// Over `database.schema.table`.
     Pattern(Regex, Place),
+    /// In the database of the connection.
+    Mapped(Mappings, Place),
 }
 
 /// Splits at `separator`, except within double quotes or brackets.
@@ -72,15 +75,20 @@ impl Selection {
                 .map(Self::Named)
                 .map_err(|error| error.at(place))
         };
-        match (options.text(TABLE)?, options.text(TABLES)?, options.text(PATTERN)?) {
-            (Some(one), None, None) => named(vec![&one], &one.place),
-            (None, Some(list), None) => named(split_outside_quotes(&list, ','), &list.place),
-            (None, None, Some(pattern)) => {
+        match (options.text(TABLE)?, options.text(TABLES)?, options.text(PATTERN)?, Mappings::of(options)?) {
+            (Some(one), None, None, None) => named(vec![&one], &one.place),
+            (None, Some(list), None, None) => named(split_outside_quotes(&list, ','), &list.place),
+            (None, None, Some(pattern), None) => {
                 Ok(Self::Pattern(whole(&pattern).map_err(|error| error.at(&pattern.place))?, pattern.place))
             }
+            (None, None, None, Some(rules)) => Ok(Self::Mapped(
+                rules,
+                options.find(mappings::OPTION).map_or(flow, |it| &it.value.place).clone(),
+            )),
             _ => {
                 let message = format!(
-                    "a flow from a database takes exactly one of '{TABLE}', '{TABLES}' and '{PATTERN}'"
+                    "a flow from a database takes exactly one of '{TABLE}', '{TABLES}', '{PATTERN}' and '{}'",
+                    mappings::OPTION
                 );
                 Err(Error::new("missing-option", message)
                     .at(flow)
@@ -107,10 +115,34 @@ impl Selection {
         }
     }
 
-    /// Whether it has `database.schema.table`. A name without a database is in `default`.
-    pub fn includes(&self, table: &str, default: &str) -> bool {
+    /// Says what is amiss if it has found just these tables: a problem, or warnings.
+    pub fn judge(&self, found: &[&[String; 3]]) -> Result<Vec<String>> {
+        match self {
+            Self::Pattern(_, place) if found.is_empty() => {
+                let error = Error::new("unknown-name", "no table matches the pattern");
+                Err(error.at(place).fix("it must match the whole of database.schema.table"))
+            }
+            Self::Mapped(rules, place) if found.is_empty() => {
+                let message =
+                    format!("the selection rules find no table: {}", names::list(&rules.fruitless(found)));
+                let fix = "names in rules are case-sensitive, a view needs a \"table-type\" and a full load, and the user must see the tables";
+                Err(Error::new("unknown-name", message).at(place).fix(fix))
+            }
+            Self::Mapped(rules, _) => Ok(rules
+                .fruitless(found)
+                .into_iter()
+                .map(|it| format!("the selection rule for {it} finds no table"))
+                .collect()),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Whether it has that table. A name without a database is in `default`.
+    pub fn includes(&self, path: &[String; 3], default: &str) -> bool {
+        let table = &path.join(".");
         match self {
             Self::Pattern(pattern, _) => pattern.is_match(table),
+            Self::Mapped(rules, _) => names::same(&path[0], default) && rules.selects(path, false),
             Self::Named(all) => all.iter().any(|name| match name.len() {
                 3 => names::same(&name.join("."), table),
                 _ => names::same(&format!("{default}.{}", name.join(".")), table),

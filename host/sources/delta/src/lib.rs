@@ -75,6 +75,7 @@ impl Foreign {
             delete_carries: None,
             stay: 0,
             revision: String::new(),
+            natives: Default::default(),
         }
     }
 }

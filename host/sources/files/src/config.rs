@@ -140,6 +140,7 @@ impl Config {
             delete_carries: None,
             stay: 0,
             revision: String::new(),
+            natives: Default::default(),
         }
     }
 }

@@ -60,6 +60,7 @@ impl Learner {
             delete_carries: None,
             stay: 0,
             revision: String::new(),
+            natives: Default::default(),
         })
     }
 

@@ -1,16 +1,17 @@
 //! What Postgres's catalog says about a flow's tables.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::{Field, Schema};
 use serde::{Deserialize, Serialize};
-use weir_core::source::SourceTable;
+use weir_core::source::{Natives, SourceTable};
 use weir_core::{Error, Located, Result, names};
-use weir_database::{Candidate, Kept, Selection};
+use weir_database::{Candidate, Kept, Selection, with_before_images};
 
 use crate::config::Config;
-use crate::values::Kind;
+use crate::values::{Kind, native};
 use crate::wire::{Connection, Row, identifier};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,8 @@ pub struct Leaf {
     /// Row security would hide rows from the copy.
     pub policed: bool,
     pub logged: bool,
+    /// It is not a view or a foreign table, and so has pages.
+    pub is_heap: bool,
     /// The columns that a delete carries; `None` for all.
     pub identity: Option<Vec<String>>,
 }
@@ -68,6 +71,9 @@ pub struct Table {
     /// What is wrong with its logical key.
     pub problem: Option<Error>,
     pub warnings: Vec<String>,
+    natives: Natives,
+    /// Its updates come with the values from before them.
+    pub has_images: bool,
 }
 
 impl Table {
@@ -102,6 +108,7 @@ impl Table {
         self.kept = config.choice.kept(&self.path, &columns, &self.key, &mut self.warnings);
         self.excluded = self.columns.extract_if(.., |column| !self.kept.has(&column.name)).collect();
         self.generated.retain(|name| self.kept.has(name));
+        self.has_images = config.choice.needs_before(&self.path, &self.key);
     }
 
     pub fn announcement(&self, columns: &[Column], stay: u64) -> SourceTable {
@@ -118,10 +125,12 @@ impl Table {
             (everywhere.cloned().collect(), statements.collect::<Vec<_>>().join("\n"))
         });
         let (name, path) = (self.name().into(), Some(self.path.clone()));
+        let schema = Schema::new(fields);
         SourceTable {
             name,
             path,
-            schema: Arc::new(Schema::new(fields)),
+            schema: if self.has_images { with_before_images(&schema) } else { Arc::new(schema) },
+            natives: self.natives.clone(),
             key: self.key.clone(),
             delete_carries,
             stay,
@@ -196,15 +205,18 @@ fn find<'a>(candidates: &'a [Row], name: &Located<Vec<String>>, database: &str) 
 /// The flow's tables as they are now, or as the connection's snapshot has them, without the `paused`.
 pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>]) -> Result<Vec<Table>> {
     let database = connection.one("SELECT current_database()")?.text(0).to_owned();
-    let candidates = connection.query(
+    let kinds = if config.choice.changes { "'r', 'p'" } else { "'r', 'p', 'f', 'v', 'm'" };
+    let candidates = connection.query(&format!(
         "SELECT c.oid, n.nspname, c.relname, c.relispartition, pg_has_role(c.relowner, 'USAGE'),
           has_schema_privilege(n.oid, 'USAGE'),
-                c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
+                c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid), c.relkind IN ('v', 'm'),
+                CASE WHEN c.relispartition THEN
+                  (SELECT string_agg(relid::oid::text, ' ') FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid) END
          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-         WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND n.nspname NOT IN ('pg_catalog',
+         WHERE c.relkind IN ({kinds}) AND c.relpersistence <> 't' AND n.nspname NOT IN ('pg_catalog',
            'information_schema')
-         ORDER BY 2, 3",
-    )?;
+         ORDER BY 2, 3"
+    ))?;
     let path = |row: &Row| [database.clone(), row.text(1).to_owned(), row.text(2).to_owned()];
     let chosen: Vec<&Row> = match &config.choice.selection {
         Selection::Named(names) => {
@@ -213,7 +225,18 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
             found.filter(|found| !found.as_ref().is_err_and(is_paused)).collect::<Result<_>>()?
         }
         Selection::Pattern(pattern, _) => {
-            candidates.iter().filter(|row| !row.flag(3) && pattern.is_match(&path(row).join("."))).collect()
+            let is_plain = |row: &&Row| !row.flag(3) && !row.flag(7);
+            candidates.iter().filter(|row| is_plain(row) && pattern.is_match(&path(row).join("."))).collect()
+        }
+        Selection::Mapped(rules, _) => {
+            let selected: Vec<&Row> =
+                candidates.iter().filter(|row| rules.selects(&path(row), row.flag(7))).collect();
+            // A partition is read as a part of its table, if that is selected.
+            let oids: HashSet<&str> = selected.iter().map(|row| row.text(0)).collect();
+            selected
+                .into_iter()
+                .filter(|row| !row.text(8).split(' ').any(|above| oids.contains(above)))
+                .collect()
         }
     };
     let mut tables: Vec<Table> = Vec::new();
@@ -238,6 +261,8 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
                 excluded: Vec::new(),
                 problem: None,
                 warnings: none(),
+                natives: Natives::new(),
+                has_images: false,
             });
         }
     }
@@ -245,9 +270,10 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
         "'{{{}}}'::oid[]",
         tables.iter().map(|table| table.oid.to_string()).collect::<Vec<_>>().join(",")
     );
-    add_columns(connection, &mut tables, &oids)?;
+    add_columns(connection, config, &mut tables, &oids)?;
     add_leaves(connection, &mut tables, &oids)?;
     tables.iter_mut().for_each(|table| table.choose(config));
+    tables.sort_by_cached_key(|table| config.choice.turn(&table.path));
     Ok(tables)
 }
 
@@ -267,12 +293,14 @@ fn name_list(json: &str) -> Vec<String> {
     serde_json::from_str(json).unwrap_or_default()
 }
 
-fn add_columns(connection: &mut Connection, tables: &mut [Table], oids: &str) -> Result<()> {
+fn add_columns(connection: &mut Connection, config: &Config, tables: &mut [Table], oids: &str) -> Result<()> {
     let rows = connection.query(&format!(
         "SELECT attrelid, attname, attnum, atttypid, atttypmod, format_type(atttypid, atttypmod),
           attgenerated <> '',
                 atthasdef OR atthasmissing OR attidentity <> '' OR (SELECT typdefault IS NOT NULL
-                  FROM pg_type WHERE oid = atttypid), xmin, attnotnull
+                  FROM pg_type WHERE oid = atttypid), xmin, attnotnull,
+                (SELECT CASE typbasetype WHEN 0 THEN format_type(atttypid, atttypmod)
+                  ELSE format_type(typbasetype, typtypmod) END FROM pg_type WHERE oid = atttypid)
          FROM pg_attribute WHERE attrelid = ANY({oids}) AND attnum > 0 AND NOT attisdropped
            ORDER BY attrelid, attnum"
     ))?;
@@ -282,7 +310,7 @@ fn add_columns(connection: &mut Connection, tables: &mut [Table], oids: &str) ->
         let Some(table) = tables.iter_mut().find(|table| table.oid == oid) else { continue };
         for row in same {
             let (name, type_oid, type_modifier) = (row.text(1).to_owned(), row.number(3)?, row.number(4)?);
-            if row.flag(6) {
+            if row.flag(6) && config.choice.changes {
                 table.generated.push(name);
                 continue;
             }
@@ -290,6 +318,7 @@ fn add_columns(connection: &mut Connection, tables: &mut [Table], oids: &str) ->
                 std::collections::hash_map::Entry::Occupied(known) => Kind::clone(known.get()),
                 new => new.or_insert(kind_of(connection, type_oid, type_modifier)?).clone(),
             };
+            table.natives.extend(config.choice.mappings().map(|_| (name.clone(), native(row.text(10)))));
             table.nullable.extend((!row.flag(9)).then(|| name.clone()));
             table.with_default.extend(row.flag(7).then(|| name.clone()));
             table.columns.push(Column {
@@ -335,7 +364,7 @@ fn add_leaves(connection: &mut Connection, tables: &mut [Table], oids: &str) -> 
          SELECT root, c.oid, n.nspname, c.relname, c.relfilenode, attached, has_table_privilege(c.oid,
            'SELECT'),
                 c.relpersistence = 'p' AND c.relkind = 'r', c.relreplident = 'f', {identity},
-                row_security_active(c.oid) OR row_security_active(root), link
+                row_security_active(c.oid) OR row_security_active(root), link, c.relkind = 'r'
          FROM tree JOIN pg_class c ON c.oid = tree.oid AND c.relkind <> 'p'
            JOIN pg_namespace n ON n.oid = c.relnamespace
          ORDER BY c.oid"
@@ -351,6 +380,7 @@ fn add_leaves(connection: &mut Connection, tables: &mut [Table], oids: &str) -> 
             link: row.text(11).to_owned(),
             policed: row.flag(10),
             logged: row.flag(7),
+            is_heap: row.flag(12),
             identity: (!row.flag(8)).then(|| name_list(row.text(9))),
         };
         tables.iter_mut().filter(|table| table.oid == root).for_each(|table| table.leaves.push(leaf.clone()));

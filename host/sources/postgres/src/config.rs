@@ -54,6 +54,7 @@ impl Config {
             );
             return Err(error.at(&earliest.place).fix("use 'latest', or let the flow copy the tables"));
         }
+        choice.refuse_without_changes(options, &[PUBLICATION])?;
         let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
         let stem = format!("weir_{}", binding.flow.chars().take(40).map(plain).collect::<String>());
         let publication = options.text(PUBLICATION)?;

@@ -150,6 +150,7 @@ impl<'a> Rows<'a> {
         let (mut old, mut new) = (std::mem::take(&mut self.old), std::mem::take(&mut self.new));
         old.clear();
         new.clear();
+        let is_whole = message.0.first() == Some(&b'O');
         while !message.0.is_empty() {
             let tuple = if message.u8()? == b'N' { &mut new } else { &mut old };
             read_tuple(&mut message, targets.len(), tuple)?;
@@ -166,10 +167,14 @@ impl<'a> Rows<'a> {
         let key_row = self.rows.rows();
         if tag == b'D' || rekeyed {
             self.push_tuple(&old, targets, None);
+            self.push_images(&[], targets, is_whole);
             self.end_row(Op::Delete, (at.commit, at.number), at.time);
         }
         if tag != b'D' {
             self.push_tuple(&new, targets, Some((key_row, at.destination_is_current)));
+            if tag == b'U' {
+                self.push_images(if old.is_empty() { &new } else { &old }, targets, is_whole);
+            }
             self.end_row(
                 if tag == b'I' || rekeyed { Op::Insert } else { Op::Update },
                 (at.commit, at.number + u64::from(rekeyed)),
@@ -203,6 +208,21 @@ impl<'a> Rows<'a> {
                 _ => {}
             }
         }
+    }
+
+    /// The values from before an update, if the shape has room for them: all if they are `known`, else the key.
+    fn push_images(&mut self, tuple: &[Datum], targets: &[usize], mut known: bool) {
+        let Shape { columns, key, .. } = self.shape;
+        let Some((flag, images)) = self.rows.columns[columns.len()..].split_last_mut() else { return };
+        let is_whole = known;
+        for (datum, &column) in
+            tuple.iter().zip(targets).filter(|(_, it)| **it != EXCLUDED && (is_whole || key.contains(it)))
+        {
+            if let Datum::Text(text) = datum {
+                known &= columns[column].kind.push_text(&mut images[column], text).is_ok();
+            }
+        }
+        let _ = flag.push_integer(known.into());
     }
 
     pub fn finish(self) -> Result<Changes> {

@@ -3,6 +3,8 @@
 mod catalog;
 mod config;
 mod decode;
+mod extract;
+mod load;
 mod position;
 mod reader;
 mod refetch;
@@ -17,7 +19,7 @@ use std::sync::Arc;
 
 use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source, SourceTable};
 use weir_core::{Error, Result};
-use weir_database::Selection;
+use weir_database::full_load::FullLoad;
 
 use crate::config::Config;
 use crate::position::Position;
@@ -27,7 +29,10 @@ pub const CONNECTOR: Connector = Connector {
     name: "postgres",
     is_database: true,
     validate: config::validate,
-    bind: |declaration, binding| Ok(Box::new(Postgres(Arc::new(Config::new(declaration, binding)?)))),
+    bind: |declaration, binding| {
+        let config = Arc::new(Config::new(declaration, binding)?);
+        Ok(if config.choice.changes { Box::new(Postgres(config)) } else { Box::new(FullLoad(config)) })
+    },
 };
 
 struct Postgres(Arc<Config>);
@@ -41,14 +46,11 @@ impl Source for Postgres {
         let (config, known) = (&self.0, position.map(Position::parse).transpose()?);
         let mut connection = Connection::open(&config.address()?, false)?;
         let mut tables = catalog::describe(&mut connection, config, &[])?;
+        let verdict = config.choice.selection.judge(&tables.iter().map(|it| &it.path).collect::<Vec<_>>());
         let waiting: Vec<Error> = tables.iter().filter_map(setup::key_problem).collect();
         tables.retain(|table| setup::key_problem(table).is_none());
         let mut inspection = setup::examine(&mut connection, config, &tables, known.as_ref())?;
-        if let (Selection::Pattern(_, place), [], []) = (&config.choice.selection, &tables[..], &waiting[..])
-        {
-            let error = Error::new("unknown-name", "no table matches the pattern");
-            inspection.problems.push(error.at(place).fix("it must match the whole of database.schema.table"));
-        }
+        inspection.judge(verdict);
         inspection.problems.extend(waiting);
         let mut position = known.unwrap_or_default();
         for table in &tables {

@@ -204,7 +204,7 @@ impl PostgresReader {
             }
             (state.stage, state.overlap_until) = (Stage::Copying, snapshot.lsn);
             if self.config.choice.snapshot || !first {
-                snapshot.add(table, state, shape, !resumed)?;
+                snapshot.add(&self.config.choice, table, state, shape, !resumed)?;
             } else {
                 skipped.push(state.name.clone());
             }

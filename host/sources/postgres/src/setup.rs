@@ -139,11 +139,7 @@ pub fn examine(
         let sql = format!("ALTER SYSTEM SET max_replication_slots = {};\nand restart the server", most + 10);
         problems.push(problem(format!("all {most} replication slots are in use"), sql));
     }
-    for table in tables {
-        let before = found.problems.len();
-        examine_table(table, &user, &mut found);
-        found.problems[before..].iter_mut().for_each(|problem| problem.table = Some(table.name().into()));
-    }
+    tables.iter().for_each(|table| examine_table(table, &user, true, &mut found));
     let publication = Publication::find(connection, config, tables, known)?;
     let (name, problems) = (&publication.name, &mut found.problems);
     let may_change = *name == config.own_name
@@ -205,8 +201,9 @@ pub fn key_problem(table: &Table) -> Option<Error> {
     table.problem.clone().or((!statements.is_empty()).then(|| lack.of_table(name).waiting()))
 }
 
-fn examine_table(table: &Table, user: &str, found: &mut Inspection) {
-    let name = table.name();
+/// `follows`: its changes are read too.
+pub fn examine_table(table: &Table, user: &str, follows: bool, found: &mut Inspection) {
+    let (name, known) = (table.name(), found.problems.len());
     let unreadable = table
         .leaves
         .iter()
@@ -222,7 +219,7 @@ fn examine_table(table: &Table, user: &str, found: &mut Inspection) {
         let message = format!("row-level security hides rows of {name} from {user}");
         found.problems.push(problem(message, format!("ALTER ROLE {user} BYPASSRLS;")));
     }
-    for leaf in table.leaves.iter().filter(|leaf| !leaf.logged) {
+    for leaf in table.leaves.iter().filter(|leaf| follows && !leaf.logged) {
         found.problems.push(problem(
             format!("{} is not in the write-ahead log", leaf.sql_name),
             format!("ALTER TABLE {} SET LOGGED;", leaf.sql_name),
@@ -250,6 +247,7 @@ fn examine_table(table: &Table, user: &str, found: &mut Inspection) {
              so {columns} is left out; compute it in a transformation"
         ));
     }
+    found.problems[known..].iter_mut().for_each(|problem| problem.table = Some(name.as_str().into()));
 }
 
 fn lost(config: &Config, why: String) -> Error {

@@ -8,10 +8,12 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use weir_core::source::{Backlog, Job};
 use weir_core::{Error, Op, Result};
+use weir_database::Choice;
 
-use crate::catalog::{self, Table};
+use crate::catalog::{self, Leaf, Table};
 use crate::config::Config;
 use crate::decode::{Rows, Shape};
+use crate::extract::Conditions;
 use crate::position::TableState;
 use crate::wire::{Connection, Fields, garbled, identifier, literal};
 
@@ -23,7 +25,9 @@ const COPY_HEADER_BYTES: usize = 19;
 type Piece = (Vec<u8>, usize);
 
 struct Task {
-    sql: String,
+    select: String,
+    parameters: Arc<[String]>,
+    is_by_pages: bool,
     pieces: Sender<Result<Option<Piece>>>,
 }
 
@@ -32,7 +36,11 @@ pub struct Chunk {
     pub shape: Arc<Shape>,
     pub leaf: u32,
     pub pages: Range<u64>,
-    sql: String,
+    /// If there are several, they run side by side and their rows mix.
+    selects: Vec<String>,
+    parameters: Arc<[String]>,
+    is_by_pages: bool,
+    is_serial: bool,
     new_keys: bool,
 }
 
@@ -97,9 +105,15 @@ impl Snapshot {
         })
     }
 
+    /// Lets tables be added while others are copied, by a connection that is in the snapshot.
+    pub fn keep_for_adding(&mut self, connection: Connection) {
+        self.connections.push(connection);
+    }
+
     /// Queues the pages of a table that `state` has not got.
     pub fn add(
         &mut self,
+        choice: &Choice,
         table: &Table,
         state: &TableState,
         shape: &Arc<Shape>,
@@ -110,34 +124,36 @@ impl Snapshot {
         };
         let selected = state.columns.iter().map(column).collect::<Vec<_>>().join(", ");
         let step = (self.batch_rows as u64 / 8).clamp(1, 1024);
+        let announced = table.announcement(&state.columns, state.stay.number);
+        let extract = choice.extract(&announced)?;
+        let conditions =
+            Conditions::of(&extract, &state.columns, &announced).map_err(|it| it.of_table(announced.name))?;
+        let (Conditions { filters, segments, .. }, parameters) =
+            (&conditions, Arc::<[String]>::from(&conditions.parameters[..]));
         for (leaf, known) in table.leaves.iter().zip(&state.leaves) {
             let (name, oid) = (&leaf.sql_name, leaf.oid);
-            // A table that is rewritten looks empty to an older snapshot. Every connection locks it now,
-            // because later it would queue behind a rewrite that waits for the others.
-            for connection in &mut self.connections {
-                connection.query(&format!("LOCK ONLY {name} IN ACCESS SHARE MODE"))?;
-            }
-            let now = self.connections[0].one(&format!(
-                "SELECT pg_relation_filenode({oid}), \
-                 pg_relation_size({oid}) / current_setting('block_size')::int"
-            ))?;
-            if now.number(0).ok() != Some(leaf.file) {
-                return Err(Error::retry("postgres", format!("{name} was rewritten just as its copy began")));
-            }
-            let pages: u64 = now.number(1)?;
+            let pages = if leaf.is_heap { self.lock(leaf)? } else { 1 };
             let (done, all) = self.pages.entry(shape.name.clone()).or_default();
             (*done, *all) = (*done + known.next_page.min(pages), *all + pages);
+            let is_whole = !leaf.is_heap || (!segments.is_empty() && known.next_page == 0);
+            let step = if is_whole { pages.max(1) } else { step };
             for start in (known.next_page..pages).step_by(step as usize) {
                 let end = pages.min(start + step);
-                let sql = format!(
-                    "COPY (SELECT {selected} FROM ONLY {name} WHERE ctid >= '({start},0)' \
-                     AND ctid < '({end},0)') TO STDOUT (FORMAT binary)"
-                );
+                let parts = match is_whole {
+                    false => vec![format!("ctid >= '({start},0)' AND ctid < '({end},0)'")],
+                    true if segments.is_empty() => vec!["true".into()],
+                    true => segments.clone(),
+                };
+                let select =
+                    |part: &String| format!("SELECT {selected} FROM ONLY {name} WHERE {part}{filters}");
                 self.waiting.push_back(Chunk {
                     shape: shape.clone(),
                     leaf: oid,
                     pages: start..end,
-                    sql,
+                    selects: parts.iter().map(select).collect(),
+                    parameters: parameters.clone(),
+                    is_by_pages: !is_whole,
+                    is_serial: extract.is_serial,
                     new_keys,
                 });
             }
@@ -145,13 +161,31 @@ impl Snapshot {
         Ok(())
     }
 
+    /// Gives its number of pages.
+    fn lock(&mut self, Leaf { sql_name: name, oid, file, .. }: &Leaf) -> Result<u64> {
+        // A table that is rewritten looks empty to an older snapshot. Every connection locks it now,
+        // because later it would queue behind a rewrite that waits for the others.
+        for connection in &mut self.connections {
+            connection.query(&format!("LOCK ONLY {name} IN ACCESS SHARE MODE"))?;
+        }
+        let now = self.connections[0].one(&format!(
+            "SELECT pg_relation_filenode({oid}), \
+             pg_relation_size({oid}) / current_setting('block_size')::int"
+        ))?;
+        if now.number(0).ok() != Some(*file) {
+            return Err(Error::retry("postgres", format!("{name} was rewritten just as its copy began")));
+        }
+        now.number(1)
+    }
+
     fn start_workers(&mut self) -> Sender<Task> {
         let (sender, tasks) = unbounded::<Task>();
-        for mut connection in self.connections.drain(..) {
+        for mut connection in self.connections.drain(..self.workers) {
             let (tasks, batch_rows) = (tasks.clone(), self.batch_rows);
             std::thread::spawn(move || {
+                let mut is_by_pages = true;
                 for task in tasks {
-                    let outcome = copy(&mut connection, &task, batch_rows);
+                    let outcome = copy(&mut connection, &task, batch_rows, &mut is_by_pages);
                     let failed = outcome.is_err();
                     if task.pieces.send(outcome.map(|()| None)).is_err() || failed {
                         return;
@@ -164,13 +198,23 @@ impl Snapshot {
 
     pub fn next(&mut self, wait: Duration) -> Result<Progress> {
         let tasks = self.tasks.take().unwrap_or_else(|| self.start_workers());
-        while let Some(chunk) = self.waiting.pop_front_if(|_| self.running.len() <= self.workers) {
+        while let Some(chunk) = self.waiting.pop_front_if(|next| {
+            let follows_own = self.running.back().is_some_and(|(last, _)| last.shape.name == next.shape.name);
+            self.running.len() <= self.workers && !(next.is_serial && follows_own)
+        }) {
             let (pieces, receiver) = bounded(PIECES_AHEAD);
-            let _ = tasks.send(Task { sql: chunk.sql.clone(), pieces });
+            for select in chunk.selects.iter().cloned() {
+                let _ = tasks.send(Task {
+                    select,
+                    parameters: chunk.parameters.clone(),
+                    is_by_pages: chunk.is_by_pages,
+                    pieces: pieces.clone(),
+                });
+            }
             self.running.push_back((chunk, receiver));
         }
         self.tasks = Some(tasks);
-        let Some((chunk, pieces)) = self.running.front() else { return Ok(Progress::Done) };
+        let Some((chunk, pieces)) = self.running.front_mut() else { return Ok(Progress::Done) };
         let piece = match pieces.recv_timeout(wait) {
             Ok(piece) => piece?,
             Err(RecvTimeoutError::Timeout) => return Ok(Progress::Waiting),
@@ -179,6 +223,10 @@ impl Snapshot {
             }
         };
         let Some((bytes, rows)) = piece else {
+            chunk.selects.pop();
+            if !chunk.selects.is_empty() {
+                return Ok(Progress::Waiting);
+            }
             self.pages.entry(chunk.shape.name.clone()).or_default().0 += chunk.pages.end - chunk.pages.start;
             return Ok(self.running.pop_front().map_or(Progress::Done, |(chunk, _)| Progress::Copied(chunk)));
         };
@@ -212,13 +260,23 @@ impl Snapshot {
     }
 }
 
-fn copy(connection: &mut Connection, task: &Task, batch_rows: usize) -> Result<()> {
+/// `is_by_pages`: the connection is set up for that.
+fn copy(connection: &mut Connection, task: &Task, batch_rows: usize, is_by_pages: &mut bool) -> Result<()> {
     let (mut piece, mut header): (Piece, _) = ((Vec::new(), 0), COPY_HEADER_BYTES);
-    connection.start(&task.sql)?;
+    if std::mem::replace(is_by_pages, task.is_by_pages) != task.is_by_pages {
+        connection.query(&format!("SET enable_seqscan = {}", !task.is_by_pages))?;
+    }
+    // `COPY` takes no parameters. A query's rows in binary look the same, without the header.
+    if task.parameters.is_empty() {
+        connection.start(&format!("COPY ({}) TO STDOUT (FORMAT binary)", task.select))?;
+    } else {
+        header = 0;
+        connection.start_binary(&task.select, &task.parameters)?;
+    }
     loop {
         let (tag, body) = connection.next_message()?;
         // Postgres sends a row to a message.
-        if tag == b'd' {
+        if matches!(tag, b'd' | b'D') {
             let row = body.get(std::mem::take(&mut header)..).ok_or_else(garbled)?;
             if !matches!(row, [] | [0xff, 0xff]) {
                 piece.0.extend_from_slice(row);

@@ -169,7 +169,9 @@ impl Tables {
         }) {
             let database =
                 tables.first().map_or(state.name.split('.').next().unwrap_or_default(), |it| &it.path[0]);
-            state.stay.left |= !self.config.choice.selection.includes(&state.name, database);
+            let mut parts = state.name.splitn(3, '.');
+            let path = [(); 3].map(|()| parts.next().unwrap_or_default().to_owned());
+            state.stay.left |= !self.config.choice.selection.includes(&path, database);
             state.keeps_place = false;
             if state.lose_track() {
                 notes.push(format!(

@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use weir_core::builder::{ColumnBuilder, Unfit};
+use weir_core::source::{Form, Native};
 use weir_core::{pg_array, types};
 
 /// From 1970 to 2000, where Postgres counts from.
@@ -134,6 +135,36 @@ impl Kind {
             |time| time.naive_utc().to_string(),
         )
     }
+}
+
+/// Of a type as `format_type` prints it.
+pub fn native(type_name: &str) -> Native {
+    let (kind, form) = match type_name.split('(').next().unwrap_or_default() {
+        _ if type_name.ends_with("[]") => ("nclob", Form::Plain),
+        "numeric" => ("numeric", Form::Number),
+        "character" | "bpchar" => ("wstring", Form::Padded),
+        "uuid" => ("string", Form::Guid),
+        "character varying" if type_name.contains('(') => ("wstring", Form::Plain),
+        name => {
+            let kind = match name.split(' ').next().unwrap_or_default() {
+                "boolean" => "boolean",
+                "smallint" => "int2",
+                "integer" => "int4",
+                "bigint" => "int8",
+                "real" => "real4",
+                "double" => "real8",
+                "bytea" => "blob",
+                "date" => "date",
+                "time" => "time",
+                "timestamp" => "datetime",
+                "text" | "character" | "json" | "jsonb" | "hstore" => "nclob",
+                "xml" => "clob",
+                _ => "string",
+            };
+            (kind, Form::Plain)
+        }
+    };
+    Native { kind: kind.into(), form }
 }
 
 /// The digits of a binary `numeric` at `scale`. Its own digits are in base 10,000.

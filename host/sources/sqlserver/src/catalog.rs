@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 use weir_core::Result;
+use weir_dms::mappings::Mappings;
 
 use crate::config::Config;
 use crate::connection::{Connection, Record, Ticks, identifier, literal};
 use crate::lsn::Lsn;
-use crate::script::Platform;
+use crate::script::{AUDIT_TABLE, Platform};
 use crate::types::SqlType;
 
 /// With more tables than this, it is quicker to describe every captured table than to list them.
@@ -53,6 +54,7 @@ pub struct Table {
     pub modified: Ticks,
     pub readable: bool,
     pub captured: bool,
+    pub is_view: bool,
     /// The highest id that a column has had.
     pub last_column: i32,
     pub columns: Vec<SourceColumn>,
@@ -127,6 +129,14 @@ impl Table {
         format!("{}.{}", identifier(&self.path[1]), identifier(&self.path[2]))
     }
 
+    pub fn partitions(&self) -> i32 {
+        self.partitioning.as_ref().map_or(1, |it| it.count)
+    }
+
+    pub fn is_selected_by(&self, rules: &Mappings) -> bool {
+        self.path[2] != AUDIT_TABLE && rules.selects(&self.path, self.is_view)
+    }
+
     pub fn column(&self, id: i32) -> Option<&SourceColumn> {
         self.columns.iter().find(|column| column.id == id)
     }
@@ -171,7 +181,7 @@ impl Catalog {
         wanted: impl Fn(&Table) -> bool,
     ) -> Result<Self> {
         let catalog = Self::read_once(connection, config, &wanted)?;
-        if !catalog.is_readable() || catalog.stamp == stamp(connection)? {
+        if catalog.stamp.is_empty() || catalog.stamp == stamp(connection)? {
             return Ok(catalog);
         }
         // If it changes again, its stamp brings another review, and each query checks what it relies on.
@@ -209,16 +219,27 @@ impl Catalog {
             allows_snapshot: own.number(5) == 1,
             ..Self::default()
         };
-        if catalog.is_readable() {
+        let follows = config.choice.changes;
+        if follows && catalog.is_readable() {
             catalog.stamp = stamp(connection)?;
         }
-        let tables = connection.query(
+        let mut tables = connection.query(
             "SELECT t.object_id, s.name, t.name, t.modify_date, t.is_tracked_by_cdc, \
              HAS_PERMS_BY_NAME(QUOTENAME(s.name) + N'.' + QUOTENAME(t.name), N'OBJECT', N'SELECT'), t.max_column_id_used \
              FROM sys.tables t JOIN sys.schemas s ON s.schema_id = t.schema_id WHERE t.is_ms_shipped = 0 ORDER BY s.name, t.name",
             &[],
         )?;
+        if !follows {
+            tables.extend(connection.query(
+                "SELECT t.object_id, s.name, t.name, t.modify_date, 0, \
+                 HAS_PERMS_BY_NAME(QUOTENAME(s.name) + N'.' + QUOTENAME(t.name), N'OBJECT', N'SELECT'), 0, 1 \
+                 FROM sys.objects t JOIN sys.schemas s ON s.schema_id = t.schema_id \
+                 WHERE t.type = 'V' AND t.is_ms_shipped = 0 ORDER BY s.name, t.name",
+                &[],
+            )?);
+        }
         let table = |row: &Record| Table {
+            is_view: row.flag(7),
             id: row.id(0),
             path: [catalog.database.clone(), row.text(1), row.text(2)],
             modified: row.time(3).unwrap_or_default(),
@@ -231,16 +252,26 @@ impl Catalog {
         let ids: Vec<String> = catalog
             .tables
             .iter()
-            .filter(|it| it.captured && wanted(it))
+            .filter(|it| (it.captured || !follows) && wanted(it))
             .map(|it| it.id.to_string())
             .collect();
-        if catalog.is_readable() {
-            let among = |column: &str| match ids.len() {
-                0 => "1 = 0".into(),
-                1..=LISTED_TABLES => format!("{column} IN ({})", ids.join(", ")),
-                _ => "1 = 1".into(),
-            };
-            catalog.add_structure(connection, &among("t.object_id"))?;
+        let among = |column: &str| match ids.len() {
+            0 => "1 = 0".into(),
+            1..=LISTED_TABLES => format!("{column} IN ({})", ids.join(", ")),
+            _ => "1 = 1".into(),
+        };
+        if !follows {
+            catalog.add_structure(
+                connection,
+                "sys.objects",
+                &format!("t.is_ms_shipped = 0 AND {}", among("t.object_id")),
+            )?;
+        } else if catalog.is_readable() {
+            catalog.add_structure(
+                connection,
+                "sys.tables",
+                &format!("t.is_tracked_by_cdc = 1 AND {}", among("t.object_id")),
+            )?;
             catalog.add_instances(connection, &among("i.source_object_id"))?;
             catalog.wrappers =
                 [wrapper(connection, &config.wrappers[0])?, wrapper(connection, &config.wrappers[1])?];
@@ -248,14 +279,16 @@ impl Catalog {
         Ok(catalog)
     }
 
-    fn add_structure(&mut self, connection: &mut Connection, among: &str) -> Result<()> {
-        let (chosen, kind) = (format!("t.is_tracked_by_cdc = 1 AND {among}"), SqlType::SELECTED);
-        let keys = "FROM sys.tables t JOIN sys.indexes i ON i.object_id = t.object_id \
-                    JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id";
+    fn add_structure(&mut self, connection: &mut Connection, objects: &str, chosen: &str) -> Result<()> {
+        let kind = SqlType::SELECTED;
+        let keys = format!(
+            "FROM {objects} t JOIN sys.indexes i ON i.object_id = t.object_id \
+                    JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id"
+        );
         let results = connection.results::<4>(
             &format!(
                 "SELECT t.object_id, c.column_id, c.name, c.is_nullable, c.is_computed, TYPE_NAME(c.user_type_id), c.is_masked, {kind} \
-                 FROM sys.tables t JOIN sys.columns c ON c.object_id = t.object_id WHERE {chosen} ORDER BY c.column_id;
+                 FROM {objects} t JOIN sys.columns c ON c.object_id = t.object_id WHERE {chosen} ORDER BY c.column_id;
                  SELECT t.object_id, i.index_id, i.name, i.is_unique, i.is_primary_key, i.is_unique_constraint, k.column_id {keys} \
                  WHERE {chosen} AND i.is_disabled = 0 AND i.has_filter = 0 AND i.is_hypothetical = 0 AND k.key_ordinal > 0 \
                  ORDER BY i.index_id, k.key_ordinal;
@@ -263,7 +296,7 @@ impl Catalog {
                  JOIN sys.partition_schemes s ON s.data_space_id = i.data_space_id \
                  JOIN sys.partition_functions f ON f.function_id = s.function_id \
                  WHERE {chosen} AND i.index_id <= 1 AND k.partition_ordinal = 1;
-                 SELECT t.object_id, SUM(p.rows) FROM sys.tables t JOIN sys.partitions p ON p.object_id = t.object_id \
+                 SELECT t.object_id, SUM(p.rows) FROM {objects} t JOIN sys.partitions p ON p.object_id = t.object_id \
                  WHERE {chosen} AND p.index_id <= 1 GROUP BY t.object_id"
             ),
             &[],

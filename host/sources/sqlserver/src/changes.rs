@@ -93,6 +93,10 @@ pub struct Read {
 }
 
 impl Window<'_> {
+    fn has_images(&self) -> bool {
+        !self.table.reading.changes.images.is_empty()
+    }
+
     fn key_parts(&self, ids: &[i32]) -> Vec<Part> {
         ids.iter().filter_map(|&id| self.table.reading.changes.part(id).cloned()).collect()
     }
@@ -109,7 +113,7 @@ impl Window<'_> {
                 1 << (bit % 8)
             )
         };
-        let images = match key.iter().any(|part| part.column.kind.is_text()) {
+        let images = match key.iter().any(|part| part.column.kind.is_text()) || self.has_images() {
             true => String::new(),
             false => format!(" AND ([__$operation] <> 3{})", key.iter().map(changed).collect::<String>()),
         };
@@ -160,15 +164,24 @@ impl Window<'_> {
             Arc::new(self.refetcher(if reading.key.is_empty() { &self.table.key } else { &reading.key }));
         let mut flush = |rows: &mut Rows| emit(Changes { refetch: Some(refetch.clone()), ..rows.take()? });
         let mut decoder = Decoder::new(self, &key);
-        connection.guarded(GUARD, &self.select(&key, !decoder.large.is_empty()), &parameters, |cells| {
-            decoder.take(cells)?;
-            if decoder.rows.is_full(self.batch_rows) { flush(&mut decoder.rows) } else { Ok(()) }
-        })?;
+        connection.guarded(
+            GUARD,
+            &self.select(&key, !decoder.large.is_empty() || self.has_images()),
+            &parameters,
+            |cells| {
+                decoder.take(cells)?;
+                if decoder.rows.is_full(self.batch_rows) { flush(&mut decoder.rows) } else { Ok(()) }
+            },
+        )?;
         if decoder.rows.len() > 0 {
             flush(&mut decoder.rows)?;
         }
         Ok(Read { growth: decoder.growth, nulled: decoder.rows.nulled })
     }
+}
+
+fn is_clear(mask: &[u8], bit: usize) -> bool {
+    mask.iter().rev().nth(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 0)
 }
 
 /// Turns the rows of a change table into changes.
@@ -228,8 +241,14 @@ impl<'a> Decoder<'a> {
                 let moved = |before: &KeptRow| {
                     self.key.iter().any(|&at| ![Value::Null, cells.get(at)].contains(&before.row().get(at)))
                 };
-                let (before, key_row) = (self.befores.pop_front().filter(moved), self.rows.len());
-                before.as_ref().map_or(Ok(()), |before| self.delete(before.row(), ordered))?;
+                let (image, key_row) = (self.befores.pop_front(), self.rows.len());
+                let before = image.as_ref().filter(|it| moved(it));
+                before.map_or(Ok(()), |before| self.delete(before.row(), ordered))?;
+                let instance = &self.window.table.reading.instance;
+                let is_kept = |part: &Part| {
+                    instance.column(part.column.id).is_some_and(|it| is_clear(mask, it.ordinal - 1))
+                };
+                image.iter().for_each(|image| self.rows.push_images(Some((image.row(), cells)), &is_kept));
                 self.note_unchanged(cells, mask, key_row, before.is_none());
                 self.write(cells, if before.is_none() { Op::Update } else { Op::Insert }, ordered)
             }
@@ -252,6 +271,7 @@ impl<'a> Decoder<'a> {
             Fate::Unknown if self.is_in_source(cells)? => return Ok(()),
             _ => self.at.number += 1,
         }
+        self.rows.push_images(None, &|_| false);
         self.rows.push(cells, Op::Delete, self.at)
     }
 
@@ -274,8 +294,7 @@ impl<'a> Decoder<'a> {
             let is_absent = |cell: usize| {
                 (cell..=cell + usize::from(part.limited)).all(|at| cells.get(at) == Value::Null)
             };
-            let is_clear = mask.iter().rev().nth(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 0);
-            if is_clear && part.cell.is_some_and(is_absent) {
+            if is_clear(mask, *bit) && part.cell.is_some_and(is_absent) {
                 let (row, column) = (self.rows.len(), part.target);
                 self.rows.unchanged.push(Unchanged {
                     row,

@@ -73,6 +73,7 @@ impl Config {
         let own =
             [INSTANCE, DROP_FOREIGN, ISOLATION, TIMEZONE, MAX_VALUE, OVERSIZED, COMPANIONS, ENABLE, DISABLE];
         let choice = Choice::new(binding, &own, DEFAULT_SCHEMA)?;
+        choice.refuse_without_changes(options, &[INSTANCE, DROP_FOREIGN, ENABLE, DISABLE])?;
         let wrapper = |key, known: [&str; 2]| {
             let name = |text: &str| parse_name(text, DEFAULT_SCHEMA).ok().filter(|parts| parts.len() == 2);
             let given = options.parsed(key, "a procedure's name, as schema.name", name)?;
@@ -107,7 +108,7 @@ impl Config {
 
     /// Whether a table that a pattern no longer finds has been restarted, which takes it out of the flow.
     pub fn lets_go_of(&self, table: &TableState) -> bool {
-        matches!(self.choice.selection, Selection::Pattern(..))
+        !matches!(self.choice.selection, Selection::Named(_))
             && table.stay.clone().renew(self.choice.restarts(&table.name()))
     }
 

@@ -266,6 +266,19 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
+    /// Says of the next row that what came before it is known, and gives that for an update.
+    /// `kept` tells the columns that it did not change, whose large values its before-image lacks.
+    pub fn push_images(&mut self, update: Option<(Row, Row)>, kept: &dyn Fn(&Part) -> bool) {
+        let mut known = true;
+        for (part, (before, after)) in self.shape.images.iter().filter_map(|part| Some((part, update?))) {
+            let from = if part.column.kind.is_large() && kept(part) { after } else { before };
+            known &= part.cell.is_none_or(|cell| self.push_value(part, from, cell).is_ok());
+        }
+        if let Some(flag) = self.rows.columns.last_mut().filter(|_| !self.shape.images.is_empty()) {
+            let _ = flag.push_integer(known.into());
+        }
+    }
+
     pub fn end_row(&mut self, op: Op, at: Moment) {
         self.rows.end_row();
         self.bytes += 12 * self.shape.parts.len();

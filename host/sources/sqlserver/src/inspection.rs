@@ -16,7 +16,7 @@ pub fn inspect(config: &Config, mut position: Position) -> Result<Inspection> {
     let (address, selection, mut found) =
         (config.address()?, &config.choice.selection, Inspection::default());
     let mut server = Connection::open(&address, None)?;
-    let (default_database, mut databases) = tables::databases(&mut server, selection)?;
+    let (default_database, mut databases) = tables::databases(&mut server, &config.choice)?;
     // If change data capture is off in the connection's database, that is the likeliest reason for finding nothing.
     let fallback = databases.is_empty() && selection.may_reach(&default_database);
     databases.extend(fallback.then(|| default_database.clone()));
@@ -28,10 +28,14 @@ pub fn inspect(config: &Config, mut position: Position) -> Result<Inspection> {
             examine(&mut connection, config, &default_database, known.unwrap_or_default(), &mut found)?;
         instance_names
             .extend(catalog.tables.iter().flat_map(|table| &table.instances).map(|it| it.id.name.clone()));
+        if let Some(rules) = config.choice.mappings() {
+            let selected = catalog.tables.iter().filter(|it| it.is_selected_by(rules));
+            found.judge(selection.judge(&selected.map(|it| &it.path).collect::<Vec<_>>()));
+        }
         let passed_over = catalog
             .tables
             .iter()
-            .filter(|it| !it.captured && selection.includes(&it.name(), &default_database));
+            .filter(|it| !it.captured && selection.includes(&it.path, &default_database));
         let passed_over: Vec<String> =
             passed_over.filter(|it| it.path[2] != script::AUDIT_TABLE).map(|it| it.name()).collect();
         hints.extend((!passed_over.is_empty()).then(|| {

@@ -8,10 +8,12 @@ mod connection;
 mod database;
 mod ddl;
 mod decode;
+mod extract;
 mod holders;
 mod inspection;
 mod instances;
 mod keys;
+mod load;
 mod lsn;
 mod position;
 mod pulse;
@@ -28,6 +30,7 @@ use std::sync::Arc;
 
 use weir_core::Result;
 use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source, SourceTable};
+use weir_database::full_load::FullLoad;
 
 use crate::config::Config;
 use crate::connection::Connection;
@@ -38,7 +41,10 @@ pub const CONNECTOR: Connector = Connector {
     name: "sqlserver",
     is_database: true,
     validate: config::validate,
-    bind: |declaration, binding| Ok(Box::new(SqlServer(Arc::new(Config::new(declaration, binding)?)))),
+    bind: |declaration, binding| {
+        let config = Arc::new(Config::new(declaration, binding)?);
+        Ok(if config.choice.changes { Box::new(SqlServer(config)) } else { Box::new(FullLoad(config)) })
+    },
 };
 
 struct SqlServer(Arc<Config>);

@@ -44,7 +44,7 @@ impl Shared {
     }
 
     pub fn selects(&self, table: &TableState) -> bool {
-        self.config.choice.selection.includes(&table.name(), &self.default_database)
+        self.config.choice.selection.includes(&table.path, &self.default_database)
     }
 }
 
@@ -58,7 +58,7 @@ impl SqlServerReader {
     pub fn open(config: Arc<Config>, request: ReadRequest) -> Result<Self> {
         let (address, position) = (config.address()?, Position::parse(request.position.as_ref())?);
         let mut server = Connection::open(&address, None)?;
-        let (default_database, found) = tables::databases(&mut server, &config.choice.selection)?;
+        let (default_database, found) = tables::databases(&mut server, &config.choice)?;
         let ((sender, messages), (acknowledge, acknowledged)) = (bounded(2), unbounded());
         let mut poller = Poller {
             server: matches!(config.choice.selection, Selection::Pattern(..)).then_some(server),
@@ -146,10 +146,8 @@ impl Poller {
             let (mut moved, mut busy) = (looked_around.elapsed() >= LOOK_AROUND_EVERY, false);
             if moved {
                 looked_around = Instant::now();
-                let found = self
-                    .server
-                    .as_mut()
-                    .map(|server| tables::databases(server, &self.shared.config.choice.selection));
+                let found =
+                    self.server.as_mut().map(|server| tables::databases(server, &self.shared.config.choice));
                 self.add(found.transpose()?.unwrap_or_default().1);
             }
             for index in 0..self.databases.len() {

@@ -139,6 +139,9 @@ impl Reading {
         let present: Vec<Column> = state.columns.iter().map(as_stored).collect();
         let changes = Shape::new(&name, &state.columns, &key, |id| Some(&instance.column(id)?.name), config)?;
         let rows = Shape::new(&name, &present, &key, |id| Some(&table.column(id)?.name), config)?;
+        let has_images = config.choice.needs_before(&state.path, &key_names);
+        let [changes, rows] =
+            [changes, rows].map(|shape| if has_images { shape.with_images() } else { shape });
         let wanted = table
             .columns
             .iter()
@@ -174,12 +177,13 @@ impl Reading {
             key: shape.key_names(&self.key),
             delete_carries: None,
             stay: state.stay.number,
+            natives: shape.natives.clone(),
             revision: serde_json::to_string(&state.columns).unwrap_or_default(),
         }
     }
 }
 
-fn candidate(column: &SourceColumn) -> Candidate<'_> {
+pub fn candidate(column: &SourceColumn) -> Candidate<'_> {
     let SourceColumn { name, kind, nullable, computed, .. } = column;
     Candidate {
         name,
@@ -188,6 +192,25 @@ fn candidate(column: &SourceColumn) -> Candidate<'_> {
         large: kind.is_large(),
         computed: *computed,
     }
+}
+
+fn listed(table: &Table, kept: &Kept, test: &dyn Fn(&SourceColumn) -> bool) -> Option<String> {
+    let chosen: Vec<&String> =
+        table.columns.iter().filter(|it| kept.has(&it.name) && test(it)).map(|it| &it.name).collect();
+    (!chosen.is_empty()).then(|| names::list(&chosen))
+}
+
+/// Where the values that are read are not those that the table has.
+pub fn losses(table: &Table, kept: &Kept, catalog: &Catalog, config: &Config) -> [Option<String>; 2] {
+    let loses_digits = |it: &SourceColumn| {
+        !config.companions && (it.kind.has_seventh_digit() || it.kind.kind() == Kind::Instant)
+    };
+    [
+        listed(table, kept, &|it| it.masked && !catalog.may_unmask).map(|it| {
+            format!("dynamic data masking hides the values of {it} from {0}, so the masks are replicated; see them with: GRANT UNMASK TO {0};", catalog.user)
+        }),
+        listed(table, kept, &loses_digits).map(|it| format!("with '{COMPANIONS}' = 'false', {it} loses its offset or the seventh digit of its seconds")),
+    ]
 }
 
 /// What a person should know about how the table is read.
@@ -199,14 +222,7 @@ fn doubts(
     catalog: &Catalog,
     config: &Config,
 ) -> Vec<String> {
-    let columns = |test: &dyn Fn(&SourceColumn) -> bool| {
-        let chosen: Vec<&String> =
-            table.columns.iter().filter(|it| kept.has(&it.name) && test(it)).map(|it| &it.name).collect();
-        (!chosen.is_empty()).then(|| names::list(&chosen))
-    };
-    let loses_digits = |it: &SourceColumn| {
-        !config.companions && (it.kind.has_seventh_digit() || it.kind.kind() == Kind::Instant)
-    };
+    let columns = |test: &dyn Fn(&SourceColumn) -> bool| listed(table, kept, test);
     let doubts = [
         columns(&|it| it.computed)
             .map(|it| format!("changes do not carry computed columns, so {it} is left out and cannot be a key; compute it in a transformation")),
@@ -216,10 +232,6 @@ fn doubts(
         columns(&|it| it.kind.is_code_paged() && it.kind.collation != catalog.collation).map(|it| {
             format!("the collation of {it} is not the database's, so SQL Server may damage text that is not ASCII in the change table; use nvarchar")
         }),
-        columns(&|it| it.masked && !catalog.may_unmask).map(|it| {
-            format!("dynamic data masking hides the values of {it} from {0}, so the masks are replicated; see them with: GRANT UNMASK TO {0};", catalog.user)
-        }),
-        columns(&loses_digits).map(|it| format!("with '{COMPANIONS}' = 'false', {it} loses its offset or the seventh digit of its seconds")),
         table.partitioning.as_ref().filter(|_| instance.allows_switch).map(|_| {
             "it is partitioned, and a partition that is switched in or out makes no changes; \
              restart the table after that"
@@ -227,5 +239,5 @@ fn doubts(
         }),
         (table.path != state.path).then(|| format!("it has been renamed to {}, and goes on under its old name", table.name())),
     ];
-    doubts.into_iter().flatten().collect()
+    doubts.into_iter().chain(losses(table, kept, catalog, config)).flatten().collect()
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
+use weir_core::source::{Form, Native, Natives};
 use weir_core::{Error, Result, names};
+use weir_database::with_before_images;
 
 use crate::config::{Config, Oversized};
 use crate::connection::identifier;
@@ -56,6 +58,9 @@ pub struct Shape {
     pub name: Arc<str>,
     pub schema: SchemaRef,
     pub parts: Vec<Part>,
+    /// The same once more, for the values from before an update, if those are wanted.
+    pub images: Vec<Part>,
+    pub natives: Natives,
     pub selected: String,
     pub max_value_bytes: u64,
     pub oversized: Oversized,
@@ -108,16 +113,36 @@ impl Shape {
             }
             parts.push(part);
         }
+        let mut natives = Natives::new();
+        for Part { column, target, seventh, offset, .. } in
+            parts.iter().filter(|_| config.choice.mappings().is_some())
+        {
+            let companions = &fields[target + 1..][..usize::from(*seventh) + usize::from(*offset)];
+            let part = || Native { form: Form::PartOf(column.name.clone()), ..column.kind.native() };
+            natives.extend(companions.iter().map(|field| (field.name().clone(), part())));
+            natives.insert(column.name.clone(), column.kind.native());
+        }
         // A query needs a column even if the table has none that is wanted.
         let selected = if selected.is_empty() { "0".into() } else { selected.join(", ") };
         Ok(Self {
             name: name.into(),
             schema: Arc::new(Schema::new(fields)),
             parts,
+            images: Vec::new(),
+            natives,
             selected,
             max_value_bytes: limit,
             oversized: config.oversized,
         })
+    }
+
+    pub fn with_images(self) -> Self {
+        let image = |part: &Part| Part { target: part.target + self.schema.fields().len(), ..part.clone() };
+        Self {
+            images: self.parts.iter().map(image).collect(),
+            schema: with_before_images(&self.schema),
+            ..self
+        }
     }
 
     pub fn part(&self, id: i32) -> Option<&Part> {

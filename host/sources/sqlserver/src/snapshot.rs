@@ -6,15 +6,17 @@
 use crossbeam_channel::{Sender, bounded, unbounded};
 use tiberius::ColumnData;
 use weir_core::{Changes, Error, Op, Result};
+use weir_database::Extract;
 
+use crate::catalog::Table;
 use crate::config::Config;
 use crate::connection::{Address, Cell, Connection, identifier, text_parameter};
 use crate::decode::{Moment, Rows};
+use crate::extract;
 use crate::keys::{self, Value};
 use crate::lsn::Lsn;
 use crate::position::Copy;
 use crate::shape::{Column, Shape};
-use crate::tables::Active;
 use crate::types::Kind;
 
 const BATCHES_A_CHUNK: usize = 8;
@@ -22,6 +24,19 @@ const BATCHES_A_CHUNK: usize = 8;
 const UNINDEXED_CHUNKS: i64 = 16;
 /// A copied row's number in its position, which puts it after the changes of that commit.
 pub const FIRST_NUMBER: u64 = 1_000_000_000;
+
+/// A table that is copied.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    /// By which its owner knows it.
+    pub index: usize,
+    pub table: &'a Table,
+    pub rows: &'a Shape,
+    /// Its logical key, or else its own; and the one that the flow goes by.
+    pub key: &'a [i32],
+    pub record_key: &'a [i32],
+    pub extract: &'a Extract,
+}
 
 /// The order in which a table is copied.
 pub struct Order {
@@ -35,21 +50,21 @@ pub struct Order {
 
 /// A range of one partition.
 pub struct Chunk<'a> {
-    pub table: &'a Active,
+    pub subject: Subject<'a>,
     /// The table's copy once this is done, but for the count of rows.
     pub copy: Copy,
-    select: String,
+    /// If there are several, they run side by side and their rows mix.
+    selects: Vec<String>,
     parameters: Vec<Cell>,
     new_keys: bool,
 }
 
 impl Order {
-    pub fn of(active: &Active, own_key: &[i32], batch_rows: usize, config: &Config) -> Result<Self> {
-        let table = &active.reading.table;
+    pub fn of(subject: Subject, own_key: &[i32], batch_rows: usize, config: &Config) -> Result<Self> {
+        let table = subject.table;
         // The position of a copy is stored, so it must not hold an excluded value.
-        let own_key =
-            if own_key.iter().all(|&id| active.reading.rows.part(id).is_some()) { own_key } else { &[] };
-        let ids = if own_key.is_empty() { &active.key } else { own_key };
+        let own_key = if own_key.iter().all(|&id| subject.rows.part(id).is_some()) { own_key } else { &[] };
+        let ids = if own_key.is_empty() { subject.record_key } else { own_key };
         let column = |&id: &i32| {
             let it = table.column(id).filter(|it| !it.nullable && it.kind.is_orderable())?;
             Some(Column { id, name: it.name.clone(), kind: it.kind.clone(), dropped: false })
@@ -71,17 +86,8 @@ impl Order {
             } else {
                 (table.rows / UNINDEXED_CHUNKS) as usize
             }),
-            distinct: !own_key.is_empty()
-                && own_key == active.reading.key
-                && stays
-                && key.iter().all(is_exact),
-            shape: Shape::new(
-                &active.reading.rows.name,
-                &key,
-                ids,
-                |id| Some(&table.column(id)?.name),
-                config,
-            )?,
+            distinct: !own_key.is_empty() && own_key == subject.key && stays && key.iter().all(is_exact),
+            shape: Shape::new(&subject.rows.name, &key, ids, |id| Some(&table.column(id)?.name), config)?,
         })
     }
 
@@ -89,11 +95,11 @@ impl Order {
     pub fn next<'a>(
         &self,
         connection: &mut Connection,
-        active: &'a Active,
+        subject: Subject<'a>,
         copy: &Copy,
     ) -> Result<Option<Chunk<'a>>> {
-        let (table, key) = (&active.reading.table, &self.shape.parts);
-        if copy.partitions >= table.partitioning.as_ref().map_or(1, |it| it.count) {
+        let (table, key) = (subject.table, &self.shape.parts);
+        if copy.partitions >= table.partitions() {
             return Ok(None);
         }
         let name = |id: i32| table.column(id).map(|column| identifier(&column.name));
@@ -103,6 +109,18 @@ impl Order {
             table.modified.parameter(),
         ];
         let mut conditions = vec!["1 = 1".to_owned()];
+        conditions.extend(extract::filters(subject.extract, subject.rows, &mut parameters)?);
+        let is_fresh = copy.partitions == 0 && copy.after.is_none() && copy.only.is_empty();
+        if let Some(segments) = subject.extract.segments.as_ref().filter(|_| is_fresh) {
+            let (selected, name, conditions) =
+                (&subject.rows.selected, table.sql_name(), conditions.join(" AND "));
+            let select =
+                |segment| format!("SELECT {selected} FROM {name} t WHERE {conditions} AND {segment}");
+            let selects =
+                extract::segments(segments, subject.rows, &mut parameters)?.into_iter().map(select).collect();
+            let copy = Copy { partitions: table.partitions(), ..copy.clone() };
+            return Ok(Some(Chunk { subject, copy, selects, parameters, new_keys: false }));
+        }
         conditions.extend(table.partitioning.as_ref().and_then(|it| {
             Some(format!(
                 "$PARTITION.{}({}) = {}",
@@ -145,8 +163,8 @@ impl Order {
             conditions.push(format!("(1 = 0{})", filled.collect::<String>()));
         }
         Ok(Some(Chunk {
-            table: active,
-            select: format!("SELECT {} {}", active.reading.rows.selected, from(&conditions)),
+            subject,
+            selects: vec![format!("SELECT {} {}", subject.rows.selected, from(&conditions))],
             new_keys: self.distinct && !copy.overlaps,
             copy: Copy {
                 partitions: copy.partitions + i32::from(last.is_none()),
@@ -170,22 +188,23 @@ pub enum Piece {
 
 impl Chunk<'_> {
     pub fn is_last(&self) -> bool {
-        self.copy.partitions >= self.table.reading.table.partitioning.as_ref().map_or(1, |it| it.count)
+        self.copy.partitions >= self.subject.table.partitions()
     }
 
     fn read(
         &self,
+        select: &str,
         connection: &mut Connection,
         batch_rows: usize,
         pieces: &Sender<Piece>,
     ) -> Result<Option<String>> {
-        let mut rows = Rows::new(&self.table.reading.rows, 0);
+        let mut rows = Rows::new(self.subject.rows, 0);
         let at = Moment { commit: Lsn::default(), number: 0, time: chrono::Utc::now().timestamp_micros() };
         let flush = |rows: &mut Rows| {
             let piece = Piece::Rows(Box::new(Changes { new_keys: self.new_keys, ..rows.take()? }));
             pieces.send(piece).map_err(|_| Error::retry("sqlserver", "the copy was given up"))
         };
-        connection.guarded(GUARD, &self.select, &self.parameters, |cells| {
+        connection.guarded(GUARD, select, &self.parameters, |cells| {
             rows.push(cells, Op::Snapshot, at)?;
             if rows.is_full(batch_rows) { flush(&mut rows) } else { Ok(()) }
         })?;
@@ -223,10 +242,11 @@ impl Pool {
             .iter()
             .map(|chunk| {
                 let (pieces, output) = bounded(BATCHES_A_CHUNK + 1);
-                let _ = queue.send((chunk, pieces));
+                chunk.selects.iter().for_each(|select| _ = queue.send((chunk, select, pieces.clone())));
                 (chunk, output)
             })
             .collect();
+        let selects = queue.len();
         drop(queue);
         let Self { address, snapshot_isolation, connections } = self;
         let connect = || {
@@ -238,13 +258,13 @@ impl Pool {
             }
         };
         std::thread::scope(|scope| {
-            for slot in connections.iter_mut().take(chunks.len()) {
+            for slot in connections.iter_mut().take(selects) {
                 let (tasks, connect) = (tasks.clone(), &connect);
                 scope.spawn(move || {
-                    for (chunk, pieces) in tasks {
+                    for (chunk, select, pieces) in tasks {
                         let connection = slot.take().filter(|it| !it.is_broken()).map_or_else(connect, Ok);
                         let outcome = connection
-                            .and_then(|it| Chunk::read(chunk, slot.insert(it), batch_rows, &pieces));
+                            .and_then(|it| Chunk::read(chunk, select, slot.insert(it), batch_rows, &pieces));
                         if pieces.send(Piece::End(outcome)).is_err() {
                             return;
                         }
@@ -252,9 +272,16 @@ impl Pool {
                 });
             }
             drop(tasks);
-            outputs
-                .into_iter()
-                .try_for_each(|(chunk, output)| output.iter().try_for_each(|piece| take(chunk, piece)))
+            outputs.into_iter().try_for_each(|(chunk, output)| {
+                let mut end = Ok(None);
+                for piece in output {
+                    match piece {
+                        Piece::End(own) => end = end.and_then(|nulled: Option<String>| Ok(nulled.or(own?))),
+                        rows => take(chunk, rows)?,
+                    }
+                }
+                take(chunk, Piece::End(end))
+            })
         })
     }
 }

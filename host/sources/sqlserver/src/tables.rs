@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use weir_core::source::{SourceTable, restart_advice};
 use weir_core::{Error, Op, Result, names};
-use weir_database::{Excluded, RENAMED, Selection, Stay};
+use weir_database::{Choice, Excluded, Extract, RENAMED, Selection, Stay};
 
 use crate::catalog::{Catalog, Table};
 use crate::config::Config;
@@ -14,17 +14,27 @@ use crate::instances::LOST;
 use crate::lsn::Lsn;
 use crate::position::{Copy, DatabaseState, TableState};
 use crate::reading::{self, Reading};
+use crate::snapshot::Subject;
 
 /// The database of the connection, and those in which the flow may have tables.
-pub fn databases(connection: &mut Connection, selection: &Selection) -> Result<(String, Vec<String>)> {
+pub fn databases(connection: &mut Connection, choice: &Choice) -> Result<(String, Vec<String>)> {
+    let selection = &choice.selection;
     let default = connection.one("SELECT DB_NAME()", &[])?.text(0);
     let found = match selection {
         Selection::Named(all) => {
             all.iter().map(|name| if name.len() == 3 { &name[0] } else { &default }.clone()).collect()
         }
+        Selection::Mapped(..) => vec![default.clone()],
         Selection::Pattern(..) => {
-            let sql = "SELECT name FROM sys.databases WHERE is_cdc_enabled = 1 AND state = 0 AND HAS_DBACCESS(name) = 1";
-            let captured = connection.query(sql, &[])?.into_iter().map(|row| row.text(0));
+            let which = if choice.changes {
+                "is_cdc_enabled = 1"
+            } else {
+                "name NOT IN (N'master', N'model', N'msdb', N'tempdb')"
+            };
+            let sql = format!(
+                "SELECT name FROM sys.databases WHERE {which} AND state = 0 AND HAS_DBACCESS(name) = 1"
+            );
+            let captured = connection.query(&sql, &[])?.into_iter().map(|row| row.text(0));
             captured.filter(|name| selection.may_reach(name)).collect::<Vec<_>>()
         }
     };
@@ -43,6 +53,14 @@ pub struct Active {
     pub mirrored: bool,
     /// What the flow must be told before more rows.
     pub marker: Option<Op>,
+    pub extract: Extract,
+}
+
+impl Active {
+    pub fn subject(&self) -> Subject<'_> {
+        let (Reading { table, rows, key, .. }, extract) = (&self.reading, &self.extract);
+        Subject { index: self.index, table, rows, key, record_key: &self.key, extract }
+    }
 }
 
 #[derive(Default)]
@@ -63,24 +81,26 @@ pub struct Review<'a> {
 }
 
 impl Review<'_> {
-    fn selects(&self, name: &str) -> bool {
-        self.config.choice.selection.includes(name, self.default_database)
+    fn selects(&self, path: &[String; 3]) -> bool {
+        self.config.choice.selection.includes(path, self.default_database)
     }
 
     pub fn catalog(&self, connection: &mut Connection, state: &DatabaseState) -> Result<Catalog> {
         let known: std::collections::HashSet<i32> = state.tables.iter().map(|it| it.object).collect();
-        Catalog::read(connection, self.config, |table| {
-            known.contains(&table.id) || self.selects(&table.name())
-        })
+        Catalog::read(connection, self.config, |table| known.contains(&table.id) || self.selects(&table.path))
     }
 
     /// The tables that the flow selects, and errors for the names that are no table's.
-    fn selected<'c>(&self, catalog: &'c Catalog) -> (Vec<&'c Table>, Vec<Error>) {
-        let Selection::Named(all) = &self.config.choice.selection else {
-            return (
-                catalog.tables.iter().filter(|it| it.captured && self.selects(&it.name())).collect(),
-                Vec::new(),
-            );
+    pub fn selected<'c>(&self, catalog: &'c Catalog) -> (Vec<&'c Table>, Vec<Error>) {
+        let choice = &self.config.choice;
+        let Selection::Named(all) = &choice.selection else {
+            let is_selected = |it: &&Table| match choice.mappings() {
+                Some(rules) => it.is_selected_by(rules),
+                None => (it.captured || !(choice.changes || it.is_view)) && self.selects(&it.path),
+            };
+            let mut tables: Vec<&Table> = catalog.tables.iter().filter(is_selected).collect();
+            tables.sort_by_cached_key(|table| choice.turn(&table.path));
+            return (tables, Vec::new());
         };
         let (mut tables, mut missing) = (Vec::<&Table>::new(), Vec::new());
         for name in all.iter().filter(|it| {
@@ -125,8 +145,8 @@ impl Review<'_> {
             selected.iter().map(|table| (table.name(), *table)).collect();
         for (index, state) in database.tables.iter_mut().enumerate() {
             let (name, named) = (state.name(), by_name.remove(&state.name()));
-            state.stay.left |= !self.selects(&name);
-            if !self.selects(&name) || self.paused.iter().any(|paused| **paused == name) {
+            state.stay.left |= !self.selects(&state.path);
+            if !self.selects(&state.path) || self.paused.iter().any(|paused| **paused == name) {
                 continue;
             }
             let (mut next, renamed) = (state.clone(), by_id.get(&state.object).copied());
@@ -146,7 +166,7 @@ impl Review<'_> {
                         state.loss.insert(error.message.clone())
                     );
                     let mut fix = restart_advice(&self.config.choice.flow, &state.path);
-                    if named.is_none() && matches!(self.config.choice.selection, Selection::Pattern(..)) {
+                    if named.is_none() && !matches!(self.config.choice.selection, Selection::Named(_)) {
                         fix += "\nwhile the pattern no longer finds the table, that takes it out of the flow";
                     }
                     reviewed.problems.push(Error::new(LOST, message).fix(fix).of_table(name).waiting());
@@ -347,7 +367,8 @@ impl Review<'_> {
         if state.copy.is_some() && reading.rows.schema != reading.changes.schema {
             (self.announce)(&reading.announcement(&reading.rows, state))?;
         }
-        Ok(Ok(Active { index: 0, reading, key, mirrored, marker }))
+        let extract = self.config.choice.extract(&reading.announcement(&reading.rows, state));
+        Ok(extract.map(|extract| Active { index: 0, reading, key, mirrored, marker, extract }))
     }
 }
 

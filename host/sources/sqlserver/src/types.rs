@@ -2,6 +2,7 @@
 
 use arrow::datatypes::{DataType, Field};
 use serde::{Deserialize, Serialize};
+use weir_core::source::{Form, Native};
 use weir_core::types;
 
 use crate::connection::Record;
@@ -136,6 +137,34 @@ impl SqlType {
                     .collect(),
             ),
         }
+    }
+
+    pub fn native(&self) -> Native {
+        let kind = match (self.kind(), self.name.as_str()) {
+            (_, "bit") => "boolean",
+            (_, "tinyint") => "uint1",
+            (_, "smallint") => "int2",
+            (_, "int") => "int4",
+            (Kind::Integer, _) => "int8",
+            (Kind::Decimal, _) => "numeric",
+            (_, "real") => "real4",
+            (Kind::Float, _) => "real8",
+            (Kind::Date, _) => "date",
+            (Kind::Time, _) => "time",
+            (Kind::Timestamp | Kind::Instant, _) => "datetime",
+            (Kind::Binary, _) if self.is_large() => "blob",
+            (Kind::Binary, _) => "bytes",
+            _ if self.is_large() && self.is_code_paged() => "clob",
+            _ if self.is_large() => "nclob",
+            (kind, _) if self.is_code_paged() || kind == Kind::Guid => "string",
+            _ => "wstring",
+        };
+        let form = match self.name.as_str() {
+            "char" | "nchar" => Form::Padded,
+            "uniqueidentifier" => Form::Guid,
+            _ => Form::Plain,
+        };
+        Native { kind: kind.into(), form }
     }
 
     pub fn is_code_paged(&self) -> bool {

@@ -1,6 +1,7 @@
 //! SQL on DataFusion: the dialect that stages and queries share, and row-wise programs.
 
 mod corrections;
+mod dms;
 mod flatten;
 mod functions;
 pub mod growth;

@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 use weir_core::{Error, Located, ResultExt, types};
 
 use super::corrections::Correction;
-use super::{flatten, functions, growth, json};
+use super::{dms, flatten, functions, growth, json};
 
 const DAY: i64 = 86_400_000_000;
 
@@ -42,7 +42,7 @@ pub fn session(running_clock: bool, runtime: Arc<RuntimeEnv>) -> weir_core::Resu
     let mut context = SessionContext::new_with_state(state.build());
     json::register(&mut context).or_bug()?;
     growth::limit(&context, growth::MOST_BYTES);
-    functions::all().for_each(|function| context.register_udf(function));
+    functions::all().chain(dms::all()).for_each(|function| context.register_udf(function));
     type Clock = fn(i64) -> ScalarValue;
     let clocks: [(&str, Clock); 5] = [
         ("now", |now| ScalarValue::TimestampMicrosecond(Some(now), Some("UTC".into()))),

@@ -133,6 +133,12 @@ impl Driver<'_> {
             if status.state == TableState::Incremental && branched.contains(&&status.name) {
                 (status.state, status.progress) = (TableState::Snapshot, Some(1.0));
             }
+            if status.state == TableState::Incremental
+                && self.flow.settings.is_full_load
+                && status.behind_since.is_none()
+            {
+                status.state = TableState::Completed;
+            }
             TableReport { destination: self.destinations.get(&status.name).cloned(), status }
         };
         let mut report = self.context.report.lock();

@@ -107,7 +107,13 @@ impl<'a> Journals<'a> {
             return Ok(());
         }
         if !self.records.iter().any(|record| is_own(record) && record.stay == source.stay) {
-            let complete = !has_history && (settings.snapshot || source.stay > 0);
+            // A copy leaves out the rows that filters do not let through.
+            let is_filtered = settings
+                .mappings
+                .iter()
+                .zip(&source.path)
+                .any(|(rules, path)| !rules.filters(path).is_empty());
+            let complete = !has_history && !is_filtered && (settings.snapshot || source.stay > 0);
             let origin = Origin {
                 flow: self.flow.name.value.clone(),
                 source_table: source.name.clone(),
@@ -138,8 +144,20 @@ impl<'a> Journals<'a> {
             route.key.iter().map(|&column| source.schema.field(column).name().clone()).collect();
         if record.generations.last().is_none_or(|current| current.signature != signature) {
             let (number, last) = (record.generations.last().map_or(1, |it| it.number + 1), record.last());
-            record.generations.push(Generation { number, signature, last, standing: Standing::default() });
+            record.generations.push(Generation {
+                number,
+                signature,
+                last,
+                standing: Standing::default(),
+                natives: Default::default(),
+            });
         }
+        record
+            .generations
+            .iter_mut()
+            .rev()
+            .take(1)
+            .for_each(|current| current.natives.clone_from(&source.natives));
         let (name, schema) =
             (record.name(&record.generations[record.generations.len() - 1]), rows::schema(&source.schema));
         self.table(&name)?.evolve(&schema, Layout::default()).map_err(|error| error.within(&name))?;

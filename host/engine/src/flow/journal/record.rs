@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use weir_core::source::Natives;
 use weir_core::{Result, ResultExt, names};
 use weir_lake::Store;
 
@@ -21,6 +22,8 @@ pub struct Generation {
     /// The sequence number of the last change in it or before it.
     pub last: i64,
     pub standing: Standing,
+    #[serde(default, skip_serializing_if = "Natives::is_empty")]
+    pub natives: Natives,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

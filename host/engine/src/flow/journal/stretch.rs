@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use weir_core::source::SourceTable;
+use weir_core::source::{Natives, SourceTable};
 use weir_core::{Changes, Result, types};
 use weir_lake::Scan;
 
@@ -38,15 +38,15 @@ pub fn stretches(
         if schema.fields().len() < rows::LEADING {
             return Err(lost(&name, flow, &record.source_table, record.path.as_ref()));
         }
-        all.push((name, schema, scans, from..=generation.last));
+        all.push((name, schema, scans, from..=generation.last, &generation.natives));
         from = generation.last + 1;
     }
     // The stages are written for the present columns, so older changes get those that they lack.
     let newest = all.last().map(|it| it.1.fields()[rows::LEADING..].to_vec()).unwrap_or_default();
-    let stretch = |(name, schema, scans, sequences): (_, SchemaRef, _, _)| {
+    let stretch = |(name, schema, scans, sequences, natives): (_, SchemaRef, _, _, &Natives)| {
         let lacking = newest.iter().filter(|field| types::find(&schema, field.name()).is_none());
         let mut fields: Vec<_> = schema.fields()[rows::LEADING..].iter().chain(lacking).cloned().collect();
-        fields.sort_by_key(|field| flow.source.hidden().contains(&field.name().as_str()));
+        fields.sort_by_key(|field| flow.is_hidden(field.name()));
         let source = flow.without_excluded(SourceTable {
             name: record.source_table.clone(),
             path: record.path.clone(),
@@ -55,6 +55,7 @@ pub fn stretches(
             delete_carries: None,
             stay: record.stay,
             revision: String::new(),
+            natives: natives.clone(),
         });
         Stretch { source, name, schema, scans, sequences }
     };

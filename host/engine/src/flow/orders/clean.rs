@@ -14,13 +14,12 @@ impl Driver<'_> {
     /// order stands, so nothing else is written to them.
     pub(super) fn clean(&mut self, order: u64, at: i64) -> Result<String> {
         let mut archives = Vec::new();
-        for name in
-            std::mem::take(&mut self.outputs.destinations).into_iter().map(|it| it.record.shape.destination)
-        {
+        for shape in std::mem::take(&mut self.outputs.destinations).into_iter().map(|it| it.record.shape) {
             // Opened anew, because the flow's own may be in a branch.
-            let mut table = open_table(self.context, &self.flow, &name)?;
+            let mut table = open_table(self.context, &self.flow, &shape.destination, shape.layout.format)?;
             if table.snapshot().exists() {
-                archives.push(archive::make(self.context, &self.flow, &table, &name, order, at)?.to_string());
+                archives
+                    .push(archive::make(self.context, &self.flow, &table, &shape, order, at)?.to_string());
                 fault::point("archived")?;
                 self.context.owner.check()?;
                 table.clear()?;

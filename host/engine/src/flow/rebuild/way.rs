@@ -84,6 +84,13 @@ impl Project {
         if let Some(table) = checkpoint.tables.iter().find(|it| it.has_former_rows) {
             return Err(no_history(format!("{} has rows of an earlier source", table.shape.destination)));
         }
+        if let Some(table) = checkpoint.tables.iter().find(|it| !it.shape.layout.format.is_delta()) {
+            let error = Error::new(
+                "unsupported",
+                format!("the files of {} cannot be replaced in one step", table.shape.destination),
+            );
+            return Err(error.fix("write them anew with SET STATE = CLEAN_AND_RESTART"));
+        }
         let is_database = flow::connector_of(catalog, entry)?.is_database;
         let (settings, mut lack) =
             (Settings::parse(self, &entry.definition.name, flow::flow_of(entry)?, is_database)?, None);

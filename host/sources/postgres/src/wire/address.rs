@@ -106,8 +106,21 @@ impl Address {
             "user" => self.user = value,
             "password" => self.password = Some(value),
             "dbname" => self.database = value,
-            "application_name" => self.application = value,
-            "connect_timeout" => self.connect_timeout = Duration::from_secs(number()?.into()),
+            // JDBC's own spellings, and what only tunes its driver.
+            "ssl" if value != "false" && self.ssl_mode == SslMode::Prefer => {
+                self.ssl_mode = SslMode::VerifyFull
+            }
+            "sslfactory" if value.ends_with(".NonValidatingFactory") => self.ssl_mode = SslMode::Require,
+            "ssl"
+            | "currentSchema"
+            | "tcpKeepAlive"
+            | "socketTimeout"
+            | "prepareThreshold"
+            | "defaultRowFetchSize" => {}
+            "application_name" | "ApplicationName" => self.application = value,
+            "connect_timeout" | "connectTimeout" | "loginTimeout" => {
+                self.connect_timeout = Duration::from_secs(number()?.into())
+            }
             "sslrootcert" if value == "system" => self.ssl_mode = SslMode::VerifyFull,
             "sslrootcert" => self.root_certificate = Some(project.join(value)),
             "sslmode" => {

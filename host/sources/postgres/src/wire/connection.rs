@@ -142,6 +142,21 @@ impl Connection {
         self.send(b"Q", &[sql.replace('\0', "").as_bytes(), b"\0"])
     }
 
+    /// Starts a query whose parameters are `text`, and whose rows come in binary.
+    pub fn start_binary(&mut self, sql: &str, parameters: &[String]) -> Result<()> {
+        const TEXT: u32 = 25;
+        let count = (parameters.len() as u16).to_be_bytes();
+        self.send(
+            b"P",
+            &[b"\0", sql.as_bytes(), b"\0", &count, &TEXT.to_be_bytes().repeat(parameters.len())],
+        )?;
+        let counted = |value: &String| [&(value.len() as u32).to_be_bytes(), value.as_bytes()].concat();
+        let values: Vec<u8> = parameters.iter().flat_map(counted).collect();
+        self.send(b"B", &[&[0; 4], &count, &values, &[0, 1, 0, 1]])?;
+        self.send(b"E", &[&[0; 5]])?;
+        self.send(b"S", &[])
+    }
+
     /// The rows of the statements that were started.
     pub fn finish(&mut self) -> Result<Vec<Row>> {
         let mut rows = Vec::new();

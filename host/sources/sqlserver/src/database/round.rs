@@ -132,7 +132,7 @@ impl Database {
             let (state, condition) =
                 (&mut self.state.tables[active.index], self.conditions.entry(active.index).or_default());
             let Some(copy) = state.copy.clone().filter(|_| room > 0 && !condition.resting) else { continue };
-            let order = Order::of(active, &state.own_key, batch_rows, config)?;
+            let order = Order::of(active.subject(), &state.own_key, batch_rows, config)?;
             let mut copy = match copy {
                 copy if copy.order == order.signature || (copy.partitions == 0 && copy.after.is_none()) => {
                     copy
@@ -146,7 +146,7 @@ impl Database {
             copy.order.clone_from(&order.signature);
             state.copy = Some(copy.clone());
             while room > 0 {
-                match order.next(&mut link.connection, active, &copy) {
+                match order.next(&mut link.connection, active.subject(), &copy) {
                     Ok(None) => break,
                     Ok(Some(chunk)) => {
                         let share = active.reading.table.rows as usize * SMALLEST_SHARE / order.chunk_rows;
@@ -157,6 +157,9 @@ impl Database {
                         });
                         copy = chunk.copy.clone();
                         chunks.push(chunk);
+                        if active.extract.is_serial {
+                            break;
+                        }
                     }
                     Err(error) => {
                         let changed = condition.fail(error, active, false)?;
@@ -168,10 +171,9 @@ impl Database {
         }
         let mut handed_on = false;
         link.pool.read(&chunks, batch_rows, |chunk, piece| {
-            let (state, condition) = (
-                &mut self.state.tables[chunk.table.index],
-                self.conditions.entry(chunk.table.index).or_default(),
-            );
+            let index = chunk.subject.index;
+            let (state, condition) =
+                (&mut self.state.tables[index], self.conditions.entry(index).or_default());
             let Some(copy) = state.copy.as_mut().filter(|_| !condition.resting) else { return Ok(()) };
             match piece {
                 Piece::Rows(mut changes) => {
@@ -182,8 +184,13 @@ impl Database {
                 Piece::End(Err(error)) => {
                     // A mirror can take the rows of a chunk twice.
                     copy.overlaps |= handed_on;
-                    let repeatable = chunk.table.mirrored && error.code == LOCKED;
-                    let changed = condition.fail(error, chunk.table, handed_on && !repeatable)?;
+                    let table = self
+                        .active
+                        .iter()
+                        .find(|it| it.index == index)
+                        .ok_or_else(|| Error::bug("a table vanished"))?;
+                    let repeatable = table.mirrored && error.code == LOCKED;
+                    let changed = condition.fail(error, table, handed_on && !repeatable)?;
                     self.reviewed.take_if(|_| changed);
                 }
                 Piece::End(Ok(nulled)) => {
