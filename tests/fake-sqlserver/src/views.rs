@@ -89,7 +89,7 @@ fn of_database(Context { database, user, handle, .. }: &Context, view: &str) -> 
                     it.id,
                     &*it.name,
                     schema,
-                    "U ",
+                    if it.query.is_some() { "V " } else { "U " },
                     datetime(it.created),
                     datetime(it.modified),
                     it.schema == "cdc",
@@ -114,7 +114,8 @@ fn of_database(Context { database, user, handle, .. }: &Context, view: &str) -> 
             });
             let columns = "object_id int, name sysname, schema_id int, type char(2), create_date datetime, \
                            modify_date datetime, is_ms_shipped bit, is_tracked_by_cdc bit, max_column_id_used int";
-            (columns, tables().filter(|_| view != "procedures").map(table).chain(procedures).collect())
+            let is_listed = |it: &&Arc<Table>| view == "objects" || (view == "tables" && it.query.is_none());
+            (columns, tables().filter(is_listed).map(table).chain(procedures).collect())
         }
         "columns" => (
             "object_id int, name sysname, column_id int, system_type_id tinyint, user_type_id int, max_length smallint, \
@@ -172,7 +173,7 @@ fn of_database(Context { database, user, handle, .. }: &Context, view: &str) -> 
         ),
         "partitions" => (
             "object_id int, index_id int, partition_number int, rows bigint",
-            each(&|table| partitions(database, table)),
+            each(&|table| if table.query.is_some() { Vec::new() } else { partitions(database, table) }),
         ),
         "partition_schemes" => (
             "data_space_id int, name sysname, function_id int",

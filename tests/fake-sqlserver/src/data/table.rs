@@ -5,7 +5,7 @@ use imbl::{OrdMap, OrdSet};
 use super::types::Type;
 use super::value::{Row, Value};
 use crate::error::{Outcome, fail, fault};
-use crate::query::syntax::Expr;
+use crate::query::syntax::{Expr, Query};
 
 #[derive(Clone)]
 pub struct Column {
@@ -72,6 +72,8 @@ pub struct Table {
     pub schema: String,
     pub name: String,
     pub columns: Vec<Column>,
+    /// What makes it a view.
+    pub query: Option<Query>,
     pub indexes: Vec<Index>,
     /// The columns by which rows are kept.
     pub order: Vec<usize>,

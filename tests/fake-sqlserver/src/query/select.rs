@@ -75,6 +75,11 @@ impl Scan {
     }
 }
 
+fn temporary(columns: Vec<Column>, rows: Vec<Vec<Value>>) -> Outcome<Arc<Table>> {
+    let mut table = Table { columns, ..Table::default() };
+    rows.into_iter().try_for_each(|row| table.insert(row.into())).map(|()| Arc::new(table))
+}
+
 fn join(scans: &[Scan], frame: &mut Frame, visit: Visit) -> Outcome<bool> {
     let [scan, rest @ ..] = scans else { return visit(frame) };
     let mut matched = false;
@@ -316,23 +321,21 @@ impl Binder<'_> {
         Ok(outputs.into_iter().unzip())
     }
 
+    /// The rows of a query in `FROM`. It is run at once, so it cannot name the columns around it.
+    pub fn derived(&mut self, query: &Query) -> Outcome<Arc<Table>> {
+        let scopes = std::mem::take(&mut self.scopes);
+        let plan = rules::nested(query).and_then(|()| self.query(query));
+        self.scopes = scopes;
+        let plan = plan?;
+        rules::named(&plan.columns)?;
+        let columns = plan.columns.iter().map(|(name, kind)| Column::new(name, *kind)).collect();
+        temporary(columns, plan.rows(&mut Frame::new())?)
+    }
+
     fn scan(&mut self, from: &From) -> Outcome<Scan> {
-        let temporary = |columns: Vec<Column>, rows: Vec<Vec<Value>>| {
-            let mut table = Table { columns, ..Table::default() };
-            rows.into_iter().try_for_each(|row| table.insert(row.into())).map(|()| Arc::new(table))
-        };
         let table = match &from.origin {
             Origin::Table(name) => self.table(name)?,
-            Origin::Query(query) => {
-                // Run at once, so it cannot name the columns around it.
-                let scopes = std::mem::take(&mut self.scopes);
-                let plan = rules::nested(query).and_then(|()| self.query(query));
-                self.scopes = scopes;
-                let plan = plan?;
-                rules::named(&plan.columns)?;
-                let columns = plan.columns.iter().map(|(name, kind)| Column::new(name, *kind)).collect();
-                temporary(columns, plan.rows(&mut Frame::new())?)?
-            }
+            Origin::Query(query) => self.derived(query)?,
             Origin::Series(first, last) => {
                 let (first, last) = (self.count(&Some(first.clone()))?, self.count(&Some(last.clone()))?);
                 let rows = (first.unwrap_or(0)..=last.unwrap_or(0)).map(|value| vec![value.into()]);
@@ -362,7 +365,7 @@ impl Binder<'_> {
             );
         }
         self.reads_data |= table.schema != "cdc" || table.name.ends_with("_CT");
-        Ok(table.clone())
+        table.query.as_ref().map_or_else(|| Ok(table.clone()), |query| self.derived(query))
     }
 
     pub fn find_seeks(&mut self, scan: &mut Scan, condition: Option<&Expr>) -> Outcome {

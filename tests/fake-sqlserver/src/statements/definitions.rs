@@ -1,4 +1,4 @@
-//! Statements that define tables, indexes, schemas and types.
+//! Statements that define tables, views, indexes, schemas and types.
 
 use super::{Statement, partitions, runs};
 use crate::cdc::{self, log};
@@ -185,6 +185,18 @@ pub fn create_table(parser: &mut Parser) -> Outcome<Statement> {
                     .ok_or_else(|| fault(1921, "Invalid partition scheme."))?;
             }
             change.database.add_table(table, change.handle.change_time()).map(drop)
+        })
+    })
+}
+
+pub fn create_view(parser: &mut Parser) -> Outcome<Statement> {
+    let (parts, query) = (parser.dotted_name()?, parser.expect("AS").and_then(|()| parser.query())?);
+    runs(move |session| {
+        let (columns, (schema, name)) =
+            (Binder::new(session)?.derived(&query)?.columns.clone(), qualified(&parts));
+        let view = Table { schema, name, columns, query: Some(query.clone()), ..Table::default() };
+        session.administer(&parts, |_, change| {
+            change.database.add_table(view, change.handle.change_time()).map(drop)
         })
     })
 }

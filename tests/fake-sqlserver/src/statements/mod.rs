@@ -26,6 +26,7 @@ const STATEMENTS: &[(&str, Parse)] = &[
     ("DELETE", rows::delete),
     ("TRUNCATE TABLE", rows::truncate),
     ("CREATE TABLE", definitions::create_table),
+    ("CREATE VIEW", definitions::create_view),
     ("ALTER TABLE", definitions::alter_table),
     ("DROP TABLE", definitions::drop_object),
     ("DROP PROCEDURE", definitions::drop_object),
