@@ -144,6 +144,9 @@ impl Node {
             (Json::Text(text) | Json::Word(text), _) => Ok(text),
             // One that is set has been put in its place.
             (_, Some(variable)) => Err(self.blame(weir_core::unset_variable(variable.text()?))),
+            (Json::Object(_), _) => {
+                Err(self.error("it must be a string, or an object with just `!DependsOn` or `!Environ`"))
+            }
             _ => Err(self.error("it must be a string")),
         }
     }

@@ -24,8 +24,13 @@ fn class(text: &str, negates: bool) -> Option<(Part, &str)> {
     let (characters, mut ranges): (Vec<char>, _) = (text[..end].chars().collect(), Vec::new());
     let mut rest = &characters[..];
     while let [first, others @ ..] = rest {
-        let (last, after) =
-            if let ['-', last, after @ ..] = others { (last, after) } else { (first, others) };
+        let (last, after) = if let ['-', last, after @ ..] = others
+            && *first != ']'
+        {
+            (last, after)
+        } else {
+            (first, others)
+        };
         ranges.extend([*first..=*first, *first..=*last]);
         rest = after;
     }
@@ -57,14 +62,17 @@ impl Wildcards {
         Self::with_classes(text, ['*', '?'], true)
     }
 
+    /// It matches text in lower case.
     pub fn like(text: &str, escape: Option<char>) -> Self {
         let mut characters = text.chars();
         let next = || {
             Some(match characters.next()? {
-                c if Some(c) == escape => characters.next().map_or(NONE, Part::Is),
+                c if Some(c) == escape => {
+                    characters.next().map_or(NONE, |it| Part::Is(it.to_ascii_lowercase()))
+                }
                 '%' => Part::Any,
                 '_' => ONE,
-                c => Part::Is(c),
+                c => Part::Is(c.to_ascii_lowercase()),
             })
         };
         Self(std::iter::from_fn(next).collect())

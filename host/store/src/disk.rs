@@ -89,6 +89,16 @@ impl Disk {
         }
     }
 
+    pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        match block_on(self.objects.rename(from, to)) {
+            Ok(()) => self.sync_folders(to).and_then(|()| self.sync_folders(from)),
+            // The folders may be on two disks.
+            Err(_) => {
+                self.upload(to, &self.on_disk(from)?).and_then(|()| std::fs::remove_file(self.on_disk(from)?))
+            }
+        }
+    }
+
     /// To be locked by the processes that use it.
     pub fn open_folder(&self, folder: &Path) -> Result<File> {
         let folder = self.on_disk(folder)?;

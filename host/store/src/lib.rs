@@ -222,6 +222,15 @@ impl Store {
         outcome.map_err(|error| to.failed("write", new_name, error))
     }
 
+    /// Moves a file to another folder of the same lake. In a cloud that takes two steps.
+    pub fn move_to(&self, name: &str, to: &Self, new_name: &str) -> Result<()> {
+        let Backend::Disk(disk) = &*self.backend else {
+            return self.copy_to(name, to, new_name).and_then(|()| self.delete(name));
+        };
+        disk.rename(&self.path(name)?, &to.path(new_name)?)
+            .map_err(|error| to.failed("write", new_name, error))
+    }
+
     pub fn delete(&self, name: &str) -> Result<()> {
         self.call("delete", name, |objects, path| async move { objects.delete(&path).await }).map(drop)
     }

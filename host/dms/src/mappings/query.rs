@@ -241,6 +241,7 @@ impl Mappings {
             return Err(Error::new("key", "operation_indicator needs a key, and the table has none")
                 .fix("add a `define-primary-key` rule"));
         }
+        self.split(path).fit(table)?;
         let filters =
             self.filters(path).iter().map(|filter| filter.fit(table)).collect::<Result<Vec<_>>>()?;
         let condition = |prefix| {

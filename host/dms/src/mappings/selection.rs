@@ -1,6 +1,7 @@
 //! Selection rules and table settings: what is read, in which order and in which parts.
 
-use weir_core::Result;
+use weir_core::source::SourceTable;
+use weir_core::{Error, Result, types};
 
 use super::Mappings;
 use super::filter::Filter;
@@ -141,5 +142,24 @@ impl Mappings {
             .iter()
             .find(|(locator, _)| locator.has_table(path))
             .map_or(&Split::Own, |(_, split)| split)
+    }
+}
+
+impl Split {
+    /// With its columns as the table spells them, and its values as [`Filter::value`] gives them.
+    pub fn fit(&self, table: &SourceTable) -> Result<Self> {
+        let Self::Ranges { columns, boundaries } = self else { return Ok(self.clone()) };
+        let column =
+            |name: &String| Ok(table.schema.field(types::require(&table.schema, name)?).name().clone());
+        let boundary = |values: &Vec<String>| {
+            columns.iter().zip(values).map(|(name, it)| Filter::value(table, name, it)).collect()
+        };
+        let fitted = || {
+            Ok::<_, Error>(Self::Ranges {
+                columns: columns.iter().map(column).collect::<Result<_>>()?,
+                boundaries: boundaries.iter().map(boundary).collect::<Result<_>>()?,
+            })
+        };
+        fitted().map_err(|error| error.within("its `parallel-load`"))
     }
 }

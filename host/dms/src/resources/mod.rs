@@ -5,6 +5,7 @@ mod order;
 
 use std::collections::BTreeSet;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, Result, names};
 use weir_sql::Definition;
@@ -69,8 +70,8 @@ struct Declared {
 
 /// Whether a file, or its start, could be a resource file.
 pub fn may_define(text: &str) -> bool {
-    text.trim_start().starts_with('{')
-        && ["\"Type\"", "\"Properties\""].iter().any(|word| text.contains(word))
+    let has = |word: &str| text.contains(&format!("\"{word}\""));
+    has("Type") && (has("Properties") || TYPES.iter().any(|it| has(it.0)))
 }
 
 /// A slip of a letter or two for one of `known`.
@@ -89,12 +90,13 @@ fn id_of(kind: Type, logical: &str) -> String {
 
 fn declared_in(file: &str, text: &str) -> Result<Vec<Declared>> {
     let is_own = |text: &str| TYPES.iter().any(|(name, _)| text.contains(&format!("\"{name}\"")));
+    let is_json = |line: &str| line.trim().is_empty() || serde_json::from_str::<IgnoredAny>(line).is_ok();
     let root = match Node::of_file(file, text) {
-        // JSON Lines are no resource file.
+        // What a damaged file defines must not be pruned. JSON Lines are not damaged.
         Err(error)
             if is_own(text)
                 && text.contains("\"Properties\"")
-                && !error.message.contains("trailing characters") =>
+                && !(text.trim().contains('\n') && text.lines().all(is_json)) =>
         {
             return Err(error);
         }

@@ -109,6 +109,7 @@ fn modify(time: i64, modifier: &str) -> Option<i64> {
                     * DAY,
             )
         }
+        _ if modifier.starts_with('.') => None,
         _ => shift(time, modifier),
     }
 }
@@ -117,7 +118,7 @@ fn modify(time: i64, modifier: &str) -> Option<i64> {
 fn moment(all: &[Value]) -> Option<i64> {
     let Some((first, modifiers)) = all.split_first() else { return written("now") };
     let mut modifiers = modifiers.iter().map(|it| it.as_text().to_ascii_lowercase()).peekable();
-    let start = if first.is_numeric() {
+    let start = if first.is_numeric() || Value::text(first.as_text()).is_numeric() {
         let (number, unit) =
             (first.as_real(), modifiers.next_if(|it| ["unixepoch", "julianday", "auto"].contains(&&**it)));
         let is_day = (0.0..5_373_484.5).contains(&number);
@@ -129,6 +130,7 @@ fn moment(all: &[Value]) -> Option<i64> {
         .filter(|millis| (0.0..5e14).contains(millis))
         .map(|millis| (millis + 0.5) as i64 - EPOCH)
     } else {
+        modifiers.next_if(|it| it == "auto");
         written(&first.as_text())
     };
     modifiers

@@ -44,7 +44,12 @@ pub static NAMED: &[Function] = &[
     strict("length", 1..=1, |all| Ok(Value::Integer(length(&all[0])))),
     strict("instr", 2..=2, instr),
     strict("unicode", 1..=1, |all| {
-        Ok(all[0].as_text().chars().next().map_or(Value::Null, |c| Value::Integer(c as i64)))
+        Ok(all[0]
+            .as_text()
+            .chars()
+            .next()
+            .filter(|&c| c != '\0')
+            .map_or(Value::Null, |c| Value::Integer(c as i64)))
     }),
     lenient("hex", 1..=1, |all| Ok(Value::text(hex::encode_upper(all[0].as_bytes())))),
     lenient("char", 0..=ANY, |all| {
@@ -125,6 +130,7 @@ impl Function {
         }
         match (self.body)(arguments)? {
             Value::Text(text) if text.len() > MOST_VALUE_BYTES => Err(too_big()),
+            Value::Blob(bytes) if bytes.len() > MOST_VALUE_BYTES => Err(too_big()),
             value => Ok(value),
         }
     }

@@ -12,7 +12,9 @@ pub static ALL: &[Function] = &[
     strict("*", 2..=ANY, |all| Ok(fold(all, i64::checked_mul, |a, b| a * b))),
     strict("/", 2..=2, |all| Ok(fold(all, i64::checked_div, |a, b| if b == 0.0 { f64::NAN } else { a / b }))),
     strict("%", 2..=2, remainder),
-    strict("||", 2..=ANY, |all| Ok(Value::text(all.iter().map(Value::as_text).collect::<String>()))),
+    strict("||", 2..=ANY, |all| {
+        Ok(Value::of_bytes(all.iter().map(Value::as_bytes).collect::<Vec<_>>().concat()))
+    }),
     strict("&", 2..=2, |all| Ok(Value::Integer(all[0].as_integer() & all[1].as_integer()))),
     strict("|", 2..=2, |all| Ok(Value::Integer(all[0].as_integer() | all[1].as_integer()))),
     strict("~", 1..=1, |all| Ok(Value::Integer(!all[0].as_integer()))),
@@ -48,7 +50,7 @@ pub static ALL: &[Function] = &[
     strict("EXACT NUMBER", 1..=1, |all| Ok(Value::exact(all[0].as_text().into_owned().into()))),
     strict("AS INTEGER", 1..=1, |all| Ok(Value::Integer(all[0].as_integer()))),
     strict("AS REAL", 1..=1, |all| Ok(Value::Real(all[0].as_real()))),
-    strict("AS TEXT", 1..=1, |all| Ok(Value::text(all[0].as_text().into_owned()))),
+    strict("AS TEXT", 1..=1, |all| Ok(Value::of_bytes(all[0].as_bytes().into_owned()))),
     strict("AS BLOB", 1..=1, |all| Ok(Value::Blob(all[0].as_bytes().into_owned().into()))),
     strict("AS NUMERIC", 1..=1, |all| Ok(numeric(&all[0]))),
     strict("LEANING NUMERIC", 1..=1, |all| {
@@ -121,8 +123,7 @@ fn like<'a>(all: &[Value<'a>]) -> Outcome<'a> {
         Some(&[one]) => Some(one),
         Some(_) => return Err("ESCAPE takes a single character".into()),
     };
-    let pattern =
-        Wildcards::like(&all[1].as_text().to_ascii_lowercase(), escape.map(|it| it.to_ascii_lowercase()));
+    let pattern = Wildcards::like(&all[1].as_text(), escape);
     Ok(Value::flag(Some(pattern.matches(&all[0].as_text().to_ascii_lowercase()))))
 }
 

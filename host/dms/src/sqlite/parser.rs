@@ -30,6 +30,8 @@ struct Parser<'a> {
     tokens: Vec<(Token, &'a str)>,
     next: usize,
     depth: usize,
+    /// A test that the next operator takes as its left side.
+    done: Option<Expression>,
 }
 
 fn mistake(why: &str, rest: &str) -> Error {
@@ -45,12 +47,17 @@ fn too_deep() -> Error {
     .fix("simplify it")
 }
 
+/// What is compared several times may be written out for each, so the text's length does not bound it.
+fn checked(it: Expression) -> Result<Expression> {
+    if it.depth() > MOST_DEPTH || it.size() > MOST_BYTES / 4 { Err(too_deep()) } else { Ok(it) }
+}
+
 pub fn parse(text: &str) -> Result<Expression> {
     if text.len() > MOST_BYTES {
         return Err(Error::new("limit", format!("the expression is longer than {} KiB", MOST_BYTES >> 10)));
     }
     let tokens = tokens::split(text).map_err(|(why, rest)| mistake(&why, rest))?;
-    let mut parser = Parser { tokens, next: 0, depth: 0 };
+    let mut parser = Parser { tokens, next: 0, depth: 0, done: None };
     let parsed = parser.expression()?;
     if parser.tokens[parser.next].0 == Token::End { Ok(parsed) } else { Err(parser.expected("an operator")) }
 }
@@ -102,7 +109,7 @@ impl Parser<'_> {
         self.depth += 1;
         let parsed = if self.depth > 2 * MOST_DEPTH { return Err(too_deep()) } else { parse(self)? };
         self.depth -= 1;
-        if parsed.depth() > MOST_DEPTH { Err(too_deep()) } else { Ok(parsed) }
+        checked(parsed)
     }
 
     fn expression(&mut self) -> Result<Expression> {
@@ -113,28 +120,28 @@ impl Parser<'_> {
         let Some(operators) = LEVELS.get(level) else { return self.unary() };
         let mut left = self.level(level + 1)?;
         loop {
-            // What is compared several times may be written out for each.
-            if left.depth() > MOST_DEPTH || left.size() > MOST_BYTES / 4 {
-                return Err(too_deep());
-            }
             let Some(&operator) = operators.iter().find(|operator| self.eat(operator)) else {
                 match if level == EQUALITY { self.test(&left)? } else { None } {
-                    Some(test) => left = test,
+                    Some(test) => {
+                        self.done = Some(checked(test)?);
+                        left = self.level(level + 1)?;
+                    }
                     None => return Ok(left),
                 }
                 continue;
             };
             let right = self.level(level + 1)?;
             left = match (operator, left) {
-                ("=" | "==", left) => comparison("=", left, right),
-                ("<>" | "!=", left) => comparison("<>", left, right),
-                ("<" | "<=" | ">" | ">=", left) => comparison(operator, left, right),
-                ("+" | "-" | "*" | "||" | "AND" | "OR", Call(same, chain))
+                ("=" | "==", left) => checked(comparison("=", left, right))?,
+                ("<>" | "!=", left) => checked(comparison("<>", left, right))?,
+                ("<" | "<=" | ">" | ">=", left) => checked(comparison(operator, left, right))?,
+                ("+" | "-" | "*" | "||" | "AND" | "OR", Call(same, mut chain))
                     if same == operator && chain.len() < ANY =>
                 {
-                    Call(same, [chain, vec![right]].concat())
+                    chain.push(right);
+                    Call(same, chain)
                 }
-                (_, left) => Call(operator, vec![left, right]),
+                (_, left) => checked(Call(operator, vec![left, right]))?,
             };
         }
     }
@@ -149,11 +156,13 @@ impl Parser<'_> {
             return Ok(Some(negated_if(true, is_null())));
         } else if self.eat("IS") {
             let negated = self.eat("NOT") != self.eat("DISTINCT FROM");
-            let truth =
-                [("TRUE", "IS TRUE"), ("FALSE", "IS FALSE")].into_iter().find(|(word, _)| self.eat(word));
-            let test = match truth {
-                Some((_, name)) => Call(name, vec![left()]),
-                None => comparison("IS", left(), operand(self)?),
+            let (start, right) = (self.next, operand(self)?);
+            let is_bracket = |it: &&Token| matches!(it, Token::Word(word) if word == "(" || word == ")");
+            let mut words = self.tokens[start..self.next].iter().map(|it| &it.0).filter(|it| !is_bracket(it));
+            let test = match (words.next(), words.next()) {
+                (Some(Token::Word(word)), None) if word == "TRUE" => Call("IS TRUE", vec![left()]),
+                (Some(Token::Word(word)), None) if word == "FALSE" => Call("IS FALSE", vec![left()]),
+                _ => comparison("IS", left(), right),
             };
             return Ok(Some(negated_if(negated, test)));
         }
@@ -165,7 +174,10 @@ impl Parser<'_> {
                 Call("IN", [left()].into_iter().chain(items).collect())
             }
             Some("BETWEEN") => {
-                let ends = [self.level(EQUALITY)?, self.expect("AND").and_then(|()| operand(self))?];
+                let ends = [
+                    self.nested(|parser| parser.level(EQUALITY))?,
+                    self.expect("AND").and_then(|()| operand(self))?,
+                ];
                 let (leans, [low, high]) = (must_lean(&left(), &ends), ends);
                 if leans {
                     Call("AND", vec![comparison(">=", left(), low), comparison("<=", left(), high)])
@@ -185,6 +197,9 @@ impl Parser<'_> {
     }
 
     fn unary(&mut self) -> Result<Expression> {
+        if let Some(test) = self.done.take() {
+            return Ok(test);
+        }
         let Some(operator) = ["-", "+", "~", "NOT"].into_iter().find(|operator| self.eat(operator)) else {
             return self.primary();
         };
@@ -252,6 +267,8 @@ impl Parser<'_> {
         }
         if tests.is_empty() {
             return Err(self.expected("`WHEN`"));
+        } else if self.eat("WHEN") {
+            return Err(self.expected("fewer branches"));
         }
         let other = if self.eat("ELSE") { self.expression()? } else { Constant(Value::Null) };
         let which = match subject {
@@ -293,6 +310,16 @@ impl Parser<'_> {
         let arguments = self.list()?;
         let function = NAMED.iter().find(|function| function.name == name);
         match function {
+            Some(_)
+                if name == "iif"
+                    && let [test, yes, no] = &arguments[..] =>
+            {
+                Ok(Expression::Case(
+                    Call("WHEN", vec![test.clone()]).into(),
+                    vec![yes.clone()],
+                    no.clone().into(),
+                ))
+            }
             Some(it) if it.arguments.contains(&arguments.len()) => Ok(Call(it.name, arguments)),
             None if name == OWN && arguments.len() == 3 => Ok(Expression::Case(
                 Expression::Variable(INDICATOR.into()).into(),

@@ -66,6 +66,11 @@ impl<'a> Value<'a> {
         Self::Text(text.into())
     }
 
+    /// Text, or a blob if it is not UTF-8.
+    pub fn of_bytes(bytes: Vec<u8>) -> Self {
+        String::from_utf8(bytes).map_or_else(|error| Self::Blob(error.into_bytes().into()), Self::text)
+    }
+
     pub fn flag(flag: Option<bool>) -> Self {
         flag.map_or(Self::Null, |flag| Self::Integer(flag.into()))
     }

@@ -10,6 +10,9 @@ use super::{Catalog, Entry};
 use crate::Project;
 use crate::flow::{self, Checkpoints, TableRecord};
 
+pub const MOVE_ADVICE: &str = "dataflows go on where they are, so a new JdbcURL must reach the same database; \
+                               for another one, add a Datasource and change their DatasourceId";
+
 /// For `DESCRIBE`.
 pub fn properties(resource: &Resource) -> impl Iterator<Item = (String, String)> {
     let own = [("resource", &resource.logical), ("id", &resource.id)]
@@ -28,6 +31,11 @@ pub fn restart_note(flow: &Entry) -> String {
     format!(
         "a change of shape needs a restart, and it goes on as before until: ALTER FLOW {name} SET STATE = CLEAN_AND_RESTART"
     )
+}
+
+pub fn url(source: &Definition) -> Option<&str> {
+    let Body::Source(source) = &source.body else { return None };
+    Some(&source.declaration.options.find("url")?.value)
 }
 
 fn option<'a>(flow: &'a FlowDefinition, key: &str) -> Option<&'a str> {
@@ -108,13 +116,8 @@ impl Catalog {
 
     /// Whether the two flows would read another database, or one of them no changes.
     pub(super) fn reads_otherwise(&self, old: &FlowDefinition, new: &FlowDefinition) -> bool {
-        let address = |flow: &FlowDefinition| {
-            let Body::Source(source) = &self.find(Kind::Source, flow.value(Clause::Source)?)?.definition.body
-            else {
-                return None;
-            };
-            Some(source.declaration.options.find("url")?.value.value.clone())
-        };
+        let address =
+            |flow: &FlowDefinition| url(&self.find(Kind::Source, flow.value(Clause::Source)?)?.definition);
         address(old) != address(new) || option(old, "source.changes") != option(new, "source.changes")
     }
 }

@@ -23,6 +23,8 @@ pub(crate) struct Proposal {
     refused: Vec<Refusal>,
     /// Of the dataflows that wait for a restart to take them.
     deferred: Vec<Definition>,
+    /// Whether a datasource has another address.
+    moved: bool,
     warnings: Vec<String>,
 }
 
@@ -35,6 +37,9 @@ impl Proposal {
             entry.orders.push(Order { number: entry.last_order() + 1, task: Task::Clean(0) });
         }
         let mut findings = project.examine(&restarted, &self.touched, strictness);
+        for error in findings.errors.iter_mut().filter(|it| self.moved && it.code == "slot-lost") {
+            *error = error.clone().fix(dataflows::MOVE_ADVICE);
+        }
         for Refusal { error, has_older, .. } in &self.refused {
             if *has_older && !regardless {
                 findings.errors.push(error.clone());
@@ -92,7 +97,12 @@ impl Proposal {
             _ if is_relabelled || !(in_line || applied) => Some(Change::Replace),
             _ => (!in_line).then_some(Change::Drift),
         };
+        let moves = resource.is_some()
+            && !applied
+            && known.is_some_and(|it| dataflows::url(&it.definition) != dataflows::url(&sealed));
+        self.moved |= moves;
         let note = match known {
+            Some(_) if moves => Some(dataflows::MOVE_ADVICE.into()),
             Some(entry) => waits.then(|| dataflows::restart_note(entry)),
             None => (kind == Kind::Flow && resource.is_some()).then(|| dataflows::resume_note(&typed.name)),
         };
@@ -142,6 +152,7 @@ impl Project {
             changed: false,
             refused,
             deferred,
+            moved: false,
             warnings: defined.warnings,
         };
         for (typed, resource) in &defined.definitions {

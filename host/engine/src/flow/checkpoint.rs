@@ -35,6 +35,9 @@ pub struct Standing {
     /// The sync that `pending` and `switches` belong to, if the table has been missing since.
     #[serde(default)]
     pub stranded: Option<SyncNumber>,
+    /// Its plain files tell of a reload, whose rows must come after the changes so far, and so as changes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reloaded: bool,
 }
 
 impl Standing {

@@ -89,7 +89,7 @@ fn mark(
             Ok(())
         };
     }
-    if !plan.shape.mutable && marker != Op::Truncate {
+    if !(plan.shape.mutable || marker == Op::Truncate || (marker == Op::Reload && plan.tells_of_reloads())) {
         // A reload adds to a history of changes. Deduplication remembers the rows so far, and will drop their second coming.
         return if (marker == Op::Reload && plan.has_changes) || plan.dedup.is_some() {
             Ok(())

@@ -32,7 +32,7 @@ pub fn write(schema: &SchemaRef, work: &Work, table: &mut Table) -> Result<()> {
     let letter = |op: &Op| match op {
         Op::Update => "U",
         Op::Delete => "D",
-        Op::Truncate => "T",
+        Op::Truncate | Op::Reload => "T",
         _ => "I",
     };
     let mut columns: Vec<ArrayRef> = vec![

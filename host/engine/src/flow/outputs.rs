@@ -207,6 +207,10 @@ impl<'a> Outputs<'a> {
         let Destination { record, table, .. } = &mut self.destinations[index];
         if work.changes.marker() == Some(Op::Reload) {
             archive::before_reload(self.context, &self.flow, record)?;
+            record.standing.reloaded |= plan.tells_of_reloads();
+        }
+        if record.standing.reloaded {
+            work.changes.ops.iter_mut().filter(|op| **op == Op::Snapshot).for_each(|op| *op = Op::Insert);
         }
         self.counts += destination::apply(plan, &mut work, table, &mut self.quarantine, &mut self.clock)?;
         self.note_findings(&mut work);

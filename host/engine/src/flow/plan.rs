@@ -43,6 +43,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether it writes plain files in which a reload is a truncate and inserts.
+    pub fn tells_of_reloads(&self) -> bool {
+        !self.shape.layout.format.is_delta() && self.has_changes && self.dedup.is_none()
+    }
+
     pub fn blame(&self, error: Error) -> Error {
         error.of_table(self.source.name.clone())
     }

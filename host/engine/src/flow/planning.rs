@@ -97,7 +97,9 @@ impl Flow {
         if stored_key.len() > 1 && stored_key.iter().any(|name| name == Key::COLUMN) {
             stored_key = vec![Key::COLUMN.into()];
         }
-        let stored = self.stored_schema(&table.schema, output, mutable, &stored_key)?;
+        let stored = self
+            .stored_schema(&table.schema, output, mutable, &stored_key)
+            .map_err(|error| if table.path.is_some() { error.within(&table.name) } else { error })?;
         // A clause may call a column by the name that it had in the source.
         let column = |name: &Located| {
             let renamed = || carried(&types::find(&table.schema, name)?);

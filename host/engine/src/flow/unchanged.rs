@@ -86,8 +86,9 @@ fn stored_values(
         return Ok((new_empty_array(data_type), KeyMap::default()));
     };
     let carried = plan.pipeline.lineage.iter().position(|source| *source == Some(column));
-    let carried = carried.filter(|&carried| plan.shape.origins[plan.stored.field(carried).name()].is_some());
-    let Some(carried) = carried.filter(|_| plan.shape.mutable && plan.precombine.is_none()) else {
+    let carried = carried.filter(|_| plan.shape.mutable && plan.precombine.is_none());
+    let Some(carried) = carried.filter(|&it| plan.shape.origins[plan.stored.field(it).name()].is_some())
+    else {
         return Ok((new_empty_array(data_type), KeyMap::default()));
     };
     let mut keys: Vec<Key> = gaps.values().filter_map(|gap| *work.keys.get(gap.key_row)?).collect();

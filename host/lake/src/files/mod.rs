@@ -66,9 +66,8 @@ pub(crate) fn reveal(log: &Store, actions: &[Action]) -> Result<()> {
     }
     for (path, name) in added().filter_map(|path| Some((path, shown_name(path)?))) {
         if log.find(path)?.is_some() {
-            log.copy_to(path, &outlet, name)?;
+            log.move_to(path, &outlet, name)?;
             weir_core::fault::point("file-revealed")?;
-            log.delete(path)?;
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use weir_core::source::SourceTable;
-use weir_core::{Error, Result, types};
+use weir_core::{Error, Result};
 use weir_dms::mappings::{BEFORE, Filter, HAS_BEFORE, Mappings, Split};
 
 use crate::{Choice, Selection};
@@ -76,22 +76,9 @@ impl Choice {
         let Some((rules, path)) = self.mappings().zip(table.path.as_ref()) else {
             return Ok(Extract::default());
         };
-        let segments = |columns: &[String], boundaries: &[Vec<String>]| {
-            let column =
-                |name: &String| Ok(table.schema.field(types::require(&table.schema, name)?).name().clone());
-            let boundary = |values: &Vec<String>| {
-                columns.iter().zip(values).map(|(name, it)| Filter::value(table, name, it)).collect()
-            };
-            Ok::<_, Error>(Segments {
-                columns: columns.iter().map(column).collect::<Result<_>>()?,
-                boundaries: boundaries.iter().map(boundary).collect::<Result<_>>()?,
-            })
-        };
         let extract = || {
-            let segments = match rules.split(path) {
-                Split::Ranges { columns, boundaries } => {
-                    Some(segments(columns, boundaries).map_err(|it| it.within("its `parallel-load`"))?)
-                }
+            let segments = match rules.split(path).fit(table)? {
+                Split::Ranges { columns, boundaries } => Some(Segments { columns, boundaries }),
                 _ => None,
             };
             let filters =

@@ -116,10 +116,14 @@ impl Address {
             | "tcpKeepAlive"
             | "socketTimeout"
             | "prepareThreshold"
+            | "reWriteBatchedInserts"
+            | "stringtype"
             | "defaultRowFetchSize" => {}
             "application_name" | "ApplicationName" => self.application = value,
             "connect_timeout" | "connectTimeout" | "loginTimeout" => {
-                self.connect_timeout = Duration::from_secs(number()?.into())
+                // Zero is no limit.
+                self.connect_timeout =
+                    Duration::from_secs(Some(number()?).filter(|&it| it > 0).unwrap_or(u16::MAX).into())
             }
             "sslrootcert" if value == "system" => self.ssl_mode = SslMode::VerifyFull,
             "sslrootcert" => self.root_certificate = Some(project.join(value)),
