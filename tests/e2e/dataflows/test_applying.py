@@ -153,7 +153,8 @@ def test_tables_are_added_and_removed_at_once(pair, form):
 
     apply(pair, ITEMS, OTHER, DataFormat=form)
     pair.run()
-    assert tuple(project.sql(count)[0].values()) == (5, 5)
+    # Files keep their four rows, and get a `T` before the new copy.
+    assert tuple(project.sql(count)[0].values()) == ({"delta": 5, "csv": 10}[form], 5)
 
 
 ONLY_TWO = {"filter-operator": "eq", "value": "2"}
@@ -223,13 +224,20 @@ def test_any_change_to_a_full_loads_rules_waits(pair):
     pair.assert_mirrored("SELECT * FROM other", "other")
 
 
-def test_another_database_waits_for_a_restart(items):
+def test_another_database_needs_another_datasource_and_a_restart(items):
     project = items.project
     begin(items, ITEMS)
     with closing(OnPostgres(items.server, project)) as moved:
         moved.add_items()
         moved.execute("UPDATE items SET name = 'moved'")
-        assert RESTART in apply(moved, ITEMS)
+        kept = json.loads((project.folder / "shop.json").read_text())["rShop"]
+        dataflows.write(moved, ITEMS)
+        assert "add a Datasource" in project.weir("apply", status=1).stderr
+
+        edit(project, "rShop", "rStore")
+        edit(project, '"shop"', '"store"')
+        project.write("old.json", json.dumps({"rShop": kept}))
+        assert RESTART in project.weir("apply").stdout
         items.execute("DELETE FROM items WHERE id = 1")
         items.run()
         items.assert_mirrored()

@@ -305,18 +305,33 @@ def test_purge_erases_a_key_from_the_files_and_their_archives(items, form):
 
 
 @on_postgres
-@pytest.mark.parametrize("statement", ["SET STATE = CLEAN_AND_RESTART", "RESTART TABLE items"])
-def test_a_restart_loads_anew(items, statement):
+def test_a_clean_restart_archives_the_files_and_loads_anew(items):
     project = items.project
     begin(items)
     change(items, "DELETE FROM items WHERE id = 1")
     before = {path.name: path.read_bytes() for path in files(items)}
-    project.sql(f"ALTER FLOW items {statement}")
+    project.sql("ALTER FLOW items SET STATE = CLEAN_AND_RESTART")
     items.run()
     assert [path.name for path in files(items)] == ["LOAD00000001.csv"]
     assert read(files(items)) == selected(project) == LOADED[1:]
-    if "CLEAN" in statement:
-        assert {path.name: path.read_bytes() for path in files(items, *archives(project))} == before
+    assert {path.name: path.read_bytes() for path in files(items, *archives(project))} == before
+
+
+def test_a_reload_follows_a_truncate_and_gives_each_row_once_though_it_is_killed(items):
+    project = items.project
+    items.define("TABLE_TYPE = 'CSV'", {"source.maxRowsPerSecond": "${RATE}", "flow.batchRows": 50})
+    items.grow(1500)
+    items.run()
+    (load,) = dataflows.files(project, "items")
+    items.restart()
+    with serving(project, RATE="300"):
+        wait_until(lambda: len(dataflows.files(project, "items")) > 2, "part of the table is copied")
+    items.run()
+    first, *changes = dataflows.files(project, "items")
+    assert first == load and not any(path.name.startswith("LOAD") for path in changes)
+    rows = read(changes)
+    assert rows[0] == rows[-1501] == ("T", None)
+    assert sorted(rows[-1500:]) == [("I", key) for key in range(1, 1501)]
 
 
 @on_postgres
