@@ -395,7 +395,8 @@ def test_a_higher_load_order_is_copied_first(pair, kind):
     orders = {"items": None, "other": "7", "third": 3}
     rules = (select(pair.SCHEMA, table, load_order=order) for table, order in orders.items())
     numbered = transform("add-column", "column", "%", "%", value="at", expression="$AR_H_STREAM_POSITION")
-    dataflows.start(pair, *rules, numbered, ProcessType=kind)
+    options = {"source.changes": str(kind != "full-load").lower(), "source.snapshotParallelism": 1}
+    define(pair, *rules, numbered, options=options)
     pair.run()
 
     if pair.TYPE == "postgres":
