@@ -161,6 +161,8 @@ pub enum Form {
     Guid,
     /// It holds what that column's type cannot, and its name starts with that one's.
     PartOf(String),
+    /// The source no longer has it. Some sources then give no [`Native`] at all.
+    Dropped,
 }
 
 impl SourceTable {

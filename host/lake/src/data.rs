@@ -261,6 +261,10 @@ impl Scan {
         };
         // Plain files are their readers' to move away.
         let Some((store, name, size)) = place else { return Ok(Box::new(std::iter::empty())) };
+        if size != self.add.size {
+            let error = store.damaged(&name, "it has changed since Weir wrote it");
+            return Err(error.fix("put it back as it was, or move it out of the table's folder"));
+        }
         if name.ends_with(".csv") {
             let batches = csv::decode(store.require(&name)?, schema.clone())
                 .map_err(|why| store.damaged(&name, why))?;

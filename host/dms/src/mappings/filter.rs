@@ -63,6 +63,14 @@ impl Filter {
     pub fn fit(&self, table: &SourceTable) -> Result<Self> {
         let within = |error: Error| error.within(format!("the filter on `{}`", self.column));
         let field = table.schema.field(types::require(&table.schema, &self.column).map_err(within)?);
+        if !table.natives.is_empty()
+            && table.natives.get(field.name()).is_none_or(|it| it.form == Form::Dropped)
+        {
+            return Err(within(
+                Error::new("unknown-name", "that column was dropped")
+                    .fix("change the filter, and restart the flow"),
+            ));
+        }
         let value = |value: &String| Self::value(table, field.name(), value).map_err(within);
         let span = |span: &Span| {
             Ok(match span {

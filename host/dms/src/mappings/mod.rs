@@ -13,6 +13,7 @@ pub use self::query::{BEFORE, CHANGE_SEQUENCE, HAS_BEFORE, Mapped};
 use self::rule::Locator;
 use self::selection::Selection;
 pub use self::selection::Split;
+pub use self::transformation::Hiding;
 use self::transformation::Transformation;
 use crate::node::Node;
 

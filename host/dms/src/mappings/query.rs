@@ -1,6 +1,7 @@
 //! The rules for one table, as the SQL of a transformation.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 
 use arrow::datatypes::{DataType, Field};
 use weir_core::source::{Form, SourceTable};
@@ -29,6 +30,8 @@ pub struct Mapped {
     pub is_numbered: bool,
     /// The source's columns whose values before an update are written.
     pub imaged: Vec<String>,
+    /// The places of the source's columns that no rule reads.
+    pub unread: Vec<usize>,
     pub warnings: Vec<String>,
 }
 
@@ -178,9 +181,16 @@ impl Mappings {
         let compiler =
             Compiler { table, path, rules: self.rules_for(path).collect(), is_numbered: false.into() };
         let (mut mapped, has_before) = (Mapped::default(), table.schema.field_with_name(HAS_BEFORE).is_ok());
+        if let Some(name) = table.natives.keys().find(|it| it.starts_with(BEFORE) || *it == CHANGE_SEQUENCE) {
+            let error = Error::new("column-name", format!("table mappings need the column name `{name}`"));
+            return Err(
+                error.fix("rename that column in the source, or exclude it with 'source.columnFilter'")
+            );
+        }
         let own = || table.schema.fields().iter().filter(|field| !field.name().starts_with(BEFORE));
         let kept = own().filter_map(|field| compiler.column(field, &mut mapped.warnings).transpose());
         let kept: Vec<Column> = kept.collect::<Result<_>>()?;
+        let mut read: Vec<&str> = kept.iter().map(|it| it.field.name().as_str()).collect();
         let mut columns: Vec<(String, String)> =
             kept.iter().map(|it| (it.name.clone(), it.sql(""))).collect();
         let (mut added, mut about_change, mut is_flagged, mut is_imaged) =
@@ -192,6 +202,7 @@ impl Mappings {
                         expression.bind(&|name| compiler.meaning(name)).map_err(|error| rule.blame(error))?;
                     let (column, variables) =
                         ((name.clone(), bound.stored_as(*target)), expression.variables());
+                    read.extend(&variables);
                     is_flagged |= variables.contains(&INDICATOR);
                     about_change.extend(
                         variables
@@ -244,6 +255,11 @@ impl Mappings {
         self.split(path).fit(table)?;
         let filters =
             self.filters(path).iter().map(|filter| filter.fit(table)).collect::<Result<Vec<_>>>()?;
+        read.extend(filters.iter().map(|it| it.column.as_str()).chain(key.iter().map(String::as_str)));
+        let read: HashSet<String> = read.into_iter().map(str::to_lowercase).collect();
+        let is_read = |name: &str| read.contains(&name.strip_prefix(BEFORE).unwrap_or(name).to_lowercase());
+        mapped.unread =
+            (0..table.schema.fields().len()).filter(|&at| !is_read(table.schema.field(at).name())).collect();
         let condition = |prefix| {
             Ok::<_, Error>(joined(
                 &filters.iter().map(|it| it.sql(table, prefix)).collect::<Result<Vec<_>>>()?,

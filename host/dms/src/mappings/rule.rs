@@ -39,6 +39,11 @@ impl Locator {
         self.schema.matches(schema) && self.table.matches(table)
     }
 
+    /// Unless their type has a say.
+    pub fn column_names(&self) -> Option<Wildcards> {
+        self.column.clone().filter(|_| self.data_type.is_none())
+    }
+
     pub fn names_columns(&self) -> bool {
         self.column.is_some() || self.data_type.is_some()
     }

@@ -6,6 +6,7 @@ use super::Mappings;
 use super::rule::Locator;
 use crate::node::Node;
 use crate::sqlite::{self, Expression, Target, Value};
+use crate::wildcards::Wildcards;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Level {
@@ -260,5 +261,34 @@ impl Mappings {
     pub fn needs_before(&self, path: &[String; 3], is_remembered: bool) -> bool {
         self.rules_for(path).any(|rule| matches!(rule.action, Action::BeforeImages(..)))
             || (!is_remembered && !self.filters(path).is_empty())
+    }
+}
+
+/// Which of a table's columns the rules leave out or mask, as far as their names say.
+#[derive(Debug, Clone, Default)]
+pub struct Hiding {
+    hidden: Vec<Wildcards>,
+    included: Vec<Wildcards>,
+}
+
+impl Hiding {
+    pub fn hides(&self, column: &str) -> bool {
+        let matches = |patterns: &[Wildcards]| patterns.iter().any(|it| it.matches(column));
+        matches(&self.hidden) || !(self.included.is_empty() || matches(&self.included))
+    }
+}
+
+impl Mappings {
+    pub fn hiding(&self, path: &[String; 3]) -> Hiding {
+        let of = |is: fn(&Action) -> bool| {
+            self.rules_for(path)
+                .filter(|it| is(&it.action))
+                .filter_map(|it| it.locator.column_names())
+                .collect()
+        };
+        Hiding {
+            hidden: of(|it| matches!(it, Action::Remove | Action::Mask(..))),
+            included: of(|it| matches!(it, Action::Include)),
+        }
     }
 }

@@ -14,6 +14,7 @@ use crate::node::{ENVIRON, Json, Node};
 
 const CONFIG: &str = "DataflowConfig";
 const MAPPINGS: &str = "TableMappings";
+const OPTIONS: &str = "WeirOptions";
 const DETAILS: &str = "DatasetDetails";
 
 pub struct Compiler<'a> {
@@ -244,13 +245,21 @@ impl Compiler<'_> {
         let rules = self.mappings(properties)?;
         Mappings::parse(&rules)?;
         flow.options.0.push(setting(mappings::OPTION, &rules, verbatim(&rules.canonical())));
+        for (key, node) in
+            properties.get(CONFIG).and_then(|it| it.get(OPTIONS)).map_or(Ok(&[][..]), Node::members)?
+        {
+            if flow.options.find(key).is_some() {
+                return Err(node.error("the dataflow sets this option already"));
+            }
+            flow.options.0.push(setting(key, node, connection_value(node)?));
+        }
         self.tie_datasets(properties, resource)?;
         Ok(Definition { name: name(named, Kind::Flow, named.text()?)?, body: Body::Flow(flow) })
     }
 
     /// Without any, the tables of its datasets are selected.
     fn mappings(&mut self, properties: &Node) -> Result<Node> {
-        properties.get(CONFIG).map(|config| self.pass_over(config, &[MAPPINGS])).transpose()?;
+        properties.get(CONFIG).map(|config| self.pass_over(config, &[MAPPINGS, OPTIONS])).transpose()?;
         let details = properties.items_of(DETAILS)?;
         if details.is_empty() || properties.get(CONFIG).is_some_and(|it| it.get(MAPPINGS).is_some()) {
             let node = properties.require(CONFIG)?.require(MAPPINGS)?;

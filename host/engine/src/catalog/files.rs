@@ -28,8 +28,12 @@ impl Project {
             entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
         };
         let mut names = Vec::new();
-        for entry in
-            WalkDir::new(folder).max_depth(depth).sort_by_file_name().into_iter().filter_entry(is_shown)
+        for entry in WalkDir::new(folder)
+            .max_depth(depth)
+            .follow_links(depth > 1)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_shown)
         {
             let entry = entry.or_fail("project", || format!("cannot list {}", folder.display()))?;
             let name = entry.path().strip_prefix(&self.folder).ok().and_then(Path::to_str);

@@ -24,6 +24,8 @@ pub struct Mapping {
     /// Gives the columns that a delete sets in the row that it leaves.
     pub flags: Option<Program>,
     is_numbered: bool,
+    /// The source's columns whose values do not matter.
+    pub unread: Vec<usize>,
     /// The last number, and if the flow has seen every row the keys of those that pass the filters.
     pub state: Option<Arc<dyn State>>,
     pub warnings: Vec<String>,
@@ -74,6 +76,7 @@ impl Flow {
             filters: filters.transpose()?,
             flags: flags.transpose()?,
             is_numbered: mapped.is_numbered,
+            unread: mapped.unread.clone(),
             state: None,
             warnings: mapped.warnings.clone(),
         })

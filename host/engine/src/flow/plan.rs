@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use weir_core::source::SourceTable;
+use weir_core::source::{SourceTable, restart_advice};
 use weir_core::{Changes, Error, Key, KeyHasher, Op, Result, State, types};
 use weir_lake::Snapshot;
 use weir_stages::{Dedup, Pipeline, Step, Work};
 
 use super::mapped::Mapping;
 use super::shape::{Shape, same_names};
-use super::{rebuild_advice, reload_advice};
+use super::{clean_advice, rebuild_advice};
 
 pub enum RecordKey {
     None,
@@ -57,7 +57,17 @@ impl Plan {
     }
 
     fn reload_advice(&self) -> String {
-        reload_advice(&self.flow, self.source.path.as_ref().filter(|_| self.shape.is_replaceable()))
+        let path = self.source.path.as_ref().filter(|_| self.shape.is_replaceable());
+        path.map_or_else(|| self.rebuild_advice(), |path| restart_advice(&self.flow, path))
+    }
+
+    fn is_mapped(&self) -> bool {
+        !self.source.natives.is_empty()
+    }
+
+    /// A dataflow that was dropped would come back paused.
+    fn rebuild_advice(&self) -> String {
+        if self.is_mapped() { clean_advice(&self.flow) } else { rebuild_advice(&self.flow) }
     }
 
     pub fn refuse_other_shape(&self, known: &Shape) -> Result<()> {
@@ -77,7 +87,7 @@ impl Plan {
             let name = &known.source_table;
             return Err(error.fix(format!("name the source of {name}, which it reads now; ALTER FLOW … SET SOURCE moves a flow to another.\nOr {}", rebuild_advice(&self.flow))));
         }
-        Err(error.fix(format!("undo the change, or {}", rebuild_advice(&self.flow))))
+        Err(error.fix(format!("undo the change, or {}", self.rebuild_advice())))
     }
 
     /// Fails if the table as it is stored cannot take this plan's rows. `known` is its shape in this flow.
@@ -88,8 +98,9 @@ impl Plan {
                 "table-exists",
                 format!("the table {table} already has rows, and a new flow starts with an empty one"),
             );
+            let other = if self.is_mapped() { "name with a rule" } else { "TABLE_NAME" };
             return Err(
-                error.fix(format!("choose another TABLE_NAME, or delete it: weir sql 'DROP TABLE {table}'"))
+                error.fix(format!("choose another {other}, or delete it: weir sql 'DROP TABLE {table}'"))
             );
         }
         let is_shared = |field: &Arc<Field>| types::find(stored.schema(), field.name()).is_some();
@@ -140,6 +151,7 @@ impl Plan {
     pub fn admit(&self, work: &mut Work) -> Result<()> {
         let mutable = self.shape.mutable;
         let key_columns = if let RecordKey::Source(columns) = &self.key { &columns[..] } else { &[] };
+        work.changes.flaws.retain(|flaw| flaw.column().is_none_or(|it| !self.mapping.unread.contains(&it)));
         let (flaws, ops) = (work.changes.flaws.clone(), work.changes.ops.clone());
         let own = work.changes.rows.columns()[..self.pipeline.input.fields().len()].to_vec();
         work.rows = types::batch(self.pipeline.input.clone(), own, ops.len())?;

@@ -365,7 +365,7 @@ impl Flow {
                 "give the flow a key and WRITE_MODE = 'MUTABLE'",
             );
         }
-        match &table.delete_carries {
+        match table.delete_carries.as_ref().filter(|_| self.source.has_changes()) {
             Some((carried, statement)) if mutable && !key.iter().all(|name| carried.contains(name)) => {
                 wait(refuse(
                     format!(

@@ -251,6 +251,15 @@ pub fn tables(project: &Project, flow_id: &str) -> Result<Vec<TableReport>> {
     recorded(project, flow_id, TABLES)
 }
 
+/// A table of a full load is no longer complete once it is told to restart.
+pub(super) fn reopen(project: &Project, flow_id: &str, table: &str) -> Result<()> {
+    let mut all = tables(project, flow_id)?;
+    let is_it = |it: &&mut TableReport| *it.status.name == *table && it.status.state == TableState::Completed;
+    let Some(report) = all.iter_mut().find(is_it) else { return Ok(()) };
+    report.status = TableStatus::new(report.status.name.clone(), TableState::New);
+    project.flow_store(flow_id)?.put(TABLES, serde_json::to_vec(&all).or_bug()?)
+}
+
 pub fn shown(project: &Project, flow_id: &str) -> Result<Shown> {
     recorded(project, flow_id, SHOWN)
 }

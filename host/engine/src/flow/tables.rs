@@ -55,6 +55,7 @@ impl Project {
                 return Err(error.at(&flow.place).fix(super::clean_advice(flow)));
             }
             let (id, name) = (entry.id.clone(), find(&self.flow_tables(&catalog, entry)?, table)?);
+            status::reopen(self, &id, &name)?;
             *catalog.by_id_mut(&id)?.restarts.entry(name.clone()).or_default() += 1;
             if catalog.commit()? {
                 self.await_flows(catalog.by_id(&id));

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use weir_core::names;
+use weir_lake::Snapshot;
 use weir_sql::Kind;
 
 use super::settings::Settings;
@@ -32,7 +33,12 @@ pub fn writers<'a>(project: &Project, catalog: &'a Catalog, name: &[String]) -> 
     let writes =
         |flow: &&Entry| destinations(project, flow).is_ok_and(|all| all.iter().any(|it| means(name, it)));
     let known: Vec<&Entry> = catalog.all(Kind::Flow).filter(writes).collect();
-    if !known.is_empty() || TableName::of_parts(&project.lake, name, false).is_ok() {
+    // A flow that starts again has emptied its tables, and has yet to meet them anew.
+    let is_taken = |table: TableName| {
+        let stored = || table.store(&project.lake).and_then(Snapshot::load);
+        catalog.owner_of(&table).is_some() || !stored().is_ok_and(|it| !it.has_rows())
+    };
+    if !known.is_empty() || TableName::of_parts(&project.lake, name, false).is_ok_and(is_taken) {
         return known;
     }
     let settings = |flow: &Entry| Settings::parse(project, &flow.definition.name, flow_of(flow)?, true);

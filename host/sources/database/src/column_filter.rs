@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use regex::Regex;
 use weir_core::{Options, Result, names};
+use weir_dms::mappings::Hiding;
 
 use crate::Candidate;
 use crate::entries::{self, Entry, mistake, whole};
@@ -83,6 +84,8 @@ pub struct ColumnFilter(Vec<Arc<Rule>>);
 pub struct Kept {
     rule: Option<Arc<Rule>>,
     key: Vec<String>,
+    /// What table mappings do with the columns that it keeps.
+    pub(crate) hiding: Hiding,
 }
 
 impl ColumnFilter {
@@ -96,7 +99,11 @@ impl ColumnFilter {
             rule.parts.iter().zip(path).all(|(part, name)| part.as_ref().is_none_or(|it| it.has(name)))
         };
         // Of equals, `max_by_key` gives the last.
-        Kept { rule: self.0.iter().filter(applies).max_by_key(|rule| rule.is_exact()).cloned(), key }
+        Kept {
+            rule: self.0.iter().filter(applies).max_by_key(|rule| rule.is_exact()).cloned(),
+            key,
+            hiding: Hiding::default(),
+        }
     }
 }
 

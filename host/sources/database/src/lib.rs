@@ -140,7 +140,8 @@ impl Choice {
         key: &[String],
         warnings: &mut Vec<String>,
     ) -> Kept {
-        let kept = self.filter.of(path, [key, self.record_key(path)].concat());
+        let mut kept = self.filter.of(path, [key, self.record_key(path)].concat());
+        kept.hiding = self.mappings().map(|rules| rules.hiding(path)).unwrap_or_default();
         warnings.extend(kept.doubts(columns).into_iter().map(|doubt| format!("{}: {doubt}", path.join("."))));
         kept
     }

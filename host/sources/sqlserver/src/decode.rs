@@ -209,6 +209,9 @@ impl<'a> Rows<'a> {
             (Kind::Decimal, Value::Decimal(value, scale)) => builder.push_decimal(value, scale.into()),
             (Kind::Float, Value::Real(bits)) => builder.push_float(f32::from_bits(bits).into()),
             (Kind::Float, Value::Float(bits)) => builder.push_float(f64::from_bits(bits)),
+            (Kind::Time, Value::Time(ticks, _)) if part.spelled => builder.push_bytes(
+                iso(ticks / 10, ticks % 10)[11..].trim_end_matches('0').trim_end_matches('.').as_bytes(),
+            ),
             (Kind::Time, Value::Time(ticks, _)) => builder.push_integer(ticks * 100),
             (Kind::Guid, Value::Guid(guid)) => builder.push_bytes(&guid_text(guid)),
             (Kind::Variant, Value::Bytes(base)) => {

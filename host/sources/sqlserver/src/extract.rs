@@ -37,6 +37,14 @@ fn comparison(part: &Part, operator: &str, value: &str, parameters: &mut Vec<Cel
             format!("{name} {operator} CAST({} AS bigint)", bind(&value))
         }
         Kind::Decimal | Kind::Float | Kind::Date => format!("{name} {operator} {}", kind.cast(&bind(value))),
+        // Only then does its text sort as the time does.
+        Kind::Time
+            if value
+                .parse::<chrono::NaiveTime>()
+                .is_ok_and(|it| it.to_string() == value && value.len() == 8 && !value.ends_with("60")) =>
+        {
+            format!("{name} {operator} {}", kind.cast(&bind(value)))
+        }
         Kind::Guid if !is_order => format!("{name} {operator} {}", kind.cast(&bind(value))),
         Kind::Timestamp | Kind::Instant if operator != "<>" => {
             let (micros, _) = text::timestamp(value.as_bytes())?;

@@ -79,6 +79,7 @@ impl Value {
                 part.column.kind.scale,
             )),
             Kind::Date => Self::Text(iso(integer(part.target)? * 86_400_000_000, 0)[..10].into()),
+            Kind::Time if part.spelled => Self::Text(value.as_string::<i32>().value(0).into()),
             Kind::Time => Self::Text(
                 integer(part.target).map(|nanos| iso(nanos / 1000, nanos / 100 % 10))?[11..].into(),
             ),

@@ -51,6 +51,8 @@ pub struct Part {
     pub cell: Option<usize>,
     /// It is selected only up to the limit, and its length follows it.
     pub limited: bool,
+    /// It is a time of day that is to be text, as table mappings have it.
+    pub spelled: bool,
 }
 
 #[derive(Clone)]
@@ -88,8 +90,13 @@ impl Shape {
                 offset: sql_type.kind() == Kind::Instant && config.companions,
                 cell: stored.as_ref().map(|_| selected.len()),
                 limited: sql_type.may_exceed(limit) && !in_key,
+                spelled: sql_type.kind() == Kind::Time && config.choice.mappings().is_some(),
             };
-            fields.push(Field::new(&column.name, sql_type.data_type(), true));
+            fields.push(Field::new(
+                &column.name,
+                if part.spelled { DataType::Utf8 } else { sql_type.data_type() },
+                true,
+            ));
             for (_, (suffix, data_type)) in
                 [part.seventh, part.offset].into_iter().zip(COMPANIONS).filter(|it| it.0)
             {
@@ -120,7 +127,11 @@ impl Shape {
             let companions = &fields[target + 1..][..usize::from(*seventh) + usize::from(*offset)];
             let part = || Native { form: Form::PartOf(column.name.clone()), ..column.kind.native() };
             natives.extend(companions.iter().map(|field| (field.name().clone(), part())));
-            natives.insert(column.name.clone(), column.kind.native());
+            let own = column.kind.native();
+            natives.insert(
+                column.name.clone(),
+                if column.dropped { Native { form: Form::Dropped, ..own } } else { own },
+            );
         }
         // A query needs a column even if the table has none that is wanted.
         let selected = if selected.is_empty() { "0".into() } else { selected.join(", ") };

@@ -123,7 +123,7 @@ impl Address {
             "connect_timeout" | "connectTimeout" | "loginTimeout" => {
                 // Zero is no limit.
                 self.connect_timeout =
-                    Duration::from_secs(Some(number()?).filter(|&it| it > 0).unwrap_or(u16::MAX).into())
+                    Duration::from_secs(if value == "0" { u16::MAX } else { number()? }.into())
             }
             "sslrootcert" if value == "system" => self.ssl_mode = SslMode::VerifyFull,
             "sslrootcert" => self.root_certificate = Some(project.join(value)),
