@@ -83,6 +83,14 @@ fn build(raw: &str, path: String, depth: usize, place_of: &dyn Fn(&str) -> Place
     Ok(node)
 }
 
+/// A slip of a letter or two for one of `known`.
+pub fn misspelt<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let is_near = |other: &&str| {
+        strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase()) <= other.len() / 6
+    };
+    known.into_iter().find(is_near)
+}
+
 fn syntax(error: &serde_json::Error) -> Error {
     Error::new("syntax", format!("it is not valid JSON: {error}"))
 }
@@ -137,6 +145,18 @@ impl Node {
             let error = Error::new("missing-option", format!("{}.{name} is missing", self.path));
             error.at(&self.place).fix(format!("add \"{name}\""))
         })
+    }
+
+    /// Fails if a member's name is a slip for one of these, which it lacks.
+    pub fn refuse_slips(&self, known: &[&str]) -> Result<()> {
+        for (name, member) in self.members()?.iter().filter(|(name, _)| !known.contains(&&**name)) {
+            if let Some(meant) =
+                misspelt(name, known.iter().copied()).filter(|meant| self.get(meant).is_none())
+            {
+                return Err(member.blame(Error::unknown("key", name, [meant])));
+            }
+        }
+        Ok(())
     }
 
     pub fn text(&self) -> Result<&str> {

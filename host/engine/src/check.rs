@@ -244,6 +244,7 @@ impl Project {
         let known = checkpoint.tables;
         findings.errors.extend(problems);
         findings.warnings.extend(warnings);
+        findings.warnings.extend(flow.settings.mappings.iter().flat_map(|rules| rules.idle_guards(&tables)));
         for table in tables {
             let mut examine = || {
                 let plan = flow.plan(&table, known.iter().map(|record| &record.shape), None)?;
@@ -251,7 +252,8 @@ impl Project {
                     claim(
                         &plan.shape.destination,
                         format!("the flow `{}` for {}", flow.name.value, table.name),
-                    )?;
+                    )
+                    .map_err(|error| error.within(&table.name))?;
                 }
                 if plan.shape.mutable && table.path.is_some() && !plan.distinct_like_source {
                     let (name, key) = (&table.name, plan.shape.key.join(", "));

@@ -124,8 +124,9 @@ def test_an_object_takes_the_action_of_the_lowest_id_and_locators_name_the_sourc
         on_column("convert-uppercase", "%") | {"rule-id": "11"},
     )
     assert tables == {"public.goods": ["ID", "label", "AMOUNT"], "hr.all_other": ["ID", "AMOUNT"]}
-    (warning,) = warnings
-    assert "`name` is not removed by rule 7" in warning
+    idle, outranked = warnings
+    assert "rule 8 finds no column" in idle
+    assert "`name` is not removed by rule 7" in outranked
 
 
 @on_postgres
@@ -517,3 +518,10 @@ def test_names_with_odd_characters(database, form):
     assert read == [{"a": 2, "b": 10}] * 4 + [{"a": 5, "b": 20}] * 4
     (folder,) = (path for path in database.project.lake.iterdir() if not path.name.startswith("_"))
     assert len(list(folder.iterdir())) == len(names)
+
+
+@on_postgres
+def test_a_rule_that_hides_nothing_is_reported(items):
+    rules = on_column("data-masking-hash-mask", "NAME"), on_column("remove-column", "amount")
+    dataflows.write(items, select("%", "%"), *rules)
+    assert re.findall(r"rule (\d) finds no column", items.project.weir("plan").stderr) == ["2"]

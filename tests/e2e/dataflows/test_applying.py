@@ -197,7 +197,7 @@ def test_a_change_of_shape_waits_for_a_restart(items, shape):
     assert plan(project) == {"changes": [], "warnings": [], "errors": []}
     assert len(items.slots()) == (shape != "process")
     if shape in ("to csv", "to parquet"):
-        assert [path.name for path in project.table(table).iterdir()] == [f"LOAD00000001.{shape[3:]}"]
+        assert [path.suffix for path in project.table(table).iterdir()] == [f".{shape[3:]}"]
 
 
 def test_a_change_that_waits_is_checked_and_can_be_taken_back(items):
@@ -262,3 +262,28 @@ def test_other_names_and_settings_keep_the_position(items):
     items.execute("DELETE FROM items WHERE id = 1")
     assert items.sync()["read"] == 1
     assert plan(items.project)["changes"] == []
+
+
+def test_a_table_that_comes_back_with_its_rules_needs_no_restart(pair):
+    begin(pair, FILTERED, OTHER)
+    for rules in ([OTHER], [FILTERED, OTHER]):
+        assert "restart" not in apply(pair, *rules)
+        pair.execute("UPDATE items SET amount = amount + 1")
+        pair.run()
+    assert pair.project.rows("items") == [(2, "two", 22)]
+
+
+def test_a_dataflow_takes_the_options_of_a_flow(items):
+    config = {"TableMappings": dataflows.mappings(ITEMS), "WeirOptions": {"flow.softDeletes": True}}
+    begin(items, DataflowConfig=config)
+    items.execute("DELETE FROM items WHERE id = 1")
+    items.run()
+    assert items.project.rows("items", "SELECT id FROM t WHERE _deleted") == [(1,)]
+
+
+def test_a_password_before_the_host_is_not_shown(items):
+    config = dataflows.connection(items)
+    url = config["JdbcURL"].replace("//", f"//{config['Username']}:zz-secret@")
+    items.project.write("shop.json", json.dumps(dataflows.resources(config | {"JdbcURL": url}, ITEMS)))
+    done = items.project.weir("plan")
+    assert "zz-secret" not in done.stdout + done.stderr

@@ -191,7 +191,8 @@ def test_a_copy_that_is_killed_gives_each_row_once(items, changes):
     items.run()
     paths = dataflows.files(items.project, "items")
     assert sorted(read(paths)) == [("I", key) for key in range(1, 1501)]
-    assert [path.name for path in paths] == [f"LOAD{n + 1:08X}.csv" for n in range(len(paths))]
+    first = int(paths[0].stem.removeprefix("LOAD"), 16)
+    assert [path.name for path in paths] == [f"LOAD{first + n:08X}.csv" for n in range(len(paths))]
     assert selected(items.project, "count(*)") == [(1500,)]
 
 
@@ -312,7 +313,7 @@ def test_a_clean_restart_archives_the_files_and_loads_anew(items):
     before = {path.name: path.read_bytes() for path in files(items)}
     project.sql("ALTER FLOW items SET STATE = CLEAN_AND_RESTART")
     items.run()
-    assert [path.name for path in files(items)] == ["LOAD00000001.csv"]
+    assert [path.name for path in files(items)] == ["LOAD00000002.csv"]
     assert read(files(items)) == selected(project) == LOADED[1:]
     assert {path.name: path.read_bytes() for path in files(items, *archives(project))} == before
 

@@ -131,6 +131,7 @@ def test_a_mistake_in_a_rule_is_named_and_nothing_is_applied(pair):
         ([select("public", "items", "inclde")], ["rules[0].rule-action", "include"]),
         ([every, transform("drop-column", "column", "%", "%", "name")], ["rules[1].rule-action"]),
         ([every, transform("remove-column", "column", "%", "%")], ["rules[1].object-locator", "column-name"]),
+        ([every | {"filter": []}], ["rules[0].filter", "`filters`"]),
         ([filtered(where("id", ("like", "1")))], ["filter-conditions[0].filter-operator"]),
         ([filtered(where("id", ("between", "1")))], ["filter-conditions[0]", "start-value"]),
         ([filtered(where("amuont", ("eq", "1")))], ["public.items", "`amuont`", "`amount`"]),

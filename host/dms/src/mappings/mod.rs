@@ -61,6 +61,14 @@ impl Mappings {
         for (id, rule) in rules {
             let title = id.map_or_else(|| format!("the rule {}", rule.path), |id| format!("rule {id}"));
             let mut ignore = |what: &str| all.ignored.push(format!("{title}: {what}"));
+            rule.refuse_slips(&[
+                "filters",
+                "load-order",
+                "parallel-load",
+                "expression",
+                "data-type",
+                "before-image-def",
+            ])?;
             let kind = rule.require("rule-type")?;
             match kind.choose("rule type", &types)? {
                 RuleType::Selection => all.selections.push(Selection::parse(rule)?),

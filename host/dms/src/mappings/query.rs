@@ -175,6 +175,22 @@ fn select(columns: &[(String, String)]) -> String {
 }
 
 impl Mappings {
+    /// A warning for each rule that is to remove or mask columns, and finds none in these tables.
+    pub fn idle_guards(&self, tables: &[SourceTable]) -> Vec<String> {
+        let finds = |rule: &Transformation, table: &SourceTable| {
+            table.path.as_ref().is_some_and(|path| rule.locator.has_table(path))
+                && table.natives.iter().any(|(name, native)| rule.locator.has_column(name, &native.kind))
+        };
+        let guards =
+            self.transformations.iter().filter(|it| matches!(it.action, Action::Remove | Action::Mask(..)));
+        guards
+            .filter(|rule| !tables.is_empty() && !tables.iter().any(|table| finds(rule, table)))
+            .map(|rule| {
+                format!("{} finds no column to remove or mask; names in rules are case-sensitive", rule.title)
+            })
+            .collect()
+    }
+
     /// `key` is the record key. Without `has_changes` there are only a snapshot's rows.
     pub fn map(&self, table: &SourceTable, key: &[String], has_changes: bool) -> Result<Mapped> {
         let Some(path) = &table.path else { return Ok(Mapped::default()) };
@@ -247,6 +263,14 @@ impl Mappings {
         if columns.is_empty() {
             return Err(Error::new("bad-option", "the rules leave no column")
                 .fix("names in rules are case-sensitive"));
+        }
+        let mut seen = HashSet::new();
+        if let Some((name, _)) = columns.iter().find(|it| !seen.insert(it.0.to_lowercase())) {
+            let error =
+                Error::new("column-name", format!("after the rules, two columns are called `{name}`"));
+            return Err(
+                error.fix("rename or remove one of them; names that differ only in case are the same name")
+            );
         }
         if is_flagged && has_changes && key.is_empty() {
             return Err(Error::new("key", "operation_indicator needs a key, and the table has none")

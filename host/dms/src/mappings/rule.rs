@@ -19,6 +19,7 @@ impl Locator {
     /// With `is_exact`, its names have no wildcards.
     pub fn parse(rule: &Node, is_exact: bool) -> Result<Self> {
         let node = rule.require("object-locator")?;
+        node.refuse_slips(&["schema-name", "table-name", "table-type", "column-name", "data-type"])?;
         let pattern = if is_exact { Wildcards::exactly } else { Wildcards::locator };
         let (schema, table) =
             (node.require("schema-name")?.text()?, node.text_of("table-name")?.unwrap_or("%"));

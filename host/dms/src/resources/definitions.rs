@@ -8,7 +8,7 @@ use weir_core::{Error, Located, Options, Result, Setting, names, verbatim};
 use weir_sql::{Body, Clause, Definition, FlowDefinition, Kind, SourceDefinition};
 
 use super::order::{CONNECTION, missing};
-use super::{Declared, Resource, Surroundings, Type, id_of, misspelt};
+use super::{Declared, Resource, Surroundings, Type, id_of};
 use crate::mappings::{self, Mappings};
 use crate::node::{ENVIRON, Json, Node};
 
@@ -66,14 +66,9 @@ fn connector(url: &Node) -> Result<&'static str> {
 impl Compiler<'_> {
     /// Notes the members of `node` that are not `used`. A slip for one that is used is an error.
     fn pass_over(&mut self, node: &Node, used: &[&str]) -> Result<()> {
-        for (name, member) in node.members()?.iter().filter(|(name, _)| !used.contains(&&**name)) {
-            if let Some(meant) =
-                misspelt(name, used.iter().copied()).filter(|meant| node.get(meant).is_none())
-            {
-                return Err(member.blame(Error::unknown("key", name, [meant])));
-            }
-            self.idle.insert(name.clone());
-        }
+        node.refuse_slips(used)?;
+        self.idle
+            .extend(node.members()?.iter().map(|it| it.0.clone()).filter(|name| !used.contains(&&**name)));
         Ok(())
     }
 

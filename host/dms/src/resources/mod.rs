@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use weir_core::{Error, Result, names};
 use weir_sql::Definition;
 
-use crate::node::{Json, Node};
+use crate::node::{Json, Node, misspelt};
 
 const MOST_RESOURCES: usize = 5000;
 
@@ -72,14 +72,6 @@ struct Declared {
 pub fn may_define(text: &str) -> bool {
     let has = |word: &str| text.contains(&format!("\"{word}\""));
     has("Type") && (has("Properties") || TYPES.iter().any(|it| has(it.0)))
-}
-
-/// A slip of a letter or two for one of `known`.
-fn misspelt<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let is_near = |other: &&str| {
-        strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase()) <= other.len() / 6
-    };
-    known.into_iter().find(is_near)
 }
 
 /// The same in every project and lake, for as long as the logical name stays.

@@ -48,8 +48,8 @@ pub fn remaps(old: &FlowDefinition, new: &FlowDefinition, tables: &[TableRecord]
         return Ok(option(old, mappings::OPTION) != option(new, mappings::OPTION));
     };
     let differs = |table: &SourceTable| {
-        let Some(path) =
-            table.path.as_ref().filter(|path| [false, true].iter().any(|&view| after.selects(path, view)))
+        let reads = |rules: &Mappings, path| [false, true].iter().any(|&view| rules.selects(path, view));
+        let Some(path) = table.path.as_ref().filter(|path| reads(&before, path) && reads(&after, path))
         else {
             return false;
         };

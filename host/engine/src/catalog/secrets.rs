@@ -26,7 +26,7 @@ static CONNECTION_STRING: LazyLock<Result<[Regex; 2], regex::Error>> = LazyLock:
     Ok([
         Regex::new(r"(?i)^\s*jdbc:|(?:^|;)\s*(?:server|data\s*source|addr|(?:network\s*)?address)\s*=")?,
         Regex::new(
-            r#"(?is)(?:password|pwd|secret|token)\s*=\s*(\{(?:[^}]|\}\})*\}|"(?:[^"]|"")*"|'(?:[^']|'')*'|[^;]*)"#,
+            r#"(?is)^\s*jdbc:postgres\w*://[^:/?]*:([^/?]*)@|(?:password|pwd|secret|token)\s*=\s*(\{(?:[^}]|\}\})*\}|"(?:[^"]|"")*"|'(?:[^']|'')*'|[^;]*)"#,
         )?,
     ])
 });

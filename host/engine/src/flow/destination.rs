@@ -89,13 +89,16 @@ fn mark(
             Ok(())
         };
     }
-    if !(plan.shape.mutable || marker == Op::Truncate || (marker == Op::Reload && plan.tells_of_reloads())) {
+    if !(plan.shape.mutable || marker == Op::Truncate || (marker == Op::Reload && plan.is_change_log())) {
         // A reload adds to a history of changes. Deduplication remembers the rows so far, and will drop their second coming.
         return if (marker == Op::Reload && plan.has_changes) || plan.dedup.is_some() {
             Ok(())
         } else {
-            table.truncate()
+            quarantine.supersede_all(|table| plan.shape.was_filled_by(table)).and_then(|()| table.truncate())
         };
+    }
+    if plan.shape.mutable || plan.is_change_log() {
+        quarantine.supersede_all(|table| plan.shape.was_filled_by(table))?;
     }
     if !plan.shape.mutable {
         let output = &plan.pipeline.output;
@@ -119,7 +122,6 @@ fn mark(
         let columns = plan.stored.fields().iter().zip(rows.columns()).map(column).collect::<Result<_>>()?;
         return table.write(Write::append(types::batch(plan.stored.clone(), columns, 1)?));
     }
-    quarantine.supersede_all(|table| plan.shape.was_filled_by(table))?;
     if plan.shape.soft_deletes {
         versions::mark_all_deleted(table, work.changes.times[0])
     } else if let Some(flags) = plan.mapping.flags.as_ref().filter(|_| marker != Op::StartOver) {

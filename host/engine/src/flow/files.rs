@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use weir_core::{Error, Metadata, Op, Result, json, types};
+use weir_core::{Changes, Error, Metadata, Op, Result, json, types};
 use weir_lake::files::Format;
 use weir_lake::{Table, Write};
 use weir_stages::Work;
@@ -25,6 +25,11 @@ pub fn schema(output: &Schema, format: Format) -> Result<SchemaRef> {
     Ok(Arc::new(Schema::new(
         leading.into_iter().chain(output.fields().iter().map(stored)).collect::<Vec<_>>(),
     )))
+}
+
+/// For copied rows that must come after the changes so far, and so cannot be in a file of the load.
+pub fn as_changes(rows: &mut Changes) {
+    rows.ops.iter_mut().filter(|op| **op == Op::Snapshot).for_each(|op| *op = Op::Insert);
 }
 
 pub fn write(schema: &SchemaRef, work: &Work, table: &mut Table) -> Result<()> {

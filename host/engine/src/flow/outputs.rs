@@ -166,7 +166,7 @@ impl<'a> Outputs<'a> {
                 record.shape = plan.shape.clone();
             }
             table.evolve(&plan.stored, plan.shape.layout.clone()).map_err(|error| plan.explain(error))?;
-            self.quarantine.prepare(plan.shape.mutable)?;
+            self.quarantine.prepare(plan.follows_keys())?;
             record.shape.remember_origins(&plan.shape);
             record.shape.stay = record.shape.stay.max(plan.shape.stay);
             let key_types = |source: &SourceTable| {
@@ -175,7 +175,7 @@ impl<'a> Outputs<'a> {
                 };
                 plan.shape.key.iter().map(type_of).collect::<Vec<_>>()
             };
-            if plan.shape.mutable
+            if plan.follows_keys()
                 && record.source_table()?.is_none_or(|old| key_types(&old) != key_types(&plan.source))
             {
                 self.quarantine.follow_anew(plan)?;
@@ -207,10 +207,10 @@ impl<'a> Outputs<'a> {
         let Destination { record, table, .. } = &mut self.destinations[index];
         if work.changes.marker() == Some(Op::Reload) {
             archive::before_reload(self.context, &self.flow, record)?;
-            record.standing.reloaded |= plan.tells_of_reloads();
+            record.standing.reloaded |= plan.is_change_log();
         }
         if record.standing.reloaded {
-            work.changes.ops.iter_mut().filter(|op| **op == Op::Snapshot).for_each(|op| *op = Op::Insert);
+            super::files::as_changes(&mut work.changes);
         }
         self.counts += destination::apply(plan, &mut work, table, &mut self.quarantine, &mut self.clock)?;
         self.note_findings(&mut work);

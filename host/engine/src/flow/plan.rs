@@ -43,9 +43,14 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Whether it writes plain files in which a reload is a truncate and inserts.
-    pub fn tells_of_reloads(&self) -> bool {
+    /// Whether it writes plain files that give the source's table if they are applied in order.
+    pub fn is_change_log(&self) -> bool {
         !self.shape.layout.format.is_delta() && self.has_changes && self.dedup.is_none()
+    }
+
+    /// Whether a change makes the earlier ones of its key obsolete, as it does for those who apply plain files in order.
+    pub fn follows_keys(&self) -> bool {
+        self.shape.mutable || (self.is_change_log() && matches!(self.key, RecordKey::Source(_)))
     }
 
     pub fn blame(&self, error: Error) -> Error {

@@ -366,7 +366,10 @@ impl Flow {
             );
         }
         match table.delete_carries.as_ref().filter(|_| self.source.has_changes()) {
-            Some((carried, statement)) if mutable && !key.iter().all(|name| carried.contains(name)) => {
+            Some((carried, statement))
+                if (mutable || !settings.format.is_delta())
+                    && !key.iter().all(|name| carried.contains(name)) =>
+            {
                 wait(refuse(
                     format!(
                         "a delete in {} does not carry the record key ({}): its replica identity is ({})",

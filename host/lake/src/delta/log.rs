@@ -309,9 +309,12 @@ impl Snapshot {
         &mut self,
         operation: &str,
         remark: Option<&str>,
-        actions: Vec<Action>,
+        mut actions: Vec<Action>,
     ) -> Result<bool> {
         self.check_protocol(true)?;
+        if crate::files::outlet(&self.store)?.is_some() {
+            actions.extend(crate::files::count_loads(self, &actions));
+        }
         let mut info = json!({
             "timestamp": now_ms(),
             "operation": operation,

@@ -9,12 +9,16 @@ pub(crate) mod csv;
 use serde::{Deserialize, Serialize};
 use weir_core::Result;
 
+use crate::branch::transaction;
 use crate::delta::actions::{Action, Add};
-use crate::{Store, Table};
+use crate::{Snapshot, Store, Table};
 
 /// Has the logs, by database and table.
 pub const FOLDER: &str = "_weir/files";
 const LOAD: &str = "LOAD";
+/// The writer whose version in the log is the last number of a load's file. No name is used again, since a
+/// process that is fenced may still be deleting the files that it knew.
+const LOADS: &str = "weir-loads";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
@@ -53,6 +57,16 @@ pub(crate) fn locate(log: &Store, path: &str) -> Result<Option<(Store, String, u
         }
     }
     Ok(None)
+}
+
+fn load_number(add: &Add) -> Option<i64> {
+    i64::from_str_radix(shown_name(&add.path)?.strip_prefix(LOAD)?.split('.').next()?, 16).ok()
+}
+
+/// The action by which a commit of these records the numbers that it takes, if it takes any.
+pub(crate) fn count_loads(table: &Snapshot, actions: &[Action]) -> Option<Action> {
+    let last = actions.iter().filter_map(|it| load_number(it.add.as_ref()?)).max()?;
+    (Some(&last) > table.transactions.get(LOADS)).then(|| transaction(LOADS, last))
 }
 
 /// Brings the folder in line with a commit that is about to be made.
@@ -98,15 +112,14 @@ impl Table {
             Format::Csv => "csv",
             Format::Parquet => "parquet",
         };
-        let number = |add: &Add| {
-            u64::from_str_radix(shown_name(&add.path)?.strip_prefix(LOAD)?.split('.').next()?, 16).ok()
-        };
-        let committed = self.snapshot.files.values().map(|file| &file.add).filter(|_| !self.draft.truncated);
         let stem = if self.draft.is_load {
-            format!(
-                "{LOAD}{:08X}",
-                committed.chain(self.draft.files.values()).filter_map(number).max().unwrap_or(0) + 1
-            )
+            let taken = self
+                .draft
+                .files
+                .values()
+                .filter_map(load_number)
+                .chain(self.snapshot.transactions.get(LOADS).copied());
+            format!("{LOAD}{:08X}", taken.max().unwrap_or(0) + 1)
         } else {
             // The times of a table's files ascend strictly.
             chrono::DateTime::from_timestamp_millis(add.modification_time)

@@ -60,6 +60,11 @@ impl Choice {
         self.mappings().and_then(|rules| rules.key(path)).unwrap_or(&self.record_key)
     }
 
+    /// The columns whose change is a delete and an insert even in a table of changes, beside the table's own key.
+    pub fn mapped_key<'a>(&'a self, path: &'a [String; 3]) -> &'a [String] {
+        self.mappings().map_or(&[], |_| self.record_key(path))
+    }
+
     /// For sorting: the tables that are to be copied first come first.
     pub fn turn(&self, path: &[String; 3]) -> std::cmp::Reverse<i64> {
         std::cmp::Reverse(self.mappings().map_or(0, |rules| rules.load_order(path)))

@@ -72,6 +72,8 @@ pub struct Table {
     pub problem: Option<Error>,
     pub warnings: Vec<String>,
     natives: Natives,
+    /// As [`Choice::mapped_key`](weir_database::Choice::mapped_key) gives it.
+    pub mapped_key: Vec<String>,
     /// Its updates come with the values from before them.
     pub has_images: bool,
 }
@@ -108,6 +110,7 @@ impl Table {
         self.kept = config.choice.kept(&self.path, &columns, &self.key, &mut self.warnings);
         self.excluded = self.columns.extract_if(.., |column| !self.kept.has(&column.name)).collect();
         self.generated.retain(|name| self.kept.has(name));
+        self.mapped_key = config.choice.mapped_key(&self.path).to_vec();
         self.has_images = config.choice.needs_before(&self.path, &self.key);
     }
 
@@ -262,6 +265,7 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
                 problem: None,
                 warnings: none(),
                 natives: Natives::new(),
+                mapped_key: Vec::new(),
                 has_images: false,
             });
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use weir_core::builder::RowsBuilder;
 use weir_core::source::{Job, KeyOf};
-use weir_core::{Changes, Error, Flaw, Op, Positions, Result, Unchanged, Unusable};
+use weir_core::{Changes, Error, Flaw, Op, Positions, Result, Unchanged, Unusable, names};
 
 use crate::catalog::{Column, Table};
 use crate::wire::{Fields, garbled};
@@ -22,6 +22,8 @@ pub struct Shape {
     pub columns: Vec<Column>,
     /// The record key, or in an append-only flow the table's own.
     pub key: Vec<usize>,
+    /// An update of one of these is a delete and an insert.
+    identity: Vec<usize>,
     /// Whether the destination mirrors the table's present rows.
     pub mirrored: bool,
 }
@@ -39,8 +41,10 @@ impl Shape {
             return Err(Error::new("key", message).fix(fix).of_table(announced.name));
         }
         let key = if record_key.is_empty() { &table.key } else { &record_key };
-        let key =
+        let key: Vec<usize> =
             key.iter().filter_map(|name| columns.iter().position(|column| column.name == *name)).collect();
+        let is_mapped = |at: &usize| table.mapped_key.iter().any(|it| names::same(it, &columns[*at].name));
+        let identity = (0..columns.len()).filter(is_mapped).chain(key.clone()).collect();
         let (name, schema, columns) = (announced.name, announced.schema, columns.to_vec());
         Ok(Arc::new(Self {
             name,
@@ -48,6 +52,7 @@ impl Shape {
             schema,
             columns,
             key,
+            identity,
             mirrored: !record_key.is_empty(),
         }))
     }
@@ -161,7 +166,7 @@ impl<'a> Rows<'a> {
             }
         }
         let differs = |((old, new), column): ((&Datum, &Datum), &usize)| {
-            self.shape.key.contains(column) && *old != Datum::Null && old != new
+            self.shape.identity.contains(column) && *old != Datum::Null && old != new
         };
         let rekeyed = old.iter().zip(&new).zip(targets).any(differs);
         let key_row = self.rows.rows();

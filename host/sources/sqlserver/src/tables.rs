@@ -341,11 +341,19 @@ impl Review<'_> {
             }
             error
         })?;
-        let named = record_key
-            .iter()
-            .filter_map(|name| reading.changes.parts.iter().find(|it| it.column.name == *name));
         let mirrored = !record_key.is_empty();
-        let key = if mirrored { named.map(|part| part.column.id).collect() } else { reading.key.clone() };
+        let given = if mirrored { &record_key[..] } else { self.config.choice.mapped_key(&state.path) };
+        let part = |name: &String| {
+            let find = |same: fn(&str, &str) -> bool| {
+                reading.changes.parts.iter().find(|it| same(&it.column.name, name))
+            };
+            find(str::eq).or_else(|| find(weir_core::names::same))
+        };
+        let key = if given.is_empty() {
+            reading.key.clone()
+        } else {
+            given.iter().filter_map(part).map(|it| it.column.id).collect()
+        };
         let mut marker = None;
         if let Some(cause) = &reading.outdated {
             let outcome =

@@ -21,7 +21,7 @@ use crate::flow::plan::{Plan, RecordKey};
 use crate::flow::planner::Route;
 use crate::flow::quarantine::settle::{self, Fate, Picked};
 use crate::flow::quarantine::{self, entry};
-use crate::flow::{Flow, destination};
+use crate::flow::{Flow, destination, files};
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -196,7 +196,11 @@ impl Driver<'_> {
         for Flaw { row, reason, .. } in changes.flaws.iter().rev() {
             fates[*row] = Fate::Stuck(reason.clone());
         }
+        if plan.is_change_log() {
+            files::as_changes(&mut changes);
+        }
         let (index, mut work) = (self.outputs.shape_for(plan)?, plan.begin(changes)?);
+        plan.mapping.cross(plan, &mut work)?;
         destination::finish_stages(plan, &mut work, &mut self.outputs.clock)?;
         self.outputs.note_findings(&mut work);
         for (&change, rejection) in &work.rejected {

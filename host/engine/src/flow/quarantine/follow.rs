@@ -1,4 +1,4 @@
-//! Follows the keys of a mutable flow's entries, so that only a key's latest version is held.
+//! Follows the keys of entries, so that only a key's latest version is held.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,8 +25,8 @@ pub struct Followed {
 impl Quarantine {
     /// Supersedes the entries that the batch's changes replace.
     pub(super) fn follow(&mut self, plan: &Plan, work: &Work) -> Result<Followed> {
-        let has_entries = plan.shape.mutable && self.table.may_have_keys()?;
-        if !plan.shape.mutable || !(has_entries || self.given_up > 0 || !work.rejected.is_empty()) {
+        let has_entries = plan.follows_keys() && self.table.may_have_keys()?;
+        if !plan.follows_keys() || !(has_entries || self.given_up > 0 || !work.rejected.is_empty()) {
             return Ok(Followed::default());
         }
         let (namespace, own) =
