@@ -115,7 +115,15 @@ def test_plan_shows_what_apply_does(shop):
     assert shop.weir("plan").stdout == shop.weir("apply").stdout == created
     assert names(shop, "FLOWS") == ["orders"] and shop.rows("orders") == []
     shop.define(SOURCE + RULE.replace("> 0", "> 1") + FLOW)
-    assert shop.weir("plan").stdout == shop.weir("apply").stdout == "~ replace validation positive\n"
+    assert (
+        shop.weir("plan").stdout
+        == shop.weir("apply").stdout
+        == (
+            "~ replace validation positive\n"
+            "    - CREATE VALIDATION positive CHECK (amount > 0) ON VIOLATION QUARANTINE\n"
+            "    + CREATE VALIDATION positive CHECK (amount > 1) ON VIOLATION QUARANTINE\n"
+        )
+    )
     before = contents(shop.lake)
     assert shop.weir("plan").stdout == shop.weir("apply").stdout == "no changes\n"
     assert contents(shop.lake) == before

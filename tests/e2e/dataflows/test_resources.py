@@ -76,8 +76,8 @@ def load(database):
 def test_files_are_read_in_the_folder_and_under_resources(project):
     for name in ("top.json", "UPPER.JSON", "resources/a/b/deep.json", "data/no.json", "resources/.no.json"):
         save(project, {name: tag(name.rpartition("/")[2].lower().removesuffix(".json"))}, name)
-    save(project, {"rLinked": tag("linked")}, "shared/tags.json")
-    (project.folder / "resources/common").symlink_to("../shared")
+    save(project, {"rLinked": tag("linked")}, "library/tags.json")
+    (project.folder / "resources/common").symlink_to("../library")
     assert sorted(name for _, _, name in planned(project)) == ["deep", "linked", "top", "upper"]
 
 
