@@ -1,7 +1,8 @@
 //! Named points at which tests make a debug build fail. A release build has none.
 //!
 //! `WEIR_FAULT=point:n:kill` aborts the process the n-th time that it passes `point`;
-//! `point:n:error` returns an error there once.
+//! `point:n:error` returns an error there once. `WEIR_PLANT=name` plants a mistake in the commit
+//! path, by which the torture test shows that it can fail.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -23,4 +24,9 @@ pub fn point(name: &str) -> Result<()> {
         std::process::abort();
     }
     Err(Error::retry("injected", format!("a fault was injected at {name}")))
+}
+
+pub fn is_planted(name: &str) -> bool {
+    static PLANTED: LazyLock<String> = LazyLock::new(|| std::env::var("WEIR_PLANT").unwrap_or_default());
+    cfg!(debug_assertions) && *PLANTED == name
 }

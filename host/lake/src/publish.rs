@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use weir_core::{Error, Result, ResultExt, pool};
+use weir_core::{Error, Result, ResultExt, fault, pool};
 
 use crate::data::{self, Rows, Scan};
 use crate::delta::actions::{Action, Add, DeletionVector, Metadata, Protocol, Txn, now_ms};
@@ -91,7 +91,7 @@ impl Table {
             let known = self.snapshot.schema.clone();
             self.snapshot.refresh()?;
             if self.published(writer) >= sync {
-                return Ok(());
+                return if fault::is_planted("publish-twice") { self.publish_copies(prepared) } else { Ok(()) };
             }
             self.schema = schema::from_json(&prepared.schema)?;
             if self.snapshot.schema != known || self.snapshot.has_rows() {
@@ -119,6 +119,17 @@ impl Table {
             "conflict",
             format!("another writer keeps committing to {}", self.snapshot.store.location()),
         ))
+    }
+
+    /// The planted mistake. Delta itself would make nothing of the same paths added again.
+    fn publish_copies(&mut self, prepared: &Prepared) -> Result<()> {
+        let (store, mut actions) = (self.snapshot.store.clone(), Vec::new());
+        for add in prepared.files.iter().filter(|add| self.snapshot.files.contains_key(&FileId::of(&add.path))) {
+            let rows = Rows::Except(Arc::default());
+            let copy = self.rewrite(vec![Scan { store: store.clone(), add: add.clone(), rows }])?;
+            actions.extend(copy.map(|add| add.into_action(true)));
+        }
+        self.snapshot.commit("STREAMING UPDATE", actions).map(drop)
     }
 
     /// Gives the table these columns and this layout in a commit of its own, if it has others. Files

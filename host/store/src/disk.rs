@@ -12,7 +12,7 @@ use object_store::ObjectStoreExt;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use parking_lot::Mutex;
-use weir_core::{Error, ResultExt};
+use weir_core::{Error, ResultExt, fault};
 
 use crate::PART_BYTES;
 
@@ -51,6 +51,9 @@ impl Disk {
 
     pub fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
         block_on(self.objects.put(path, bytes.into()))?;
+        if fault::is_planted("skip-fsync") {
+            return Ok(());
+        }
         self.sync_file(path)?;
         self.sync_folders(path)
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use weir_core::source::{Boundary, TableStatus};
-use weir_core::{Error, Result};
+use weir_core::{Error, Result, fault};
 use weir_lake::{StateStore, Table};
 use weir_stages::Work;
 
@@ -96,6 +96,9 @@ impl<'a> Driver<'a> {
         checkpoint.logic.follow(&flow.logic, &checkpoint.journals, checkpoint.last_quarantine_id);
         let journals =
             Journals::recover(context, flow.clone(), checkpoint.journals.clone(), checkpoint.sync)?;
+        if fault::is_planted("stale-state") {
+            checkpoint.state.clear();
+        }
         let state = open_state(context, &flow, &checkpoint.state)?;
         let of_stages = state.in_epoch(checkpoint.epochs.stages);
         let outputs = Outputs::recover(context, flow.clone(), &checkpoint, &of_stages)?;

@@ -58,6 +58,11 @@ impl Driver<'_> {
         if let Some(most) = self.flow.settings.max_rejected {
             self.checkpoint.history.judge(self.outputs.counts, &rules, most)?;
         }
+        if fault::is_planted("acknowledge-early") {
+            self.acknowledge_position();
+            // Long enough for the source to pass it on.
+            std::thread::sleep(std::time::Duration::from_millis(500));
+        }
         self.outputs.tables().chain(self.journals.tables()).try_for_each(Table::flush)?;
         self.outputs.prepare(&mut self.checkpoint, reloaded)?;
         self.end_reloads(&self.statuses.clone());
@@ -95,9 +100,7 @@ impl Driver<'_> {
         self.journals.publish(checkpoint.sync)?;
         self.outputs.publish(checkpoint.sync)?;
         self.context.report.lock().delay.end_sync(Instant::now());
-        if let Some((position, source)) = checkpoint.position.as_ref().zip(self.acknowledge.as_ref()) {
-            let _ = source.send(position.clone());
-        }
+        self.acknowledge_position();
         fault::point("acknowledged")?;
 
         self.dirty = false;
@@ -110,6 +113,12 @@ impl Driver<'_> {
         self.admit_joiners();
         self.show_tables(false)?;
         self.upkeep(merges)
+    }
+
+    fn acknowledge_position(&self) {
+        if let Some((position, source)) = self.checkpoint.position.as_ref().zip(self.acknowledge.as_ref()) {
+            let _ = source.send(position.clone());
+        }
     }
 
     pub(super) fn upkeep(&mut self, of_destinations: bool) -> Result<()> {
