@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmark import orders
-from benchmark.bench import Bench
+from benchmark import journal, orders
+from benchmark.bench import Bench, label, warm
 from benchmark.measure import Sample
 from harness.judge import literal
 
@@ -14,14 +14,16 @@ FILES = 30
 KEPT = orders.COLUMNS | {"total": "DECIMAL(23,2)"}
 REJECTED = {"id": "BIGINT"}
 
-DEFINITIONS = f"""
+
+def definitions(journalled: bool) -> str:
+    return f"""
 CREATE SOURCE inbox ({orders.DECLARATION})
   TYPE = 'files' WITH 'path' = 'in/', 'format' = 'jsonl';
 CREATE TRANSFORMATION priced AS SELECT *, amount * qty AS total FROM input WHERE status <> 'test';
 CREATE TRANSFORMATION masked TYPE = 'PLUGIN' WITH 'plugin' = 'mask_email', 'column' = 'email';
 CREATE VALIDATION plausible CHECK (amount >= 0 AND strpos(email, '@') > 0);
 CREATE FLOW orders SOURCE = 'inbox' TABLE_NAME = 'orders' WRITE_MODE = 'IMMUTABLE'
-  TRANSFORMATIONS = ('priced', 'masked') VALIDATIONS = ('plausible');
+  TRANSFORMATIONS = ('priced', 'masked') VALIDATIONS = ('plausible') JOURNAL_ENABLED = '{journalled}';
 """
 
 
@@ -38,9 +40,8 @@ def same_work(folder: Path) -> str:
 
 
 def generate(folder: Path, rows: int) -> None:
-    lines = "SELECT * REPLACE (iso(created_at) AS created_at, iso(updated_at) AS updated_at)"
     parts = enumerate(orders.slices(0, rows, FILES))
-    orders.export({folder / f"{n:02}.jsonl": f"{lines} FROM {part}" for n, part in parts}, "FORMAT json")
+    orders.export({folder / f"{n:02}.jsonl": orders.lines(part) for n, part in parts}, "FORMAT json")
     result = f"FROM ({same_work(folder)})"
     orders.save(folder / "kept.sums", orders.checksums(f"({result} WHERE NOT rejected)", KEPT))
     orders.save(folder / "rejected.sums", orders.checksums(f"({result} WHERE rejected)", REJECTED))
@@ -50,18 +51,30 @@ def run(bench: Bench) -> Iterator[Sample]:
     rows = bench.scaled(ROWS, multiple_of=FILES * 100)
     source = bench.input(f"append-{rows}", lambda folder: generate(folder, rows))
     kept, rejected = orders.load(source / "kept.sums"), orders.load(source / "rejected.sums")
+    files = sorted(source.glob("*.jsonl"))
     for number in bench.rounds:
-        project = bench.project(number, DEFINITIONS, "mask_email")
-        project.receive(*source.glob("*.jsonl"))
-        yield project.run_once()
-        quarantine = orders.delta(project.folder / "lake" / "_quarantine" / "orders")
-        held = f"(SELECT record ->> 'id' AS id FROM {quarantine})"
-        orders.verify("Weir's table", orders.delta(project.table), kept, KEPT)
-        orders.verify("Weir's quarantine", held, rejected, REJECTED)
+        for contender, journalled in bench.ways.items():
+            project = bench.project(label(number, journalled), definitions(journalled), "mask_email")
+            # The table has no key, so copies need no ids of their own.
+            for copy in range(bench.copies):
+                for file in files:
+                    (project.inbox / f"{copy}-{file.name}").hardlink_to(file)
+            warm(*files)
+            yield project.run_once(contender)
+            quarantine = orders.delta(project.folder / "lake" / "_quarantine" / "orders")
+            held = f"(SELECT record ->> 'id' AS id FROM {quarantine})"
+            orders.verify("Weir's table", orders.delta(project.table), orders.times(kept, bench.copies), KEPT)
+            orders.verify("Weir's quarantine", held, orders.times(rejected, bench.copies), REJECTED)
+            if journalled:
+                journal.verify(project, bench.checksums(f"orders-{rows}", f"orders(0, {rows})"))
+            bench.discard(project.folder)
 
         if bench.with_peers:
             output = bench.scratch / f"duckdb-{number}"
-            copy = f"COPY ({same_work(source)}) TO {literal(output)} (FORMAT parquet, PARTITION_BY rejected)"
-            yield bench.peer(PEER, "statement", f"SET preserve_insertion_order = false; {copy}")
+            statement = (
+                f"COPY ({same_work(source)}) TO {literal(output)} (FORMAT parquet, PARTITION_BY rejected)"
+            )
+            warm(*files)
+            yield bench.peer(PEER, "statement", f"SET preserve_insertion_order = false; {statement}")
             written = f"read_parquet({literal(output / 'rejected=false' / '*.parquet')})"
             orders.verify("DuckDB's output", written, kept, KEPT)

@@ -14,6 +14,7 @@ from typing import Any
 
 import duckdb
 
+from benchmark import orders
 from benchmark.measure import Command, Failure, Sample, measure
 from benchmark.service import Service, started
 
@@ -24,9 +25,28 @@ WEIR_WITH_JOURNAL = "Weir with a journal"
 # Raise this after changing what any workload generates, so that cached inputs are made again.
 INPUT_VERSION = 1
 
+# A fixed heap in huge pages, and the collector that has the highest throughput.
+JVM_OPTIONS = ["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-XX:+UseTransparentHugePages"]
+
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def settle(file: Path) -> None:
+    """Makes a file old, since Weir waits for one that was just written."""
+    os.utime(file, (time.time() - 3600,) * 2)
+
+
+def warm(*files: Path) -> None:
+    """So that each contender reads its input from memory, whichever ran before."""
+    for file in files:
+        file.read_bytes()
+
+
+def label(number: int, journal: bool) -> str:
+    """Tells a round's projects apart."""
+    return f"{number}_journal" if journal else str(number)
 
 
 @dataclass(frozen=True)
@@ -41,11 +61,15 @@ class Project:
     def table(self) -> Path:
         return self.folder / "lake" / "public" / "orders"
 
+    @property
+    def inbox(self) -> Path:
+        (self.folder / "in").mkdir(exist_ok=True)
+        return self.folder / "in"
+
     def receive(self, *files: Path) -> None:
         """Puts cached files in `in/`, without copying them."""
-        (self.folder / "in").mkdir(exist_ok=True)
         for file in files:
-            os.link(file, self.folder / "in" / file.name)
+            os.link(file, self.inbox / file.name)
 
     def run_once(self, contender: str = WEIR) -> Sample:
         command = [str(self.binary), "-C", str(self.folder), "run", "--once"]
@@ -74,6 +98,15 @@ class Bench:
     scale: float
     repeat: int
     with_peers: bool
+    with_journal: bool
+    keep: bool
+    # The five workloads beside peers take their input this many times over: see copies.py.
+    copies: int = 1
+
+    @property
+    def ways(self) -> dict[str, bool]:
+        """The contenders that are Weir, and whether each keeps a journal."""
+        return {WEIR: False} | ({WEIR_WITH_JOURNAL: True} if self.with_journal else {})
 
     @property
     def rounds(self) -> range:
@@ -92,11 +125,15 @@ class Bench:
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
             generate(partial)
-            # Weir waits for a file that was just written to settle.
             for file in partial.iterdir():
-                os.utime(file, (time.time() - 3600,) * 2)
+                settle(file)
             partial.rename(folder)
         return folder
+
+    def checksums(self, name: str, relation: str) -> orders.Checksums:
+        """Of generated orders, worked out on first use."""
+        folder = self.input(f"{name}-sums", lambda it: orders.save(it / "sums", orders.checksums(relation)))
+        return orders.load(folder / "sums")
 
     def project(self, name: int | str, definitions: str, *plugins: str, **variables: str) -> Project:
         folder = self.scratch / f"weir-{name}"
@@ -108,17 +145,28 @@ class Bench:
         private = {"XDG_CONFIG_HOME": str(self.scratch / "config")}
         return Project(self.binary, folder, inherited | private | variables)
 
-    def java(self, main: str, package: str, *jars: str) -> Command:
-        """Compiles a class against jars in a folder of the peers' packages, and gives its command."""
+    def discard(self, folder: Path) -> None:
+        """Frees the disk of what has been checked."""
+        if not self.keep:
+            shutil.rmtree(folder)
+
+    def java(self, main: str, package: str, *jars: str, rehearse: Callable[[Command], object]) -> Command:
+        """Compiles a class against jars in a folder of the peers' packages, and gives its command.
+
+        `rehearse` runs a small job first. The JVM archives the classes that it loads, and then starts sooner.
+        """
         if not shutil.which("javac"):
             raise Failure("the peer needs a JDK, version 17 or later: install one, or pass `--only weir`")
         [libraries] = self.cache.glob(f"peers/lib/python*/site-packages/{package}")
         found = [jar for pattern in jars for jar in sorted(libraries.glob(f"{pattern}.jar"))]
-        classes = self.scratch / "classes"
-        path = os.pathsep.join(map(str, [classes, *found]))
+        classes, jar, archive = (self.scratch / name for name in ("classes", "job.jar", "job.jsa"))
+        path = os.pathsep.join(map(str, [jar, *found]))
         subprocess.run(["javac", "-proc:none", "-cp", path, "-d", classes, HERE / f"{main}.java"], check=True)
-        options = ["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", f"-Djava.io.tmpdir={self.scratch}"]
-        return ["java", *options, "-cp", path, main]
+        # Only classes from jars can be archived.
+        subprocess.run(["jar", "--create", "--file", jar, "-C", classes, "."], check=True)
+        options = [*JVM_OPTIONS, f"-Djava.io.tmpdir={self.scratch}", "-cp", path, main]
+        rehearse(["java", f"-XX:ArchiveClassesAtExit={archive}", *options])
+        return ["java", f"-XX:SharedArchiveFile={archive}", *options]
 
     def peer(self, contender: str, job: str, *arguments: str | Path, **variables: str) -> Sample:
         """Runs one of the jobs in peers.py."""

@@ -3,14 +3,13 @@
 import json
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from benchmark import orders, server
 from benchmark.bench import Bench, Project
 from benchmark.measure import Sample
-from benchmark.service import Service
 from harness.delta_log import live_files
 from harness.kafka import MockCluster
 
@@ -34,18 +33,6 @@ def batch_of(flow: int, batch: int) -> str:
 
 def count(table: Path) -> int:
     return sum(json.loads(add["stats"])["numRecords"] for add in live_files(table))
-
-
-def rest(weir: Service, seconds: float) -> Sample:
-    resident = []
-
-    def watch() -> None:
-        for _ in range(20):
-            time.sleep(seconds / 20)
-            resident.append(weir.resident_mb())
-
-    sample = weir.during(watch)
-    return replace(sample, resident_mb=max(resident))
 
 
 @dataclass(frozen=True)
@@ -79,7 +66,7 @@ class Contest:
             await_batch(1)
             time.sleep(SETTLE_S)
             seconds = max(2, SECONDS * self.bench.scale)
-            sample = source.serving(rest, weir, seconds) if source else rest(weir, seconds)
+            sample = source.serving(weir.rest, seconds) if source else weir.rest(seconds)
             send(2)
             await_batch(2)
         for flow, table in enumerate(tables):
@@ -146,11 +133,8 @@ class Contest:
 
 
 def generate(folder: Path, flows: range) -> None:
-    lines = "SELECT * REPLACE (iso(created_at) AS created_at, iso(updated_at) AS updated_at)"
     batches = ((flow, batch) for flow in flows for batch in range(BATCHES))
-    files = {
-        folder / f"{flow}-{batch}.jsonl": f"{lines} FROM {batch_of(flow, batch)}" for flow, batch in batches
-    }
+    files = {folder / f"{flow}-{batch}.jsonl": orders.lines(batch_of(flow, batch)) for flow, batch in batches}
     orders.export(files, "FORMAT json")
 
 

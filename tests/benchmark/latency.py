@@ -4,18 +4,15 @@ Postgres makes the load and records when it commits. Meanwhile the benchmark onl
 Delta log appears; which entry first held a transaction's rows is worked out afterwards.
 """
 
-import json
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
-from urllib.parse import unquote
 
 from benchmark import orders, pg_cdc, server
 from benchmark.bench import WEIR, Bench, say
 from benchmark.measure import Failure, Sample
 from benchmark.service import Service
+from benchmark.watcher import Watcher
 from harness.judge import literal
 
 EAGER = "Weir, syncing every 100 ms"
@@ -31,30 +28,6 @@ DEFINITIONS = """
 CREATE SOURCE shop TYPE = 'postgres' WITH 'url' = '${{SHOP_URL}}';
 CREATE FLOW orders SOURCE = 'shop' WRITE_MODE = 'MUTABLE' WITH 'source.table' = 'public.orders'{options};
 """
-
-
-class Watcher:
-    """Notes when each data file becomes part of a table, from its present version on."""
-
-    def __init__(self, table: Path) -> None:
-        self.table = table
-        self.version = max(int(entry.stem) for entry in table.glob("_delta_log/[0-9]*.json"))
-        self.appeared: dict[str, float] = {}
-        self.highest_id = -1
-
-    def look(self) -> bool:
-        """Takes in the next version, if there is one."""
-        entry = self.table / "_delta_log" / f"{self.version + 1:020}.json"
-        if not entry.exists():
-            return False
-        now = time.time()
-        self.version += 1
-        for action in map(json.loads, entry.read_text().splitlines()):
-            if add := action.get("add"):
-                # A file is added again whenever its deletion vector changes.
-                self.appeared.setdefault(str(self.table / unquote(add["path"])), now)
-                self.highest_id = max(self.highest_id, json.loads(add["stats"])["maxValues"]["id"])
-        return True
 
 
 def follow(source: server.Server, weir: Service, watcher: Watcher, transactions: int, last_id: int) -> None:

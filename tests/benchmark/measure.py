@@ -45,6 +45,13 @@ class Sample:
     ns_per_row: float | None = None
     # The most while it was measured, whereas `peak_mb` is since the process started.
     resident_mb: float | None = None
+    # What lies on the disk: in the lake without its Delta logs, in those logs, and in `.weir/`.
+    lake_files: float | None = None
+    lake_mb: float | None = None
+    log_files: float | None = None
+    log_mb: float | None = None
+    local_files: float | None = None
+    local_mb: float | None = None
 
 
 def measure(contender: str, command: Command, log: Path, environment: Mapping[str, str]) -> Sample:

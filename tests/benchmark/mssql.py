@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from benchmark import orders
-from benchmark.bench import WEIR, WEIR_WITH_JOURNAL, Bench, Project
+from benchmark import journal, orders
+from benchmark.bench import Bench, Project, label
 from benchmark.measure import Failure, Sample
 from harness.project import wait_until
 from harness.sqlserver import Connection, SqlServer, chosen_server
@@ -73,17 +73,18 @@ class Source:
             UNION ALL FROM orders({old_rows}, {all_rows}))"""
 
     def projects(self, number: int) -> dict[str, Project]:
-        """A round's project for each of the two ways to run Weir."""
+        """A round's project for each way to run Weir."""
 
-        def project(name: int, journal: str) -> Project:
+        def project(journalled: bool) -> Project:
             definitions = f"""
                 CREATE SOURCE shop TYPE = 'sqlserver' WITH 'url' = '${{SHOP_URL}}';
                 CREATE FLOW orders SOURCE = 'shop' TABLE_NAME = 'orders' WRITE_MODE = 'MUTABLE'
-                  JOURNAL_ENABLED = '{journal}' WITH 'source.table' = 'dbo.orders';
+                  JOURNAL_ENABLED = '{journalled}' WITH 'source.table' = 'dbo.orders';
             """
+            name = label(number, journalled)
             return self.bench.project(name, definitions, SHOP_URL=self.server.url(self.database))
 
-        return {WEIR: project(2 * number - 1, "false"), WEIR_WITH_JOURNAL: project(2 * number, "true")}
+        return {contender: project(journalled) for contender, journalled in self.bench.ways.items()}
 
     def contest(
         self, projects: dict[str, Project], query: str, rows: int, expected: orders.Checksums
@@ -96,23 +97,14 @@ class Source:
         for contender, project in projects.items():
             yield per_million(project.run_once(contender))
             orders.verify(f"the table of {contender}", orders.delta(project.table), expected)
-        orders.verify("the journal, replayed,", replayed(projects[WEIR_WITH_JOURNAL]), expected)
+            if self.bench.ways[contender]:
+                journal.verify(project, expected)
 
         if self.bench.with_peers:
             server = self.server
             login = [f"{server.host},{server.port}", self.database, server.user]
             sample = self.bench.peer(PEER, "fetch", *login, query, str(rows), PASSWORD=server.password)
             yield per_million(sample)
-
-
-def replayed(project: Project) -> str:
-    """The rows that the project's journal adds up to."""
-    journals = list(project.folder.glob("lake/_journal/*"))
-    if len(journals) != 1:
-        raise Failure(f"Weir wrote {len(journals)} journals instead of one")
-    return f"""(
-        FROM {orders.delta(journals[0])} WHERE id IS NOT NULL
-        QUALIFY _sequence = max(_sequence) OVER (PARTITION BY id) AND _op <> 'delete')"""
 
 
 @contextmanager

@@ -88,6 +88,11 @@ def export(files: Mapping[Path, str], options: str) -> None:
         list(pool.map(write, files))
 
 
+def lines(relation: str) -> str:
+    """A query of these orders, for writing as JSON Lines."""
+    return f"SELECT * REPLACE (iso(created_at) AS created_at, iso(updated_at) AS updated_at) FROM {relation}"
+
+
 def slices(start: int, stop: int, count: int) -> list[str]:
     """The orders with ids from `start` up to `stop`, as `count` relations."""
     bounds = [start + (stop - start) * part // count for part in range(count + 1)]
@@ -111,6 +116,11 @@ def save(file: Path, expected: Checksums) -> None:
 
 def load(file: Path) -> Checksums:
     return dict(json.loads(file.read_text()))
+
+
+def times(expected: Checksums, count: int) -> Checksums:
+    """Of the same rows, each `count` times."""
+    return {name: value * count for name, value in expected.items()}
 
 
 def verify(what: str, relation: str, expected: Checksums, columns: Mapping[str, str] = COLUMNS) -> None:

@@ -18,6 +18,20 @@ def statement(sql: str) -> None:
     duckdb.connect(config={"autoinstall_known_extensions": False}).execute(sql)
 
 
+def parquet_settings() -> Any:
+    """For delta-rs. Snappy as in Weir, with dictionaries only where they pay, and no page statistics."""
+    from deltalake import ColumnProperties, WriterProperties
+
+    def column(dictionary: bool) -> ColumnProperties:
+        return ColumnProperties(dictionary_enabled=dictionary, statistics_enabled="CHUNK")
+
+    return WriterProperties(
+        compression="SNAPPY",
+        default_column_properties=column(dictionary=False),
+        column_properties={name: column(dictionary=True) for name in ("status", "qty", "country")},
+    )
+
+
 def merge(path: str, result: str, *commits: str) -> None:
     """Merges each Parquet file of changes, and writes to `result` what each MERGE alone cost."""
     import pyarrow.parquet
@@ -32,7 +46,13 @@ def merge(path: str, result: str, *commits: str) -> None:
         values = {name: f"change.{name}" for name in changes.column_names if name != "op"}
         before, wall, cpu = size(), time.monotonic(), time.process_time()
         (
-            table.merge(changes, "stored.id = change.id", source_alias="change", target_alias="stored")
+            table.merge(
+                changes,
+                "stored.id = change.id",
+                source_alias="change",
+                target_alias="stored",
+                writer_properties=parquet_settings(),
+            )
             .when_matched_delete("change.op = 'd'")
             .when_matched_update(values)
             .when_not_matched_insert(values, "change.op <> 'd'")
@@ -50,11 +70,17 @@ def snapshot(url: str, path: str) -> None:
 
     cores = len(os.sched_getaffinity(0))
     rows = connectorx.read_sql(
-        url, "SELECT * FROM orders", return_type="arrow", partition_on="id", partition_num=cores
+        url,
+        "SELECT * FROM orders",
+        return_type="arrow_stream",
+        batch_size=65536,
+        partition_on="id",
+        partition_num=cores,
     )
     # connectorx widens every NUMERIC.
-    amount = rows["amount"].cast(pyarrow.decimal128(12, 2))
-    write_deltalake(path, rows.set_column(rows.column_names.index("amount"), "amount", amount))
+    amount = pyarrow.field("amount", pyarrow.decimal128(12, 2))
+    schema = rows.schema.set(rows.schema.get_field_index("amount"), amount)
+    write_deltalake(path, rows.cast(schema), writer_properties=parquet_settings())
 
 
 def fetch(server: str, database: str, user: str, query: str, rows: str) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmark import orders
-from benchmark.bench import Bench, Project
+from benchmark.bench import Bench, Project, label
 from benchmark.measure import Sample
 from harness.judge import literal
 from harness.postgres import Postgres
@@ -31,8 +31,11 @@ class Server:
             for statement in statements:
                 connection.execute(statement.encode())
 
-    def load(self, table: str, start: int, stop: int) -> None:
-        """Creates a table of the orders with ids from `start` up to `stop`."""
+    def load(self, table: str, start: int, stop: int, copies: int = 1) -> None:
+        """Creates a table of the orders with ids from `start` up to `stop`.
+
+        With `copies`, they follow each other, and both ends of the range of ids are that many times as high.
+        """
 
         def generate(folder: Path) -> None:
             parts = enumerate(orders.slices(start, stop, FILES))
@@ -40,12 +43,20 @@ class Server:
 
         source = self.bench.input(f"rows-{start}-{stop}", generate)
         self.execute(f"CREATE TABLE {table} ({orders.DECLARATION})")
+        if copies > 1:
+            self.execute(f"CREATE UNLOGGED TABLE originals (LIKE {table})")
+        target = "originals" if copies > 1 else table
         with (
             self.postgres.connect(self.database) as connection,
-            connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv)".encode()) as copy,
+            connection.cursor().copy(f"COPY {target} FROM STDIN (FORMAT csv)".encode()) as copy,
         ):
             for file in sorted(source.iterdir()):
                 copy.write(file.read_bytes())
+        if copies > 1:
+            others = ", ".join(list(orders.COLUMNS)[1:])
+            shifts = (start * (copies - 1) + (stop - start) * n for n in range(copies))
+            inserts = (f"INSERT INTO {table} SELECT id + {it}, {others} FROM originals" for it in shifts)
+            self.execute(*inserts, "DROP TABLE originals")
         self.execute(f"ALTER TABLE {table} ADD PRIMARY KEY (id)", f"VACUUM ANALYZE {table}", "CHECKPOINT")
 
     def export(self, query: str, file: Path) -> None:
@@ -65,14 +76,15 @@ class Server:
         dump.unlink()
         return found
 
-    def project(self, number: int) -> Project:
+    def project(self, number: int, journalled: bool) -> Project:
         """A project that replicates `orders` through a slot of its own."""
+        name = label(number, journalled)
         definitions = f"""
             CREATE SOURCE shop TYPE = 'postgres' WITH 'url' = '${{SHOP_URL}}';
-            CREATE FLOW orders_{number} SOURCE = 'shop' TABLE_NAME = 'orders' WRITE_MODE = 'MUTABLE'
-              JOURNAL_ENABLED = 'false' WITH 'source.table' = 'public.orders';
+            CREATE FLOW orders_{name} SOURCE = 'shop' TABLE_NAME = 'orders' WRITE_MODE = 'MUTABLE'
+              JOURNAL_ENABLED = '{journalled}' WITH 'source.table' = 'public.orders';
         """
-        return self.bench.project(number, definitions, SHOP_URL=self.url)
+        return self.bench.project(name, definitions, SHOP_URL=self.url)
 
     def serving(self, contender: Callable[..., Sample], *arguments: object) -> Sample:
         """Calls `contender`, and adds to its costs the server's CPU time meanwhile."""
@@ -98,9 +110,10 @@ def start(bench: Bench, **more_settings: str) -> Iterator[Server]:
     settings = {
         "shared_buffers": "1GB",
         "max_wal_size": "8GB",
+        "maintenance_work_mem": "512MB",
         "fsync": "off",
         "autovacuum": "off",
-        "max_replication_slots": str(10 + 2 * bench.repeat),
+        "max_replication_slots": str(10 + 3 * bench.repeat),
     }
     with Postgres(settings | more_settings) as postgres:
         yield Server(bench, postgres, postgres.create_database())

@@ -5,8 +5,9 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 
 from benchmark.measure import Command, Failure, Sample
 
@@ -37,8 +38,30 @@ class Service:
         wall, cpu = time.monotonic() - wall, self._cpu_seconds() - cpu
         return Sample(self.contender, wall, cpu, self._megabytes("VmHWM"))
 
-    def resident_mb(self) -> float:
-        return self._megabytes("VmRSS")
+    def typical(self, step: Callable[[], object], count: int) -> Sample:
+        """The median time of a step, and its mean CPU time, so that upkeep between steps counts."""
+        seconds = []
+
+        def steps() -> None:
+            for _ in range(count):
+                start = time.monotonic()
+                step()
+                seconds.append(time.monotonic() - start)
+
+        sample = self.during(steps)
+        return replace(sample, wall_s=median(seconds), cpu_s=sample.cpu_s / count)
+
+    def rest(self, seconds: float) -> Sample:
+        """The costs of being left alone."""
+        resident = []
+
+        def watch() -> None:
+            for _ in range(20):
+                time.sleep(seconds / 20)
+                resident.append(self._megabytes("VmRSS"))
+
+        sample = self.during(watch)
+        return replace(sample, resident_mb=max(resident))
 
     def _must_run(self) -> None:
         if self.process.poll() is not None:

@@ -10,23 +10,25 @@ from statistics import fmean
 
 from deltalake import write_deltalake
 
-from benchmark import orders
-from benchmark.bench import WEIR, Bench, Project, say
+from benchmark import copies, journal, orders
+from benchmark.bench import WEIR, Bench, Project, label, say, warm
 from benchmark.measure import Sample, listing, written_mb
 
 PEER = "delta-rs MERGE"
-INITIAL_LOAD = "Weir, initial load"
+SMALL = "Weir, a tenth of the rows"
 ROWS = 10_000_000
 CHANGES = 10_000
 COMMITS = 5
 SNAPSHOT_FILES = 10
 
-DEFINITIONS = f"""
+
+def definitions(journalled: bool = False) -> str:
+    return f"""
 CREATE SOURCE inbox ({orders.DECLARATION})
   TYPE = 'files' WITH 'path' = 'in/', 'format' = 'debezium-json', 'decimals' = 'string',
   'timestampUnit' = 'us';
 CREATE FLOW orders SOURCE = 'inbox' TABLE_NAME = 'orders' WRITE_MODE = 'MUTABLE'
-  RECORD_KEY_FIELDS = ('id');
+  RECORD_KEY_FIELDS = ('id') JOURNAL_ENABLED = '{journalled}';
 """
 
 
@@ -77,10 +79,10 @@ def generate_peer_table(folder: Path, rows: int) -> None:
     write_deltalake(folder, orders.database().sql(f"FROM orders(0, {rows})").to_arrow_reader())
 
 
-def commit(project: Project, changes: Path) -> Sample:
+def commit(project: Project, changes: Path, count: int) -> Sample:
     lake, cache = project.folder / "lake", project.folder / ".weir"
     before = listing(lake) | listing(cache)
-    project.receive(changes)
+    copies.deliver_as_one(project, changes, count)
     sample = project.run_once()
     in_lake, in_cache = written_mb(lake, before), written_mb(cache, before)
     say(f"  {changes.stem}: {sample.wall_s:.3f} s, {in_lake:.2f} MB in lake/, {in_cache:.2f} MB in .weir/")
@@ -99,23 +101,45 @@ def per_commit(contender: str, commits: list[Sample]) -> Sample:
     )
 
 
-def run(bench: Bench) -> Iterator[Sample]:
-    rows, changes = bench.scaled(ROWS, multiple_of=1000), bench.scaled(CHANGES, multiple_of=10)
-    source = bench.input(f"upsert-{rows}-{changes}", lambda folder: generate(folder, rows, changes))
+def inputs(bench: Bench, rows: int) -> Path:
+    changes = bench.scaled(CHANGES, multiple_of=10)
+    return bench.input(f"upsert-{rows}-{changes}", lambda folder: generate(folder, rows, changes))
+
+
+def contest(bench: Bench, contender: str, source: Path, name: str, journalled: bool) -> Iterator[Sample]:
+    project = bench.project(name, definitions(journalled))
+    copies.deliver(project, sorted(source.glob("all-*")), bench.copies)
+    yield project.run_once(f"{contender}, initial load")
+    commits = [commit(project, file, bench.copies) for file in sorted(source.glob("commit-*.json"))]
+    yield per_commit(contender, commits)
     final = orders.load(source / "final.sums")
+    copies.verify("Weir's table", orders.delta(project.table), final, copies.of_events(bench.copies))
+    if journalled:
+        journal.verify(project, final)
+    bench.discard(project.folder)
+
+
+def weir_alone(bench: Bench) -> Iterator[Sample]:
+    source = inputs(bench, bench.scaled(ROWS, multiple_of=1000))
     for number in bench.rounds:
-        project = bench.project(number, DEFINITIONS)
-        project.receive(*source.glob("all-*"))
-        yield project.run_once(INITIAL_LOAD)
-        yield per_commit(WEIR, [commit(project, file) for file in sorted(source.glob("commit-*.json"))])
-        orders.verify("Weir's table", orders.delta(project.table), final)
+        yield from contest(bench, WEIR, source, str(number), journalled=False)
+
+
+def run(bench: Bench) -> Iterator[Sample]:
+    rows = bench.scaled(ROWS, multiple_of=1000)
+    source, small = inputs(bench, rows), inputs(bench, rows // 10)
+    for number in bench.rounds:
+        yield from contest(bench, SMALL, small, f"{number}_small", journalled=False)
+        for contender, journalled in bench.ways.items():
+            yield from contest(bench, contender, source, label(number, journalled), journalled)
 
         if bench.with_peers:
             loaded = bench.input(f"upsert-table-{rows}", lambda folder: generate_peer_table(folder, rows))
             table, result = bench.scratch / f"delta-rs-{number}", bench.scratch / "merges.json"
             shutil.copytree(loaded, table, copy_function=os.link)
+            warm(*table.glob("*.parquet"))
             process = bench.peer(PEER, "merge", table, result, *sorted(source.glob("commit-*.parquet")))
             yield per_commit(PEER, [replace(process, **cost) for cost in json.loads(result.read_text())])
-            orders.verify("the table of delta-rs", orders.delta(table), final)
+            orders.verify("the table of delta-rs", orders.delta(table), orders.load(source / "final.sums"))
             # Each MERGE wrote the whole table again.
             shutil.rmtree(table)

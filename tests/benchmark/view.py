@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmark import orders, upsert
-from benchmark.bench import Bench, Project
+from benchmark import copies, journal, orders, upsert
+from benchmark.bench import Bench, Project, label, warm
 from benchmark.measure import Command, Sample, measure
 from harness.judge import literal
 
@@ -56,16 +56,20 @@ def history(start: int, stop: int) -> str:
         FROM versions ORDER BY lsn, id"""
 
 
+def final(changes: int) -> str:
+    """The orders that are left."""
+    ids = f"range({changes * 6 // 10})"
+    return f"(SELECT unnest(an_order(range, (range % 6 < 4)::INT)) FROM {ids} WHERE range % 6 > 0)"
+
+
 def generate(folder: Path, changes: int, files: int) -> None:
     # Flink reads files in any order, so each holds the whole history of its keys, as a partition would.
     ids = changes // files * 6 // 10
     orders.export(
         {folder / f"{n:02}.json": history(n * ids, (n + 1) * ids) for n in range(files)}, "FORMAT json"
     )
-    final = f"""(
-        SELECT unnest(an_order(range, (range % 6 < 4)::INT)) FROM range({files * ids}) WHERE range % 6 > 0)"""
     # Flink would take the checksums for events, but for the underscore.
-    orders.save(folder / "_totals.sums", answer(final))
+    orders.save(folder / "_totals.sums", answer(final(changes)))
 
 
 def events(bench: Bench, changes: int, files: int) -> Path:
@@ -74,14 +78,13 @@ def events(bench: Bench, changes: int, files: int) -> Path:
 
 def flink(contender: str, java: Command, source: Path, folder: Path) -> Sample:
     def table(name: str, columns: dict[str, str], path: Path) -> str:
-        # Debezium writes timestamps as numbers, which Flink cannot read as timestamps.
-        kinds = {"TEXT": "STRING", "TIMESTAMP": "BIGINT"}
-        declaration = ", ".join(f"{column} {kinds.get(kind, kind)}" for column, kind in columns.items())
+        declaration = ", ".join(f"{column} {kind}" for column, kind in columns.items())
         return f"""CREATE TABLE {name} ({declaration})
             WITH ('connector' = 'filesystem', 'path' = {literal(path)}, 'format' = 'debezium-json')"""
 
     statements = [
-        table("orders", orders.COLUMNS, source),
+        # Flink need not convert the columns that the query leaves out.
+        table("orders", {name: orders.COLUMNS[name] for name in ("customer_id", "amount")}, source),
         table("totals", TOTALS, folder / "totals"),
         f"INSERT INTO totals {QUERY.format('orders')}",
     ]
@@ -100,23 +103,32 @@ def flink(contender: str, java: Command, source: Path, folder: Path) -> Sample:
     return sample
 
 
-def warm(folder: Path) -> None:
-    """So that each contender reads its input from memory, whichever ran before."""
-    for file in folder.iterdir():
-        file.read_bytes()
-
-
 def run(bench: Bench) -> Iterator[Sample]:
-    source = events(bench, bench.scaled(CHANGES, multiple_of=FILES * 10), FILES)
-    java = bench.java("FlinkJob", "pyflink/lib", "*") if bench.with_peers else None
+    changes = bench.scaled(CHANGES, multiple_of=FILES * 10)
+    source = events(bench, changes, FILES)
+    files = sorted(source.glob("*.json"))
+    expected = orders.load(source / "_totals.sums")
+    if bench.copies > 1:
+        expected = answer(f"(FROM {final(changes)}, range({bench.copies}))")
+
+    def start_up(java: Command, name: str = "rehearsal") -> Sample:
+        return flink(PEER_START_UP, java, events(bench, 10, 1), bench.scratch / f"flink-{name}")
+
+    java = bench.java("FlinkJob", "pyflink/lib", "*", rehearse=start_up) if bench.with_peers else None
     for number in bench.rounds:
-        project = bench.project(number, DEFINITIONS)
-        project.receive(*source.glob("*.json"))
-        warm(source)
-        yield project.run_once()
-        verify(project, orders.load(source / "_totals.sums"))
+        for contender, journalled in bench.ways.items():
+            # Only a flow has a journal, so then the view reads a flow's table instead of the source.
+            definitions = upsert.definitions(journalled=True) + VIEW if journalled else DEFINITIONS
+            project = bench.project(label(number, journalled), definitions)
+            copies.deliver(project, files, bench.copies)
+            warm(*project.inbox.iterdir())
+            yield project.run_once(contender)
+            verify(project, expected)
+            if journalled:
+                journal.verify(project, bench.checksums(f"view-{changes}", final(changes)))
+            bench.discard(project.folder)
 
         if java:
-            warm(source)
+            yield start_up(java, f"{number}-start-up")
+            warm(*files)
             yield flink(PEER, java, source, bench.scratch / f"flink-{number}")
-            yield flink(PEER_START_UP, java, events(bench, 10, 1), bench.scratch / f"flink-{number}-start-up")

@@ -74,7 +74,7 @@ def follow(project: Project, weir: Service, files: list[Path]) -> Sample:
 def contest(bench: Bench, contender: str, rows: int, number: int) -> Sample:
     changes = bench.scaled(CHANGES, multiple_of=10)
     source = bench.input(f"view-sync-{rows}-{changes}", lambda it: upsert.generate(it, rows, changes, SYNCS))
-    project = bench.project(f"{number}-{rows}", upsert.DEFINITIONS + view.VIEW)
+    project = bench.project(f"{number}-{rows}", upsert.definitions() + view.VIEW)
     project.receive(*source.glob("all-*"))
     project.run_once(contender)
     with project.running(contender) as weir:

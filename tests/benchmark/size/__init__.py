@@ -1,0 +1,1 @@
+"""Workloads that hold Weir alone against limits of size and age. A default run leaves them out."""
