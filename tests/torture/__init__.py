@@ -1,0 +1,1 @@
+"""Runs Weir under faults, and accounts for every change of its sources."""

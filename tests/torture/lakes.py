@@ -1,0 +1,132 @@
+"""The two lakes: a folder on the simulated disk, and a bucket of MinIO behind a proxy."""
+
+import os
+import random
+import re
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from deltalake import DeltaTable
+from deltalake.exceptions import CommitFailedError
+
+from harness.store_proxy import Fault, Proxy, Request, Response, refusal
+from harness.stores import S3
+from torture.disk import Disk
+from torture.failure import Failure
+
+CHECKPOINT = re.compile(r"_weir/flows/(\w+)/checkpoints/(\d+)\.json$")
+
+
+class Lake(ABC):
+    settings: dict[str, str]
+    """The variables that lead Weir to it."""
+
+    @abstractmethod
+    def commits(self) -> int:
+        """The sum of the last checkpoints' numbers, of flows and views. It only serves to time the faults."""
+
+    @abstractmethod
+    def last_write(self) -> float:
+        """When Weir last wrote or synced, by the wall clock."""
+
+    @abstractmethod
+    def folder(self) -> Path:
+        """The lake as it is now, or a copy of it. No Weir may be running."""
+
+    @abstractmethod
+    def _open(self, table: str) -> DeltaTable: ...
+
+    def compact(self, table: str) -> bool:
+        """Lets delta-rs merge the files of the table at that path. Returns whether it committed."""
+        try:
+            return bool(self._open(table).optimize.compact(max_concurrent_tasks=1)["numFilesRemoved"])
+        except CommitFailedError:
+            return False
+        except Exception as error:
+            raise Failure(f"delta-rs cannot compact {table}: {error}") from error
+
+
+class OnDisk(Lake):
+    def __init__(self, disk: Disk) -> None:
+        self._disk, self._folder = disk, disk.root / "lake"
+        self.settings = {"WEIR_LAKE": str(self._folder)}
+
+    def commits(self) -> int:
+        def last(folder: Path) -> int:
+            return max((int(name[:-5]) for name in os.listdir(folder) if name.endswith(".json")), default=0)
+
+        return sum(map(last, self._folder.glob("_weir/flows/*/checkpoints")))
+
+    def last_write(self) -> float:
+        return self._disk.last_write()
+
+    def folder(self) -> Path:
+        return self._folder
+
+    def _open(self, table: str) -> DeltaTable:
+        return DeltaTable(self._folder / table)
+
+    def compact(self, table: str) -> bool:
+        if has_committed := super().compact(table):
+            # Its commit is safe, and so must be the commits of Weir's that it follows.
+            self._disk.sync_folder(self._folder / table / "_delta_log")
+        return has_committed
+
+
+class OnS3(Lake):
+    def __init__(self, scratch: Path, resources: ExitStack) -> None:
+        store = resources.enter_context(S3())
+        self._bucket, self._copy = store.bucket(), scratch / "copy"
+        self._proxy = resources.enter_context(Proxy(store))
+        self._proxy.rule = self._rule
+        self.settings = self._proxy.settings() | {"WEIR_LAKE": self._bucket.url("lake")}
+        self._checkpoints: dict[str, int] = {}
+        self._last_write = 0.0
+        self._spoiling: tuple[str, random.Random] | None = None
+        self.spoiled: Counter[str] = Counter()
+
+    @contextmanager
+    def spoiling(self, how: str, seed: float) -> Iterator[None]:
+        """Meanwhile, half of the puts `fail`, are `delayed` or have their response `lost`."""
+        self._spoiling = how, random.Random(seed)
+        try:
+            yield
+        finally:
+            self._spoiling = None
+
+    def _rule(self, request: Request) -> Fault | Response | None:
+        self._proxy.requests.clear()
+        if request.method != "PUT":
+            return None
+        self._last_write = time.time()
+        if checkpoint := CHECKPOINT.search(request.path):
+            self._checkpoints[checkpoint[1]] = int(checkpoint[2])
+        if not (spoiling := self._spoiling) or spoiling[1].random() < 0.5:
+            return None
+        how, chance = spoiling
+        self.spoiled[how] += 1
+        if how == "delayed":
+            # It may so arrive after its process is dead, and the next has begun.
+            time.sleep(chance.uniform(0.05, 1))
+            return None
+        failures: list[Fault | Response]
+        failures = [Fault.DROPPED, refusal(500, "InternalError"), refusal(503, "SlowDown")]
+        return Fault.LOST if how == "lost" else chance.choice(failures)
+
+    def commits(self) -> int:
+        return sum(self._checkpoints.copy().values())
+
+    def last_write(self) -> float:
+        return self._last_write
+
+    def folder(self) -> Path:
+        self._bucket.download("lake/", self._copy)
+        return self._copy
+
+    def _open(self, table: str) -> DeltaTable:
+        options = self._bucket.store.settings() | {"AWS_ALLOW_HTTP": "true"}
+        return DeltaTable(self._bucket.url(f"lake/{table}"), storage_options=options)
