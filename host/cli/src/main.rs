@@ -8,6 +8,7 @@ mod run;
 mod scaffold;
 mod shell;
 mod terminal;
+mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -78,6 +79,8 @@ enum Command {
         #[arg(long)]
         prune: bool,
     },
+    /// Compare a flow's tables with its database, and print the keys that differ; exit 3 if any do
+    Verify(verify::Arguments),
     /// Make, build, try and inspect plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -140,6 +143,7 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
             findings.into_result()?;
             plan::show(&differences, prune)?;
         }
+        Command::Verify(arguments) => return verify::verify(&open(true)?, arguments),
         Command::Plugin(command) => return plugin::execute(command, &folder, || Ok(open(false)?)),
         Command::Setup(Setup::Sqlserver { platform, database, tables, user }) => {
             let (_, platform) =

@@ -35,8 +35,12 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Error>().is_some_and(|error| error.code == CLOSED_PIPE)
 }
 
+pub fn print(line: impl Display) -> Result<()> {
+    writeln!(std::io::stdout(), "{line}").map_err(unwritable)
+}
+
 pub fn say(line: impl Display) -> anyhow::Result<()> {
-    Ok(writeln!(std::io::stdout(), "{line}").map_err(unwritable)?)
+    Ok(print(line)?)
 }
 
 /// Quotes where needed, and always for empty text, which so differs from NULL.

@@ -12,6 +12,9 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use crate::{Result, names, text, types};
 
+const SAMPLE_ROWS: usize = 64;
+const MOST_ROOM_BYTES: usize = 2 << 20;
+
 /// A value does not fit the column. Nothing was added.
 #[derive(Debug)]
 pub struct Unfit;
@@ -157,11 +160,8 @@ impl ColumnBuilder {
                 None => self.push_bytes(value),
             },
             DataType::Boolean => self.push_integer(text::boolean(value).ok_or(Unfit)?.into()),
-            DataType::Date32 => {
-                let midnight = text::timestamp(value).filter(|(micros, _)| micros % 86_400_000_000 == 0);
-                self.push_integer(midnight.ok_or(Unfit)?.0 / 86_400_000_000)
-            }
-            DataType::Timestamp(..) => self.push_integer(text::timestamp(value).ok_or(Unfit)?.0),
+            DataType::Date32 => self.push_integer(text::any_date(value).ok_or(Unfit)?.into()),
+            DataType::Timestamp(..) => self.push_integer(text::any_timestamp(value).ok_or(Unfit)?),
             DataType::Decimal128(..) => {
                 let (digits, scale) = text::number(value).ok_or(Unfit)?;
                 self.push_decimal(digits, scale)
@@ -281,13 +281,14 @@ pub struct RowsBuilder {
     pub schema: SchemaRef,
     pub columns: Vec<ColumnBuilder>,
     rows: usize,
+    expected_rows: usize,
 }
 
 impl RowsBuilder {
     pub fn new(schema: &SchemaRef, rows: usize) -> Self {
         let columns =
             schema.fields().iter().map(|field| ColumnBuilder::new(field.data_type(), rows)).collect();
-        Self { schema: schema.clone(), columns, rows: 0 }
+        Self { schema: schema.clone(), columns, rows: 0, expected_rows: rows }
     }
 
     /// An empty one with room for as much as this holds.
@@ -315,6 +316,20 @@ impl RowsBuilder {
             .filter(|column| column.rows() == self.rows)
             .for_each(ColumnBuilder::push_null);
         self.rows += 1;
+        if self.rows == SAMPLE_ROWS {
+            self.make_room();
+        }
+    }
+
+    /// Expects the other rows to be like the first, so that texts are not copied as they grow.
+    #[cold]
+    fn make_room(&mut self) {
+        for column in &mut self.columns {
+            if let Values::Bytes(_, data) = &mut column.values {
+                let likely = data.len() * self.expected_rows.saturating_sub(self.rows) / self.rows;
+                data.reserve_exact((likely + likely / 8).min(MOST_ROOM_BYTES));
+            }
+        }
     }
 
     /// Takes back the rows from `rows` on, and what was pushed for an unfinished one.

@@ -9,6 +9,8 @@ use arrow::error::ArrowError;
 
 use crate::names;
 
+const LONGEST_MESSAGE: usize = 4000;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,7 +68,13 @@ pub struct Details {
 pub struct Error(Box<Details>);
 
 impl Error {
-    fn of(class: Class, code: &'static str, message: String) -> Self {
+    fn of(class: Class, code: &'static str, mut message: String) -> Self {
+        // A message may quote an input of any size.
+        if message.len() > LONGEST_MESSAGE {
+            let start = message.floor_char_boundary(LONGEST_MESSAGE / 2);
+            message
+                .replace_range(start..message.ceil_char_boundary(message.len() - LONGEST_MESSAGE / 4), " … ");
+        }
         Self(Box::new(Details { code, class, message, place: None, fix: None, table: None, can_wait: false }))
     }
 
@@ -85,7 +93,9 @@ impl Error {
 
     /// `name` is no known `what`; the fix offers the nearest of `known`.
     pub fn unknown<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIterator<Item = S>) -> Self {
-        let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+        let mut seen = std::collections::HashSet::new();
+        let known = known.into_iter().map(|name| name.as_ref().to_owned());
+        let known: Vec<String> = known.filter(|name| seen.insert(name.clone())).collect();
         let error = Self::new("unknown-name", format!("unknown {what} `{name}`"));
         match names::nearest(name, &known) {
             Some(nearest) => error.fix(format!("did you mean `{nearest}`?")),

@@ -5,6 +5,7 @@ pub mod beat;
 pub mod bell;
 pub mod builder;
 mod changes;
+pub mod checksum;
 mod error;
 pub mod fault;
 pub mod json;

@@ -13,7 +13,8 @@ pub fn same(a: &str, b: &str) -> bool {
 
 /// The known name that `name` is most likely a slip for.
 pub fn nearest<'a>(name: &str, known: &'a [String]) -> Option<&'a str> {
-    let name = name.to_lowercase();
+    const LONGEST: usize = 1024;
+    let name = Some(name).filter(|name| name.len() <= LONGEST)?.to_lowercase();
     let likeness = |other: &str| {
         let other = other.to_lowercase();
         let contained = name.len().min(other.len()) >= 3 && (other.contains(&name) || name.contains(&other));
@@ -45,6 +46,11 @@ pub fn quoted(name: &str) -> String {
 /// Text as an SQL string.
 pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
+}
+
+/// The command that runs a statement, as a shell needs it.
+pub fn command(statement: &str) -> String {
+    format!("weir sql '{}'", statement.replace('\'', r"'\''"))
 }
 
 /// A name as one folder of a path. Bytes that mean something in a path or URL become `~XX`.

@@ -52,7 +52,7 @@ pub struct Binding<'a> {
 pub fn restart_advice(flow: &str, path: &[String; 3]) -> String {
     let table = path.each_ref().map(|part| names::quoted(part)).join(".");
     let statement = format!("ALTER FLOW {} RESTART TABLE {table}", names::quoted(flow));
-    format!("reload the table from the source:\nweir sql '{}' && weir run", statement.replace('\'', r"'\''"))
+    format!("reload the table from the source:\n{} && weir run", names::command(&statement))
 }
 
 /// A source bound to one flow.
@@ -87,6 +87,11 @@ pub trait Source: Send + Sync {
     /// [`no_history`] if some of it is gone.
     fn rewind(&self, _position: &serde_json::Value, _state: &dyn State) -> Result<Rewind> {
         Ok(Rewind::Present)
+    }
+
+    /// Its tables as they are now, as a source that holds nothing in a database. Only a database has them.
+    fn present(&self) -> Option<Box<dyn Source>> {
+        None
     }
 
     /// Gives back what the flow held in the source, once the flow is dropped.
@@ -257,10 +262,20 @@ pub struct ReadRequest {
     pub once: bool,
 }
 
+impl ReadRequest {
+    /// The rows of a batch of so many columns. A missing value takes no bytes in a source, but does in a batch.
+    pub fn rows_of(&self, columns: usize) -> usize {
+        const MOST_VALUES: usize = 1 << 20;
+        self.batch_rows.min(MOST_VALUES.div_ceil(columns.max(1)))
+    }
+}
+
 /// Work that turns bytes into changes. Jobs run in parallel and take effect in the order given.
 pub struct Job {
     /// An estimate, for limiting the rate.
     pub rows: usize,
+    /// An estimate, for limiting memory. It should be a few megabytes at most, unless one row is larger.
+    pub bytes: usize,
     pub decode: Box<dyn FnOnce() -> Result<Vec<Changes>> + Send>,
 }
 

@@ -6,6 +6,7 @@ const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// The days from 0001-01-01 to 9999-12-31, which is what every Delta reader can show.
 pub const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
 
+#[inline]
 pub fn timestamp_in_range(micros: i64) -> bool {
     DAYS.contains(&micros.div_euclid(MICROS_PER_DAY))
 }
@@ -148,6 +149,48 @@ pub fn timestamp(text: &[u8]) -> Option<(i64, bool)> {
     let offset = if rest.is_empty() { 0 } else { offset_seconds(rest)? };
     let instant = midnight + ((hour * 60 + minute) * 60 + second - offset) * 1_000_000 + micros;
     timestamp_in_range(instant).then_some((instant, !rest.is_empty()))
+}
+
+/// Like [`timestamp`], but also of the looser spellings that have one meaning.
+#[inline]
+pub fn any_timestamp(text: &[u8]) -> Option<i64> {
+    timestamp(text).or_else(|| timestamp(&respelled(text)?)).map(|(micros, _)| micros)
+}
+
+/// Days since 1970 of a date, or of a time that is midnight in its own zone.
+#[inline]
+pub fn any_date(text: &[u8]) -> Option<i32> {
+    date(text).or_else(|| {
+        let text = respelled(text)?;
+        let mut clock =
+            text.get(11..).unwrap_or_default().iter().take_while(|it| matches!(it, b'0'..=b':' | b'.'));
+        timestamp(&text).filter(|_| clock.all(|it| b"0:.".contains(it))).and(date(&text[..10]))
+    })
+}
+
+/// `2024/1/2 9:30`, `20240102T093000Z` or `2024-01-02 09:30:00,5` in the extended form of ISO 8601.
+#[cold]
+fn respelled(text: &[u8]) -> Option<Vec<u8>> {
+    let text = std::str::from_utf8(text).ok().filter(|text| text.is_ascii())?;
+    let (day, clock) =
+        text.split_once(['T', 't', ' ']).map_or((text, None), |(day, clock)| (day, Some(clock)));
+    let day = match day.split(['-', '/']).collect::<Vec<_>>()[..] {
+        [year, month, day] if year.len() == 4 && month.len() <= 2 && day.len() <= 2 => {
+            format!("{year}-{month:0>2}-{day:0>2}")
+        }
+        // Other numbers of eight digits are likelier to be no dates.
+        [_] if day.len() == 8 && ("19".."22").contains(&day) => {
+            format!("{}-{}-{}", &day[..4], &day[4..6], &day[6..])
+        }
+        _ => return None,
+    };
+    let Some(clock) = clock.map(|clock| clock.replacen(',', ".", 1)) else { return Some(day.into()) };
+    let clock = match clock.bytes().take_while(u8::is_ascii_digit).count() {
+        1 => format!("0{clock}"),
+        6 => format!("{}:{}:{}", &clock[..2], &clock[2..4], &clock[4..]),
+        _ => clock,
+    };
+    Some(format!("{day}T{clock}").into())
 }
 
 fn offset_seconds(text: &[u8]) -> Option<i64> {

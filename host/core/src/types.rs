@@ -17,6 +17,19 @@ use arrow::error::ArrowError;
 use crate::{Error, Result, names, text};
 
 pub const MAX_COLUMNS: usize = 4096;
+pub const MAX_NAME_BYTES: usize = 1024;
+
+/// Fails unless a table may have these columns.
+pub fn check_limits(fields: &[impl std::borrow::Borrow<Field>]) -> Result<()> {
+    if fields.len() > MAX_COLUMNS {
+        return Err(Error::new("limit", format!("a table may have at most {MAX_COLUMNS} columns")));
+    }
+    let Some(name) = fields.iter().map(|it| it.borrow().name()).find(|it| it.len() > MAX_NAME_BYTES) else {
+        return Ok(());
+    };
+    let name = names::excerpt(name.as_bytes());
+    Err(Error::new("limit", format!("the name of the column {name} is longer than {MAX_NAME_BYTES} bytes")))
+}
 
 pub fn timestamp() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, None)

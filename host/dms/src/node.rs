@@ -128,6 +128,10 @@ impl Node {
         error.within(&self.path).at(&self.place)
     }
 
+    pub fn is_null(&self) -> bool {
+        matches!(self.json, Json::Null)
+    }
+
     pub fn members(&self) -> Result<&[(String, Self)]> {
         let Json::Object(members) = &self.json else { return Err(self.error("it must be an object")) };
         Ok(members)

@@ -22,6 +22,7 @@ mod views;
 pub use catalog::difference::{Change, Difference, MappedTable};
 pub use check::Findings;
 pub use flow::status::{Counts, Report};
+pub use flow::verify;
 pub use plugins::trial::{Trial, Verdict};
 pub use project::Project;
 pub use query::{QueryMemory, Rows};

@@ -2,13 +2,22 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use weir_core::{Error, Result, ResultExt};
+use weir_core::{Error, Result, ResultExt, checksum};
 use weir_lake::Store;
+use weir_store::Entry;
 
 const FORMAT: u32 = 1;
+/// How a record with a checksum begins.
+const HEAD: &str = r#"{"checksum":""#;
+/// Says that a folder whose old records are removed has had one, so that its loss is not taken for a new start.
+const BEGUN: &str = "begun";
+/// A listing may miss both a record that is being removed and the one that replaces it.
+const LISTINGS: usize = 5;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
+    #[serde(default)]
+    checksum: String,
     format: u32,
     /// Makes each put's bytes its own, so that a writer can tell whether its put won.
     writer: String,
@@ -22,9 +31,17 @@ fn name(number: u64) -> String {
     format!("{number:020}.json")
 }
 
+fn numbers(entries: &[Entry]) -> impl DoubleEndedIterator<Item = u64> {
+    entries.iter().filter_map(|entry| entry.name.strip_suffix(".json")?.parse().ok())
+}
+
+fn has_begun(entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| entry.name == BEGUN)
+}
+
 impl Numbered {
     pub fn numbers(&self) -> Result<Vec<u64>> {
-        Ok(self.0.list()?.iter().filter_map(|entry| entry.name.strip_suffix(".json")?.parse().ok()).collect())
+        Ok(numbers(&self.0.list()?).collect())
     }
 
     pub fn exists(&self, number: u64) -> Result<bool> {
@@ -32,13 +49,25 @@ impl Numbered {
     }
 
     pub fn latest<T: DeserializeOwned>(&self) -> Result<Option<(u64, T)>> {
+        let mut in_vain = 0;
         let (number, bytes) = loop {
-            let Some(number) = self.numbers()?.pop() else { return Ok(None) };
+            let entries = self.0.list()?;
+            let Some(number) = numbers(&entries).next_back() else {
+                in_vain += 1;
+                match has_begun(&entries) {
+                    false => return Ok(None),
+                    true if in_vain < LISTINGS => continue,
+                    true => return Err(self.0.damaged("*.json", "it is missing")),
+                }
+            };
             // Its writer may have replaced it since the listing.
             if let Some(bytes) = self.0.get(&name(number))? {
                 break (number, bytes);
             }
         };
+        if !checksum::holds_after(HEAD, &bytes) {
+            return Err(self.0.damaged(&name(number), checksum::WRONG));
+        }
         let damaged = |error| self.0.damaged(&name(number), error);
         let envelope: Envelope<&serde_json::value::RawValue> =
             serde_json::from_slice(&bytes).map_err(damaged)?;
@@ -55,11 +84,16 @@ impl Numbered {
 
     /// Returns false if the number is taken.
     pub fn put<T: Serialize>(&self, number: u64, body: &T) -> Result<bool> {
-        let envelope = Envelope { format: FORMAT, writer: uuid::Uuid::new_v4().to_string(), body };
-        self.0.put_if_absent(&name(number), serde_json::to_vec(&envelope).or_bug()?)
+        let (checksum, writer) = (checksum::BLANK.to_owned(), uuid::Uuid::new_v4().to_string());
+        let bytes = serde_json::to_vec(&Envelope { checksum, format: FORMAT, writer, body }).or_bug()?;
+        self.0.put_if_absent(&name(number), checksum::fill(bytes, HEAD.len()))
     }
 
     pub fn remove_before(&self, number: u64) -> Result<()> {
-        self.numbers()?.into_iter().filter(|&old| old < number).try_for_each(|old| self.0.delete(&name(old)))
+        let entries = self.0.list()?;
+        if number > 0 && !has_begun(&entries) {
+            self.0.put(BEGUN, "")?;
+        }
+        numbers(&entries).filter(|&old| old < number).try_for_each(|old| self.0.delete(&name(old)))
     }
 }

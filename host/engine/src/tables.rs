@@ -15,7 +15,7 @@ const JOURNAL: &str = "journal";
 /// Databases of Weir's own, whose folders start with `_`.
 const RESERVED: [&str; 2] = [QUARANTINE, JOURNAL];
 const LOG: &str = "_delta_log";
-const MAX_FOLDER_BYTES: usize = 250;
+pub const MAX_FOLDER_BYTES: usize = 250;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TableName {
@@ -55,6 +55,10 @@ impl TableName {
                 .fix("each byte other than a letter, digit, `_` or `-` counts as three"));
         }
         Ok(Self { database: database.to_owned(), table: table.to_owned() })
+    }
+
+    pub fn drop_command(&self) -> String {
+        names::command(&format!("DROP TABLE {self}"))
     }
 
     pub fn quarantine(flow: &str) -> Self {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use weir_core::{Result, ResultExt};
+use weir_core::{Result, ResultExt, checksum};
 
 use crate::{Store, run};
 
@@ -15,18 +15,20 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// Opens each of `names` with `open`, after fetching it if its copy is missing or damaged.
+    /// Opens each of `names` with `open`, after fetching it if its copy is missing or damaged. What is fetched
+    /// must be `whole`, since later damage is taken for the copy's.
     pub fn open<T>(
         store: Store,
         folder: &Path,
         names: &[String],
         open: impl Fn(&str) -> Option<T>,
+        whole: impl Fn(&T) -> bool,
     ) -> Result<(Self, Vec<T>)> {
         let fetch = |name: &str| {
             std::fs::create_dir_all(folder)
                 .or_retry("cache", || format!("cannot create {}", folder.display()))?;
             store.download(name, &folder.join(name))?;
-            open(name).ok_or_else(|| store.damaged(name, "its checksum is wrong"))
+            open(name).filter(&whole).ok_or_else(|| store.damaged(name, checksum::WRONG))
         };
         let opened =
             names.iter().map(|name| open(name).map_or_else(|| fetch(name), Ok)).collect::<Result<_>>()?;

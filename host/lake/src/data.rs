@@ -20,7 +20,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 use roaring::RoaringBitmap;
 use weir_core::{Result, ResultExt, types};
-use weir_store::Object;
+use weir_store::{Object, Seal};
 
 use crate::delta::actions::{Add, Properties, decode_path, now_ms};
 use crate::delta::{partition, stats};
@@ -98,6 +98,7 @@ pub fn new_file(partition_values: Properties, partitions: &[String]) -> Add {
         data_change: true,
         stats: None,
         deletion_vector: None,
+        tags: None,
     }
 }
 
@@ -113,11 +114,8 @@ pub fn write(
 ) -> Result<Option<Add>> {
     if add.path.ends_with(".csv") {
         let (bytes, rows) = csv::encode(schema, batches)?;
-        let add = Add {
-            size: bytes.len() as u64,
-            stats: Some(serde_json::json!({"numRecords": rows}).to_string()),
-            ..add
-        };
+        let add =
+            add.filled(&bytes, Seal::of(&bytes, 0), serde_json::json!({"numRecords": rows}).to_string());
         return (rows > 0).then(|| store.put(&add.path, bytes).map(|()| add)).transpose();
     }
     let stored = schema.fields().iter().filter(|field| !add.partition_values.contains_key(field.name()));
@@ -134,12 +132,17 @@ pub fn write(
             writer.flush().or_bug()?;
         }
     }
+    writer.flush().or_bug()?;
+    writer.sync().or_bug()?;
+    // Readers find everything by its offset, and so never meet these bytes.
+    let (body, sums) = Seal::end_body(writer.inner());
+    writer.write_all(&sums).or_bug()?;
     let footer = writer.finish().or_bug()?;
     if footer.file_metadata().num_rows() == 0 {
         return Ok(None);
     }
     let bytes = std::mem::take(writer.inner_mut());
-    let add = Add { size: bytes.len() as u64, stats: Some(stats::of_file(&stored, &footer)?), ..add };
+    let add = add.filled(&bytes, Seal::of(&bytes, body), stats::of_file(&stored, &footer)?);
     store.put(&add.path, bytes)?;
     Ok(Some(add))
 }
@@ -265,8 +268,9 @@ impl Scan {
             let error = store.damaged(&name, "it has changed since Weir wrote it");
             return Err(error.fix("put it back as it was, or move it out of the table's folder"));
         }
+        let object = store.object(&name, size).sealed(self.add.seal());
         if name.ends_with(".csv") {
-            let batches = csv::decode(store.require(&name)?, schema.clone())
+            let batches = csv::decode(object.range(0, size)?, schema.clone())
                 .map_err(|why| store.damaged(&name, why))?;
             let (wanted, mut numbers) = (self.rows.clone(), 0..);
             return Ok(Box::new(batches.map(move |rows| {
@@ -275,7 +279,6 @@ impl Scan {
                 Ok(filter_record_batch(&rows, &keep)?)
             })));
         }
-        let object = store.object(&name, size);
         let opened = self.open(&object, schema);
         let explain = move |why: String| object.failure().unwrap_or_else(|| store.damaged(&name, why));
         let reader = opened.map_err(|error| explain(error.to_string()))?;

@@ -91,7 +91,11 @@ impl Table {
             let known = self.snapshot.schema.clone();
             self.snapshot.refresh()?;
             if self.published(writer) >= sync {
-                return if fault::is_planted("publish-twice") { self.publish_copies(prepared) } else { Ok(()) };
+                return if fault::is_planted("publish-twice") {
+                    self.publish_copies(prepared)
+                } else {
+                    Ok(())
+                };
             }
             self.schema = schema::from_json(&prepared.schema)?;
             if self.snapshot.schema != known || self.snapshot.has_rows() {
@@ -124,7 +128,9 @@ impl Table {
     /// The planted mistake. Delta itself would make nothing of the same paths added again.
     fn publish_copies(&mut self, prepared: &Prepared) -> Result<()> {
         let (store, mut actions) = (self.snapshot.store.clone(), Vec::new());
-        for add in prepared.files.iter().filter(|add| self.snapshot.files.contains_key(&FileId::of(&add.path))) {
+        for add in
+            prepared.files.iter().filter(|add| self.snapshot.files.contains_key(&FileId::of(&add.path)))
+        {
             let rows = Rows::Except(Arc::default());
             let copy = self.rewrite(vec![Scan { store: store.clone(), add: add.clone(), rows }])?;
             actions.extend(copy.map(|add| add.into_action(true)));

@@ -141,6 +141,11 @@ impl Run {
         let _ = std::fs::remove_file(&self.path);
     }
 
+    pub fn is_whole(&self) -> bool {
+        let mut buffer = Vec::new();
+        (0..self.fences.len()).all(|block| self.read_block(block, &mut buffer).is_ok())
+    }
+
     /// A damaged file is removed, so that the retry fetches or rebuilds it.
     fn read_block(&self, block: usize, buffer: &mut Vec<u8>) -> Result<()> {
         let end = self.fences.get(block + 1).map_or(self.end, |fence| fence.1);

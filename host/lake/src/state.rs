@@ -35,7 +35,8 @@ pub struct StateStore {
 impl StateStore {
     /// The state that consists of the runs `names`, as [`Self::prepare`] gave them.
     pub fn open(store: Store, folder: PathBuf, hasher: KeyHasher, names: &[String]) -> Result<Self> {
-        let (copies, runs) = Copies::open(store, &folder, names, |name| Run::open(&folder, name))?;
+        let (copies, runs) =
+            Copies::open(store, &folder, names, |name| Run::open(&folder, name), Run::is_whole)?;
         let inner = Inner { copies, recent: KeyMap::default(), recent_bytes: 0, runs, clock: i64::MIN };
         Ok(Self { inner: Arc::new(Mutex::new(inner)), hasher, epoch: 0 })
     }

@@ -56,6 +56,17 @@ impl Columns {
         json!({"columns": fields.map(|field| json!([field.name(), field.data_type().to_string()])).collect::<Vec<_>>()})
     }
 
+    /// Fails if more was inferred than a table can take.
+    pub fn check_limits(&self) -> Result<()> {
+        let declare =
+            "declare the columns that you need, since other fields are then ignored; or move the file away";
+        if self.inferred {
+            types::check_limits(self.schema.fields()).map_err(|error| error.fix(declare))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.schema.fields().is_empty()
     }

@@ -167,6 +167,7 @@ pub struct Survey {
 impl Survey {
     /// Beyond the limit, one more column is kept, for the table to refuse.
     pub fn column(&mut self, name: &[u8]) -> usize {
+        let name = &name[..name.len().min(2 * types::MAX_NAME_BYTES)];
         let next = if self.last + 1 < self.columns.len() { self.last + 1 } else { 0 };
         if self.columns.get(next).is_some_and(|(expected, _)| expected.as_bytes() == name) {
             self.last = next;

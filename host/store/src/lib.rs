@@ -4,6 +4,7 @@ mod cloud;
 mod disk;
 mod lock;
 mod object;
+mod seal;
 mod settings;
 
 use std::fs::File;
@@ -21,6 +22,7 @@ use crate::cloud::Cloud;
 use crate::disk::Disk;
 pub use crate::lock::{Lock, Sharing};
 pub use crate::object::{Object, ObjectReader};
+pub use crate::seal::Seal;
 pub use crate::settings::{check_settings, is_credential, is_remote, is_setting};
 
 const PART_BYTES: u64 = 8 << 20;

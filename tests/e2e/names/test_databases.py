@@ -121,17 +121,10 @@ def test_columns_and_keys_through_chunks_large_values_and_schema_changes(databas
     assert left == ordered([(it,) for it in keys[1:] if it != keys[11]])
 
 
-def test_tables_whose_dotted_names_read_alike_stay_apart(database, odd):
-    tables = [("a.b", "c"), ("a", "b.c")]
-    names = odd.create(tables)
-    for number, name in enumerate(names):
-        database.execute(f"INSERT INTO {name} VALUES (1, {number})")
-    database.define(options=by_schema(names))
-    database.run()
-    for number, name in enumerate(names):
-        database.execute(f"INSERT INTO {name} VALUES ({number + 2}, {number})")
-    database.run()
-    odd.assert_mirrored(tables)
+def test_tables_whose_dotted_names_read_alike_are_refused_in_one_flow(database, odd):
+    database.define(options=by_schema(odd.create([("a.b", "c"), ("a", "b.c")])))
+    said = database.project.run_once(status=1).stderr
+    assert '"a.b".c' in said and 'a."b.c"' in said and "give each its own flow" in said
 
 
 def test_a_table_is_not_taken_for_one_whose_dotted_name_reads_alike(database, odd):

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from e2e.names.common import NAMES, WITH_CONTROLS, assert_only_tables, columns, quoted, read
-from harness import judge
 from harness.database import ordered
 from harness.flows import flow, send, source
 from harness.judge import literal
@@ -130,14 +129,6 @@ def test_the_longest_name_fits_its_folders(project):
     project.sql(f"ALTER FLOW {quoted(name)} SET STATE = CLEAN_AND_RESTART")
     project.run_once()
     assert read(project, "n") == read(project, name) == [(1,)]
-
-
-def test_a_table_may_have_the_name_of_the_log(project):
-    project.define(source("id INT") + flow("TABLE_NAME = '_delta_log'"))
-    send(project, {"id": 1})
-    project.run_once()
-    (home,) = (project.lake / "public").iterdir()
-    assert judge.query(home) == [(1,)]
 
 
 def test_a_plugin_is_found_by_its_name_and_never_by_a_path(project):

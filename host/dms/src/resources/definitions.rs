@@ -243,6 +243,9 @@ impl Compiler<'_> {
         for (key, node) in
             properties.get(CONFIG).and_then(|it| it.get(OPTIONS)).map_or(Ok(&[][..]), Node::members)?
         {
+            if node.is_null() {
+                continue;
+            }
             if flow.options.find(key).is_some() {
                 return Err(node.error("the dataflow sets this option already"));
             }

@@ -1,16 +1,28 @@
 //! Archives: a table's rows as they were before something that would remove them.
 
-use weir_core::{Result, names};
+use weir_core::{KeyHasher, Result, names};
 use weir_lake::{Snapshot, Store, Table};
 
 use super::checkpoint::TableRecord;
 use super::outputs::open_table;
 use super::shape::Shape;
 use super::{Context, Flow};
-use crate::tables::TableName;
+use crate::tables::{MAX_FOLDER_BYTES, TableName};
 
+/// A name that leaves no room for the rest is cut short, and told from its like by a hash.
 fn prefix(table: &TableName) -> String {
-    format!("{}_archive_", table.table)
+    const SECONDS: usize = 10;
+    let (mut name, mut tail) = (table.table.clone(), "_archive_".to_owned());
+    let fits =
+        |name: &str, tail: &str| names::to_folder(name).len() + tail.len() + SECONDS <= MAX_FOLDER_BYTES;
+    if !fits(&name, &tail) {
+        let hash = KeyHasher::new([0; 16]).bytes(name.to_lowercase().as_bytes());
+        tail = format!("_{:08x}{tail}", hash.0 as u32);
+    }
+    while !fits(&name, &tail) {
+        name.pop();
+    }
+    name + &tail
 }
 
 /// Named after `second`, or the first later one that is free. With the same `order` it is made once.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use weir_core::source::{Natives, SourceTable};
-use weir_core::{Result, types};
+use weir_core::{Error, Result, types};
 use weir_lake::{Prepared, SyncNumber, Table};
 
 use super::history::History;
@@ -44,6 +44,14 @@ impl Standing {
     /// Whether `table` has every earlier sync, and the files of this one.
     pub fn is_held_by(&self, table: &Table, flow_id: &str, sync: SyncNumber) -> Result<bool> {
         let published = table.published(flow_id);
+        if published > sync {
+            // It passes if the process before this one has only just committed.
+            let (table, (published, sync)) = (table.snapshot().location(), (published.0, sync.0));
+            let message = format!(
+                "the table at {table} has sync {published}, but the last checkpoint in _weir/flows/{flow_id} is {sync}"
+            );
+            return Err(Error::retry("damaged", message).fix("restore the whole lake from one backup"));
+        }
         Ok(published >= self.published
             && (published >= sync || self.pending.as_ref().map_or(Ok(true), |it| table.has_files_of(it))?))
     }

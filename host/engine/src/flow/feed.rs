@@ -19,6 +19,9 @@ const IDLE_POLL: Duration = Duration::from_secs(1);
 /// How long a stop waits for the end of a transaction or file. What is left is read again.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// What one place in the queue stands for.
+const PLACE_BYTES: usize = 4 << 20;
+
 /// A batch that has been through the stages without state.
 type Begun = (Arc<Route>, Work);
 
@@ -27,6 +30,8 @@ pub enum Item {
     Table(Arc<Route>),
     /// A job in the pool.
     Batch(Receiver<Result<Vec<Begun>>>),
+    /// Takes up the places in the queue that the batch before it needs for its size.
+    Padding,
     /// `behind`: more is waiting, so a larger sync is worth the delay; and this share of it is read.
     Boundary {
         boundary: Boundary,
@@ -116,7 +121,9 @@ impl Feed<'_> {
                         self.context.sleep_until(next_allowed);
                     }
                     (at_boundary, last_job) = (false, Instant::now());
+                    let places = (job.bytes / PLACE_BYTES).min(self.items.capacity().unwrap_or(0) + 1);
                     items.push(spawn(job, self.planner.clone()));
+                    items.extend(std::iter::repeat_with(|| Item::Padding).take(places));
                 }
                 Event::Boundary(boundary) => {
                     at_boundary = true;

@@ -31,6 +31,7 @@ mod tables;
 pub mod trace;
 mod unchanged;
 pub mod upstream;
+pub mod verify;
 mod versions;
 
 use std::collections::BTreeMap;
@@ -289,17 +290,15 @@ pub fn table_pattern(pattern: &Located) -> Result<Regex> {
 }
 
 fn rebuild_advice(flow: &str) -> String {
-    let statement = format!("DROP FLOW {} WITH TABLES", names::quoted(flow)).replace('\'', r"'\''");
-    format!(
-        "rebuild from the source (this deletes the rows written so far):\nweir sql '{statement}' && weir run"
-    )
+    let command = names::command(&format!("DROP FLOW {} WITH TABLES", names::quoted(flow)));
+    format!("rebuild from the source (this deletes the rows written so far):\n{command} && weir run")
 }
 
 fn clean_advice(flow: &str) -> String {
-    let statement =
-        format!("ALTER FLOW {} SET STATE = CLEAN_AND_RESTART", names::quoted(flow)).replace('\'', r"'\''");
+    let command =
+        names::command(&format!("ALTER FLOW {} SET STATE = CLEAN_AND_RESTART", names::quoted(flow)));
     format!(
-        "rebuild from what the source has (the rows so far are kept in an archive):\nweir sql '{statement}' && weir run"
+        "rebuild from what the source has (the rows so far are kept in an archive):\n{command} && weir run"
     )
 }
 

@@ -104,9 +104,7 @@ impl Plan {
                 format!("the table {table} already has rows, and a new flow starts with an empty one"),
             );
             let other = if self.is_mapped() { "name with a rule" } else { "TABLE_NAME" };
-            return Err(
-                error.fix(format!("choose another {other}, or delete it: weir sql 'DROP TABLE {table}'"))
-            );
+            return Err(error.fix(format!("choose another {other}, or delete it: {}", table.drop_command())));
         }
         let is_shared = |field: &Arc<Field>| types::find(stored.schema(), field.name()).is_some();
         if known.is_some_and(|shape| shape.vacant)

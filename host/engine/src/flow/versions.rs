@@ -15,7 +15,7 @@ use weir_stages::sql::Program;
 use super::mapped::flag_values;
 use super::plan::Plan;
 
-const DELETED: &str = "_deleted";
+pub const DELETED: &str = "_deleted";
 const INSERTED_AT: &str = "_inserted_at";
 const UPDATED_AT: &str = "_updated_at";
 

@@ -185,9 +185,7 @@ impl Project {
                 && Records::new(self, &entry.id)?.load()?.sync.0 == 0
             {
                 let error = Error::new("table-exists", format!("the table {table} already has rows"));
-                return Err(
-                    error.fix(format!("choose another name, or delete it: weir sql 'DROP TABLE {table}'"))
-                );
+                return Err(error.fix(format!("choose another name, or delete it: {}", table.drop_command())));
             }
         } else {
             query.options.allow_only(&[TABLE_OPTION, KEY_OPTION])?;

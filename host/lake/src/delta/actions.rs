@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use weir_store::Seal;
+
+const SEAL_TAG: &str = "weir.checksum";
 
 pub type Properties = BTreeMap<String, Option<String>>;
 
@@ -69,6 +72,8 @@ pub struct Add {
     pub stats: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_vector: Option<DeletionVector>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<Properties>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -116,6 +121,17 @@ impl Add {
             num_records: u64,
         }
         serde_json::from_str::<Count>(self.stats.as_ref()?).ok().map(|count| count.num_records)
+    }
+
+    /// As the entry of a file with this content.
+    pub fn filled(self, file: &[u8], seal: Seal, stats: String) -> Self {
+        let tags = Some([(SEAL_TAG.to_owned(), Some(seal.to_string()))].into());
+        Self { size: file.len() as u64, stats: Some(stats), tags, ..self }
+    }
+
+    /// Other tools' files have none.
+    pub fn seal(&self) -> Option<Seal> {
+        Seal::parse(self.tags.as_ref()?.get(SEAL_TAG)?.as_ref()?)
     }
 
     pub fn deleted_rows(&self) -> u64 {

@@ -8,9 +8,12 @@ use arrow::json::{ReaderBuilder, WriterBuilder};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
-use weir_core::types;
+use parquet::file::metadata::KeyValue;
+use weir_core::{checksum, types};
 
 use super::actions::Action;
+
+const CHECKSUM: &str = "weir.checksum";
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
@@ -37,7 +40,7 @@ fn schema() -> Schema {
         ("dataChange", Boolean),
         ("deletionVector", vector),
     ];
-    let add = [&file[..], &[("modificationTime", Int64), ("stats", Utf8)]].concat();
+    let add = [&file[..], &[("modificationTime", Int64), ("stats", Utf8), ("tags", map())]].concat();
     let remove = [&file[..], &[("deletionTimestamp", Int64), ("extendedFileMetadata", Boolean)]].concat();
     let metadata = [
         ("id", Utf8),
@@ -78,12 +81,26 @@ pub fn encode(actions: &[Action]) -> Outcome<Vec<u8>> {
             writer.write(&rows)?;
         }
     }
-    Ok(writer.into_inner()?)
+    writer.append_key_value_metadata(KeyValue::new(CHECKSUM.into(), checksum::BLANK.to_owned()));
+    let file = writer.into_inner()?;
+    let at = place_of(checksum::BLANK, &file).ok_or("the footer lacks its properties")?;
+    Ok(checksum::fill(file, at))
+}
+
+/// Where the value of the footer's last property is. No text of a user's follows it.
+fn place_of(value: &str, file: &[u8]) -> Option<usize> {
+    file.windows(checksum::BLANK.len()).rposition(|bytes| bytes == value.as_bytes())
 }
 
 /// Reads the fields that Weir knows, of its own checkpoints and of other tools'.
 pub fn decode(bytes: Bytes) -> Outcome<Vec<Action>> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(bytes)?;
+    let builder = ParquetRecordBatchReaderBuilder::try_new(bytes.clone())?;
+    let mut properties = builder.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+    if let Some(sum) = properties.find(|it| it.key == CHECKSUM).and_then(|it| it.value.as_ref())
+        && !place_of(sum, &bytes).is_some_and(|at| checksum::holds(&bytes, at))
+    {
+        return Err(checksum::WRONG.into());
+    }
     let known = schema();
     let is_known =
         |path: &[String]| match (known.field_with_name(&path[0]).map(Field::data_type), path.get(1)) {

@@ -7,7 +7,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use weir_core::{Error, Result, ResultExt};
+use weir_core::{Error, Result, ResultExt, checksum};
 
 use super::actions::{Action, Add, Metadata, Protocol, Remove, Txn, decode_path, now_ms};
 use super::{checkpoint, schema};
@@ -15,6 +15,8 @@ use crate::Store;
 
 pub(crate) const FOLDER: &str = "_delta_log";
 const HINT: &str = "_last_checkpoint";
+/// How Weir's own commits begin.
+const COMMIT_HEAD: &str = r#"{"commitInfo":{"weirChecksum":""#;
 const CHECKPOINT_EVERY: u64 = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -104,6 +106,10 @@ impl Snapshot {
         Ok(snapshot)
     }
 
+    pub fn location(&self) -> String {
+        self.store.location()
+    }
+
     pub fn exists(&self) -> bool {
         self.version.is_some()
     }
@@ -183,9 +189,14 @@ impl Snapshot {
     /// The actions of the commit after this version, if there is one.
     pub(crate) fn read_next(&self) -> Result<Option<Vec<Action>>> {
         let name = self.file(self.next_version(), "json");
-        let parse = |bytes: bytes::Bytes| serde_json::Deserializer::from_slice(&bytes).into_iter().collect();
-        let parsed: Option<Result<_, _>> = self.store.get(&name)?.map(parse);
-        parsed.transpose().map_err(|error| self.store.damaged(&name, error))
+        let Some(bytes) = self.store.get(&name)? else { return Ok(None) };
+        if !checksum::holds_after(COMMIT_HEAD, &bytes) {
+            return Err(self.store.damaged(&name, checksum::WRONG));
+        }
+        match serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<Vec<_>, _>>() {
+            Ok(actions) if actions.is_empty() => Err(self.store.damaged(&name, "it is empty")),
+            parsed => parsed.map(Some).map_err(|error| self.store.damaged(&name, error)),
+        }
     }
 
     /// When this version's commit was written, in milliseconds, if the log still has it.
@@ -316,6 +327,7 @@ impl Snapshot {
             actions.extend(crate::files::count_loads(self, &actions));
         }
         let mut info = json!({
+            "weirChecksum": checksum::BLANK,
             "timestamp": now_ms(),
             "operation": operation,
             "operationParameters": {},
@@ -330,7 +342,7 @@ impl Snapshot {
         }
         crate::files::reveal(&self.store, &actions)?;
         let version = self.next_version();
-        if !self.store.put_if_absent(&self.file(version, "json"), lines)? {
+        if !self.store.put_if_absent(&self.file(version, "json"), checksum::fill(lines, COMMIT_HEAD.len()))? {
             return Ok(false);
         }
         weir_core::bell::ring();

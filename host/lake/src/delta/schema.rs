@@ -109,8 +109,8 @@ pub fn merge(table: &Schema, input: &Schema) -> Result<SchemaRef> {
         })?;
         fields[found].set_data_type(wide);
     }
-    if fields.len() > types::MAX_COLUMNS {
-        return Err(Error::new("limit", format!("a table may have at most {} columns", types::MAX_COLUMNS)));
+    if fields.len() > table.fields().len() {
+        types::check_limits(&fields)?;
     }
     Ok(Arc::new(Schema::new(fields)))
 }

@@ -208,6 +208,11 @@ impl Layer {
         let _ = self.path().map(std::fs::remove_file);
     }
 
+    pub fn is_whole(self: &Arc<Self>) -> bool {
+        let mut reader = Reader::new(self.clone());
+        (0..self.blocks()).all(|block| reader.load(block).is_ok())
+    }
+
     fn blocks(&self) -> usize {
         self.directory.len - 1
     }

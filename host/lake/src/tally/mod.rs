@@ -102,10 +102,20 @@ impl Inner {
 impl TallyStore {
     /// The tally that consists of the layers `names`, as [`Self::prepare`] gave them. `folder` is for it alone.
     pub fn open(store: Store, folder: &Path, names: &[String], memory_bytes: usize) -> Result<Self> {
-        let (copies, on_disk) =
-            Copies::open(store, folder, names, |name| Layer::open(&folder.join(name)).map(Arc::new))?;
+        let (copies, on_disk) = Copies::open(
+            store,
+            folder,
+            names,
+            |name| Layer::open(&folder.join(name)).map(Arc::new),
+            Layer::is_whole,
+        )?;
         let inner = Mutex::new(Inner { copies, on_disk, in_memory: Vec::new() });
         Ok(Self { inner, memory_bytes: memory_bytes as u64 })
+    }
+
+    /// Moves what is in memory to the local disk.
+    pub fn spill(&self) -> Result<()> {
+        self.inner.lock().spill()
     }
 
     /// Makes all that was added durable, and names the layers that hold it.

@@ -1,11 +1,13 @@
 //! Debezium's change events, with or without Kafka Connect's `schema` and `payload` around them.
 
+use std::ops::Range;
+
 use arrow::datatypes::DataType;
 use weir_core::{Changes, Op, Result, Unchanged, text};
 
 use super::encodings::{self, AMBIGUOUS, Encoding};
-use super::scan::{self, Malformed, Value};
-use super::{NOT_UTF8, Names, Reading, survey_object};
+use super::scan::{self, Malformed, Member, Scanner, Text, Value};
+use super::{NO_COLUMN, NOT_UTF8, Names, Reading, survey_members};
 use crate::infer::{Kind, Survey};
 use crate::{Batch, Origin, Record};
 
@@ -13,9 +15,10 @@ use crate::{Batch, Origin, Record};
 const UNAVAILABLE: [&[u8]; 2] =
     [b"__debezium_unavailable_value", b"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="];
 
+#[inline(always)]
 pub(super) fn is_unavailable(value: Value) -> bool {
     match value {
-        Value::String(text) => UNAVAILABLE.contains(&text.raw),
+        Value::String(text) => text.raw == UNAVAILABLE[0] || text.raw == UNAVAILABLE[1],
         Value::Array(array) => {
             array.strip_prefix(b"[\"").and_then(|rest| rest.strip_suffix(b"\"]")) == Some(UNAVAILABLE[0])
         }
@@ -23,47 +26,74 @@ pub(super) fn is_unavailable(value: Value) -> bool {
     }
 }
 
+/// An event that was scanned once, down to the members of its rows.
 #[derive(Default)]
 struct Event<'a> {
     schema: Option<&'a [u8]>,
     op: Option<&'a [u8]>,
-    before: Option<&'a [u8]>,
-    after: Option<&'a [u8]>,
+    members: Vec<Member<'a>>,
+    before: Option<Range<usize>>,
+    after: Option<Range<usize>>,
     source_time: Option<i64>,
     time: Option<i64>,
     tombstone: bool,
 }
 
+fn micros(millis: Value) -> Option<i64> {
+    text::integer(millis.raw())?.checked_mul(1000).filter(|&at| text::timestamp_in_range(at))
+}
+
 impl<'a> Event<'a> {
-    fn parse(record: &'a [u8], is_utf8: bool) -> Result<Self, Malformed> {
-        let mut event = Self { tombstone: record.trim_ascii() == b"null", ..Self::default() };
-        if !is_utf8 {
-            return Err(NOT_UTF8);
+    /// Becomes the event in `record`.
+    fn parse(&mut self, record: &'a [u8], is_utf8: bool) -> Result<(), Malformed> {
+        self.members.clear();
+        let (members, tombstone) = (std::mem::take(&mut self.members), record.trim_ascii() == b"null");
+        *self = Self { members, tombstone, ..Self::default() };
+        match (is_utf8, tombstone) {
+            (false, _) => Err(NOT_UTF8),
+            (true, true) => Ok(()),
+            (true, false) => scan::walk(record, |name, scanner| self.read(name, scanner)),
         }
-        if !event.tombstone {
-            event.read(record)?;
-        }
-        Ok(event)
     }
 
-    fn read(&mut self, object: &'a [u8]) -> Result<(), Malformed> {
-        let micros = |millis: Value| {
-            text::integer(millis.raw())?.checked_mul(1000).filter(|&at| text::timestamp_in_range(at))
-        };
-        scan::members(object, |name, value| {
-            match (name.raw, value) {
-                (b"payload", Value::Object(payload)) => self.read(payload)?,
+    fn read(&mut self, name: Text<'a>, scanner: &mut Scanner<'a>) -> Result<(), Malformed> {
+        match (name.raw, scanner.peek()?) {
+            (b"payload", b'{') => scanner.members(|name, scanner| self.read(name, scanner))?,
+            (b"before", b'{') => self.before = Some(self.read_row(scanner)?),
+            (b"after", b'{') => self.after = Some(self.read_row(scanner)?),
+            (b"source", b'{') => scanner.members(|name, scanner| {
+                let value = scanner.value()?;
+                if name.raw == b"ts_ms" {
+                    self.source_time = micros(value);
+                }
+                Ok(())
+            })?,
+            (name, _) => match (name, scanner.value()?) {
                 (b"payload", Value::Null) => self.tombstone = true,
                 (b"schema", Value::Object(schema)) => self.schema = Some(schema),
                 (b"op", Value::String(op)) => self.op = Some(op.raw),
-                (b"before", Value::Object(row)) => self.before = Some(row),
-                (b"after", Value::Object(row)) => self.after = Some(row),
-                (b"source", source) => self.source_time = micros(source.get("ts_ms")),
                 (b"ts_ms", millis) => self.time = micros(millis),
                 _ => {}
-            }
-            Ok(())
-        })
+            },
+        }
+        Ok(())
+    }
+
+    fn read_row(&mut self, scanner: &mut Scanner<'a>) -> Result<Range<usize>, Malformed> {
+        let start = self.members.len();
+        scanner.members(
+            #[inline(always)]
+            |name, scanner| scanner.value().map(|value| self.members.push((name, value))),
+        )?;
+        Ok(start..self.members.len())
+    }
+
+    fn before(&self) -> Option<&[Member<'a>]> {
+        self.before.clone().map(|range| &self.members[range])
+    }
+
+    fn after(&self) -> Option<&[Member<'a>]> {
+        self.after.clone().map(|range| &self.members[range])
     }
 }
 
@@ -79,16 +109,15 @@ fn row_fields(schema: &[u8]) -> Vec<serde_json::Value> {
 }
 
 pub fn survey<'a>(records: impl Iterator<Item = Record<'a>>, survey: &mut Survey) {
-    let (mut last_schema, mut described) = (None, false);
+    let (mut event, mut last_schema, mut described) = (Event::default(), None, false);
     for (record, line, is_utf8) in records {
-        let event = Event::parse(record, is_utf8);
-        if !event.as_ref().is_ok_and(|event| event.tombstone || matches!(event.op, Some(b"m" | b"t"))) {
-            survey.unusable.get_or_insert((
-                line,
-                event.as_ref().err().unwrap_or(&"it is not a Debezium event with a row"),
-            ));
+        if let Err(why) = event.parse(record, is_utf8) {
+            survey.unusable.get_or_insert((line, why));
+            continue;
         }
-        let Ok(event) = event else { continue };
+        if !(event.tombstone || matches!(event.op, Some(b"m" | b"t"))) {
+            survey.unusable.get_or_insert((line, "it is not a Debezium event with a row"));
+        }
         if event.schema != last_schema {
             let fields = event.schema.map(row_fields).unwrap_or_default();
             (last_schema, described) = (event.schema, !fields.is_empty());
@@ -97,12 +126,9 @@ pub fn survey<'a>(records: impl Iterator<Item = Record<'a>>, survey: &mut Survey
                 survey.see(column, Kind::Exactly(encodings::of_field(&field).1));
             }
         }
-        event
-            .after
-            .or(event.before)
-            .into_iter()
-            .filter(|_| !described)
-            .for_each(|row| _ = survey_object(row, survey));
+        if let Some(row) = event.after().or(event.before()).filter(|_| !described) {
+            survey_members(row, survey);
+        }
     }
 }
 
@@ -129,13 +155,12 @@ pub fn decode<'a>(origin: &'a Origin, records: impl Iterator<Item = Record<'a>>)
         scratch: Vec::new(),
     };
     decoder.use_schema(None);
+    let mut event = Event::default();
     for (record, line, is_utf8) in records {
         let row = decoder.batch.rows.rows();
-        let outcome = match Event::parse(record, is_utf8) {
-            Ok(event) if event.op == Some(b"t") => {
-                Ok(decoder.truncate(line, event.source_time.or(event.time))?)
-            }
-            event => event.and_then(|event| decoder.change(&event, record, line)),
+        let outcome = match event.parse(record, is_utf8) {
+            Ok(()) if event.op == Some(b"t") => Ok(decoder.truncate(line, event.source_time.or(event.time))?),
+            parsed => parsed.and_then(|()| decoder.change(&event, record, line)),
         };
         outcome.unwrap_or_else(|reason| decoder.batch.malformed(row, record, line, reason));
     }
@@ -177,12 +202,13 @@ impl<'a> Decoder<'a> {
             _ => return Err("it is not a Debezium event: its `op` is not one of c, r, u, d and t"),
         };
         let row = match op {
-            Op::Delete => event.before.ok_or("a delete needs `before`")?,
-            _ => event.after.ok_or("the event has no `after`")?,
+            Op::Delete => event.before().ok_or("a delete needs `before`")?,
+            _ => event.after().ok_or("the event has no `after`")?,
         };
         let (time, key_row) =
             (event.source_time.or(event.time).unwrap_or(self.origin.modified), self.batch.rows.rows());
-        if let Some(before) = event.before.filter(|before| op == Op::Update && self.key_differs(before, row))
+        if let Some(before) =
+            event.before().filter(|before| op == Op::Update && self.key_differs(before, row))
         {
             self.row(before, record, None)?;
             self.batch.end_row(Op::Delete, line, time);
@@ -193,43 +219,56 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    fn key_differs(&mut self, before: &'a [u8], after: &'a [u8]) -> bool {
-        let mut key_of = |row| {
-            let (mut key, mut position) = (vec![Value::Null; self.origin.key.len()], 0);
-            let _ = scan::members(row, |name, value| {
-                let column = self.names.find(position, name);
-                position += 1;
-                self.origin
-                    .key
-                    .iter()
-                    .position(|part| Some(*part) == column)
-                    .into_iter()
-                    .for_each(|part| key[part] = value);
-                Ok(())
-            });
-            key
+    fn key_differs(&mut self, before: &[Member<'a>], after: &[Member<'a>]) -> bool {
+        let mut part = |row: &[Member<'a>], column: usize| {
+            let found =
+                row.iter().zip(0..).find(|((name, _), at)| self.names.find(*at, *name) == Some(column));
+            found.map_or(Value::Null, |((_, value), _)| *value)
         };
-        let old = key_of(before);
-        !old.contains(&Value::Null) && old != key_of(after)
+        let mut differs = false;
+        for &column in &self.origin.key {
+            match part(before, column) {
+                Value::Null => return false,
+                old => differs |= old != part(after, column),
+            }
+        }
+        differs
     }
 
     /// Without `key_row`, a value that is unavailable is NULL.
-    fn row(&mut self, object: &'a [u8], record: &[u8], key_row: Option<usize>) -> Result<(), Malformed> {
-        let Self { origin, encodings, scratch, .. } = self;
-        self.names.members(object, &mut self.batch, |batch, column, value| {
+    fn row(
+        &mut self,
+        members: &[Member<'a>],
+        record: &[u8],
+        key_row: Option<usize>,
+    ) -> Result<(), Malformed> {
+        let (Self { origin, encodings, scratch, batch, names, .. }, mut matched) = (self, Err(NO_COLUMN));
+        for (position, &(name, value)) in members.iter().enumerate() {
+            let Some(column) = names.target(position, name, batch)? else { continue };
             let (row, builder) = (batch.rows.rows(), &mut batch.rows.columns[column]);
+            matched = Ok(());
+            if matches!(value, Value::Null) {
+                builder.push_null();
+                continue;
+            }
             if is_unavailable(value) {
                 builder.push_null();
-                return batch.unchanged.extend(key_row.map(|key_row| Unchanged {
+                batch.unchanged.extend(key_row.map(|key_row| Unchanged {
                     may_be_null: false,
                     row,
                     column,
                     key_row,
                     destination_is_current: true,
                 }));
+                continue;
             }
             let (pushed, hint) = match &encodings[column] {
                 Encoding::Plain => (super::push(builder, value, Reading::of(&origin.columns), scratch), ""),
+                Encoding::Unknown
+                    if matches!(builder.data_type(), DataType::Utf8 | DataType::Int32 | DataType::Int64) =>
+                {
+                    (super::push(builder, value, Reading::Declared, scratch), "")
+                }
                 Encoding::Unknown
                     if matches!(builder.data_type(), DataType::Decimal128(..) | DataType::Timestamp(..)) =>
                 {
@@ -240,6 +279,7 @@ impl<'a> Decoder<'a> {
             if pushed.is_err() {
                 batch.unfit_json(column, value, record, hint);
             }
-        })
+        }
+        matched
     }
 }

@@ -66,19 +66,18 @@ pub fn of_field(field: &serde_json::Value) -> (Encoding, DataType) {
 pub const AMBIGUOUS: &str =
     " (if the events have no schema, 'decimals' and 'timestampUnit' say how they are written)";
 
+#[inline]
 fn guess(value: Value, data_type: &DataType, hints: Hints) -> Result<Encoding, Unfit> {
     Ok(match (value, data_type) {
         (Value::Object(_), DataType::Decimal128(..)) => Encoding::Decimal { scale: 0 },
         (Value::String(digits), &DataType::Decimal128(_, scale)) => {
-            let base64 = match (
-                hints.base64_decimals,
-                text::number(digits.raw).is_some(),
-                STANDARD.decode(digits.raw).is_ok(),
-            ) {
-                (Some(base64), _, _) => base64,
+            let base64 = match hints.base64_decimals {
+                Some(base64) => base64,
+                None if digits.raw.contains(&b'.') => false,
+                None if text::number(digits.raw).is_none() => true,
                 // "1234" is a number, and base64 too.
-                (None, true, true) => return Err(Unfit),
-                (None, is_number, _) => !is_number,
+                None if STANDARD.decode(digits.raw).is_ok() => return Err(Unfit),
+                None => false,
             };
             if base64 { Encoding::Decimal { scale: scale.into() } } else { Encoding::Plain }
         }

@@ -10,11 +10,12 @@ use arrow::datatypes::DataType;
 use weir_core::builder::{ColumnBuilder, Unfit};
 use weir_core::{Changes, Op, Result, names};
 
-use self::scan::{Malformed, Text, Value};
+use self::scan::{Malformed, Member, Text, Value};
 use crate::infer::{Kind, Survey, TEXT};
 use crate::{Batch, Columns, Origin, Record, push_text};
 
 pub const NOT_UTF8: &str = "it is not UTF-8";
+const NO_COLUMN: Malformed = "none of its fields is a column of the source";
 
 /// What a value's text may be.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,11 +45,16 @@ impl<'a> Names<'a> {
         Self { columns, expected: Vec::new(), known: HashMap::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, position: usize, name: Text<'a>) -> Option<usize> {
-        if let Some((_, column)) = self.expected.get(position).filter(|(expected, _)| *expected == name.raw) {
-            return *column;
+        match self.expected.get(position) {
+            Some((expected, column)) if are_same(expected, name.raw) => *column,
+            _ => self.learn(position, name),
         }
+    }
+
+    #[cold]
+    fn learn(&mut self, position: usize, name: Text<'a>) -> Option<usize> {
         let search =
             || self.columns.find(&String::from_utf8_lossy(name.decoded(&mut Vec::new()).unwrap_or(name.raw)));
         let column = *self.known.entry(name.raw).or_insert_with(search);
@@ -57,34 +63,35 @@ impl<'a> Names<'a> {
         column
     }
 
-    /// Calls `each` for the members of `object` that have a column and are not null.
-    #[inline]
-    fn members(
-        &mut self,
-        object: &'a [u8],
-        batch: &mut Batch,
-        mut each: impl FnMut(&mut Batch, usize, Value<'a>),
-    ) -> Result<(), Malformed> {
-        let (row, mut position, mut matched) = (batch.rows.rows(), 0, false);
-        scan::members(object, |name, value| {
-            position += 1;
-            let Some(column) = self.find(position - 1, name) else { return Ok(()) };
-            matched = true;
-            if batch.rows.columns[column].rows() > row {
-                return Err("it has two fields of one name");
+    /// The column that the member at `position` of the row being built is for.
+    #[inline(always)]
+    fn target(&mut self, position: usize, name: Text<'a>, batch: &Batch) -> Result<Option<usize>, Malformed> {
+        match self.find(position, name) {
+            Some(column) if batch.rows.columns[column].rows() > batch.rows.rows() => {
+                Err("it has two fields of one name")
             }
-            match value {
-                Value::Null => batch.rows.columns[column].push_null(),
-                value => each(batch, column, value),
-            }
-            Ok(())
-        })?;
-        if matched { Ok(()) } else { Err("none of its fields is a column of the source") }
+            column => Ok(column),
+        }
     }
 }
 
+/// For short names, a call of `memcmp` costs more than the comparison.
+#[inline(always)]
+fn are_same(a: &[u8], b: &[u8]) -> bool {
+    fn by_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            2..4 => by_ends::<2>(a, b),
+            4..8 => by_ends::<4>(a, b),
+            8..=16 => by_ends::<8>(a, b),
+            _ => a == b,
+        }
+}
+
 /// A text column takes any value: an array or object as its JSON.
-#[inline]
+#[inline(always)]
 fn push(
     column: &mut ColumnBuilder,
     value: Value,
@@ -162,15 +169,23 @@ pub fn push_own(column: &mut ColumnBuilder, json: &str) -> Result<(), Unfit> {
 pub fn decode<'a>(origin: &'a Origin, records: impl Iterator<Item = Record<'a>>) -> Result<Changes> {
     let (mut batch, mut names, mut scratch) =
         (Batch::new(origin, records.size_hint().1.unwrap_or(0)), Names::new(&origin.columns), Vec::new());
+    let reading = Reading::of(&origin.columns);
     for (record, line, is_utf8) in records {
-        let member = |batch: &mut Batch, column: usize, value: Value| {
-            if push(&mut batch.rows.columns[column], value, Reading::of(&origin.columns), &mut scratch)
-                .is_err()
-            {
-                batch.unfit_json(column, value, record, "");
-            }
-        };
-        match if is_utf8 { names.members(record, &mut batch, member) } else { Err(NOT_UTF8) } {
+        let (mut position, mut matched) = (0, Err(NO_COLUMN));
+        let scanned = scan::members(
+            if is_utf8 { record } else { b"" },
+            #[inline(always)]
+            |name, value| {
+                position += 1;
+                let Some(column) = names.target(position - 1, name, &batch)? else { return Ok(()) };
+                matched = Ok(());
+                if push(&mut batch.rows.columns[column], value, reading, &mut scratch).is_err() {
+                    batch.unfit_json(column, value, record, "");
+                }
+                Ok(())
+            },
+        );
+        match if is_utf8 { scanned.and(matched) } else { Err(NOT_UTF8) } {
             Ok(()) => batch.end_row(Op::Insert, line, origin.modified),
             Err(reason) => batch.malformed(batch.rows.rows(), record, line, reason),
         }
@@ -197,18 +212,21 @@ fn kind_of(value: Value) -> Kind {
     }
 }
 
-/// A malformed object gives no evidence.
-fn survey_object(object: &[u8], survey: &mut Survey) -> Result<(), Malformed> {
-    let mut members = Vec::with_capacity(16);
-    scan::members(object, |name, value| {
-        members.push((name, value));
-        Ok(())
-    })?;
-    for (name, value) in members {
+fn survey_members(members: &[Member], survey: &mut Survey) {
+    for &(name, value) in members {
         let column = survey.column(name.decoded(&mut Vec::new()).unwrap_or(name.raw));
         survey.see(column, if debezium::is_unavailable(value) { Kind::Unknown } else { kind_of(value) });
     }
-    Ok(())
+}
+
+/// A malformed object gives no evidence.
+fn survey_object(object: &[u8], survey: &mut Survey) -> Result<(), Malformed> {
+    let mut members = Vec::with_capacity(16);
+    let scanned = scan::members(object, |name, value| {
+        members.push((name, value));
+        Ok(())
+    });
+    scanned.map(|()| survey_members(&members, survey))
 }
 
 pub fn survey<'a>(records: impl Iterator<Item = Record<'a>>, survey: &mut Survey) {

@@ -69,6 +69,7 @@ impl<'a> Text<'a> {
 
 impl<'a> Value<'a> {
     /// The value as it was written; a string without its quotes.
+    #[inline]
     pub fn raw(&self) -> &'a [u8] {
         match *self {
             Self::Null => b"null",
@@ -90,12 +91,15 @@ impl<'a> Value<'a> {
     }
 }
 
-struct Scanner<'a> {
+pub type Member<'a> = (Text<'a>, Value<'a>);
+
+pub struct Scanner<'a> {
     bytes: &'a [u8],
     at: usize,
     depth: usize,
 }
 
+#[inline]
 fn whole<'a, T>(
     bytes: &'a [u8],
     scan: impl FnOnce(&mut Scanner<'a>) -> Result<T, Malformed>,
@@ -112,7 +116,20 @@ pub fn parse(bytes: &[u8]) -> Result<Value<'_>, Malformed> {
 #[inline]
 pub fn members<'a>(
     object: &'a [u8],
-    each: impl FnMut(Text<'a>, Value<'a>) -> Result<(), Malformed>,
+    mut each: impl FnMut(Text<'a>, Value<'a>) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    walk(
+        object,
+        #[inline(always)]
+        |name, scanner| each(name, scanner.value()?),
+    )
+}
+
+/// Like [`members`], but `each` takes the value from the scanner, and so may go into it.
+#[inline]
+pub fn walk<'a>(
+    object: &'a [u8],
+    each: impl FnMut(Text<'a>, &mut Scanner<'a>) -> Result<(), Malformed>,
 ) -> Result<(), Malformed> {
     whole(object, |scanner| match scanner.peek()? {
         b'{' => scanner.members(each),
@@ -131,8 +148,8 @@ pub fn items<'a>(
 
 impl<'a> Scanner<'a> {
     /// The next byte that is not white space.
-    #[inline]
-    fn peek(&mut self) -> Result<u8, Malformed> {
+    #[inline(always)]
+    pub fn peek(&mut self) -> Result<u8, Malformed> {
         loop {
             match *self
                 .bytes
@@ -146,7 +163,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Goes through the parts of the object or array that opens here.
-    #[inline]
+    #[inline(always)]
     fn sequence(
         &mut self,
         close: u8,
@@ -170,30 +187,35 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    #[inline]
-    fn members(
+    /// Goes through the object that opens here.
+    #[inline(always)]
+    pub fn members(
         &mut self,
-        mut each: impl FnMut(Text<'a>, Value<'a>) -> Result<(), Malformed>,
+        mut each: impl FnMut(Text<'a>, &mut Self) -> Result<(), Malformed>,
     ) -> Result<(), Malformed> {
-        self.sequence(b'}', |scanner| {
-            if scanner.peek()? != b'"' {
-                return Err("a JSON name must be in double quotes");
-            }
-            let name = scanner.text()?;
-            if scanner.peek()? != b':' {
-                return Err("a JSON name must be followed by a colon");
-            }
-            scanner.at += 1;
-            each(name, scanner.value()?)
-        })
+        self.sequence(
+            b'}',
+            #[inline(always)]
+            |scanner| {
+                if scanner.peek()? != b'"' {
+                    return Err("a JSON name must be in double quotes");
+                }
+                let name = scanner.text()?;
+                if scanner.peek()? != b':' {
+                    return Err("a JSON name must be followed by a colon");
+                }
+                scanner.at += 1;
+                each(name, scanner)
+            },
+        )
     }
 
     fn items(&mut self, mut each: impl FnMut(Value<'a>) -> Result<(), Malformed>) -> Result<(), Malformed> {
         self.sequence(b']', |scanner| each(scanner.value()?))
     }
 
-    #[inline]
-    fn value(&mut self) -> Result<Value<'a>, Malformed> {
+    #[inline(always)]
+    pub fn value(&mut self) -> Result<Value<'a>, Malformed> {
         match self.peek()? {
             b'"' => self.text().map(Value::String),
             b'-' | b'0'..=b'9' => self.number(),
@@ -204,7 +226,9 @@ impl<'a> Scanner<'a> {
     fn rare_value(&mut self, first: u8) -> Result<Value<'a>, Malformed> {
         let (bytes, start) = (self.bytes, self.at);
         match first {
-            b'{' => self.members(|_, _| Ok(())).map(|()| Value::Object(&bytes[start..self.at])),
+            b'{' => {
+                self.members(|_, it| it.value().map(drop)).map(|()| Value::Object(&bytes[start..self.at]))
+            }
             b'[' => self.items(|_| Ok(())).map(|()| Value::Array(&bytes[start..self.at])),
             _ => {
                 let words: [&[u8]; 3] = [b"null", b"true", b"false"];
@@ -218,21 +242,21 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn eat(&mut self, any: &[u8]) -> bool {
         let found = self.bytes.get(self.at).is_some_and(|byte| any.contains(byte));
         self.at += usize::from(found);
         found
     }
 
-    #[inline]
+    #[inline(always)]
     fn digits(&mut self) -> bool {
         let count = self.bytes[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         self.at += count;
         count > 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self) -> Result<Value<'a>, Malformed> {
         let start = self.at;
         self.eat(b"-");
@@ -245,25 +269,23 @@ impl<'a> Scanner<'a> {
         if sound { Ok(Value::Number(&self.bytes[start..self.at])) } else { Err("a number is not valid JSON") }
     }
 
-    #[inline]
+    #[inline(always)]
     fn text(&mut self) -> Result<Text<'a>, Malformed> {
-        const ONES: u64 = u64::MAX / 255;
-        let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & ONES << 7;
-        let (bytes, start, mut escaped) = (self.bytes, self.at + 1, false);
-        let mut at = start;
+        let (bytes, start) = (self.bytes, self.at + 1);
+        let stop = skip_plain(bytes, start);
+        let (end, escaped) =
+            if bytes.get(stop) == Some(&b'"') { (stop, false) } else { Self::end_of_text(bytes, stop)? };
+        self.at = end + 1;
+        Ok(Text { raw: &bytes[start..end], escaped })
+    }
+
+    /// Where the closing quote is, and whether an escape comes before it.
+    fn end_of_text(bytes: &[u8], mut at: usize) -> Result<(usize, bool), Malformed> {
+        let mut escaped = false;
         loop {
-            // Eight bytes at a time, up to the first quote, backslash or control character.
-            while let Some(word) = bytes[at..].first_chunk().map(|eight| u64::from_le_bytes(*eight)) {
-                let special = below(word ^ (ONES * u64::from(b'"')), 1)
-                    | below(word ^ (ONES * u64::from(b'\\')), 1)
-                    | below(word, 0x20);
-                at += special.trailing_zeros() as usize / 8;
-                if special != 0 {
-                    break;
-                }
-            }
+            at = skip_plain(bytes, at);
             at += match &bytes[at..] {
-                [b'"', ..] => break,
+                [b'"', ..] => return Ok((at, escaped)),
                 [] => return Err("the JSON ends inside a string"),
                 [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
                 [b'\\', b'u', code @ ..]
@@ -279,9 +301,23 @@ impl<'a> Scanner<'a> {
             };
             escaped = true;
         }
-        self.at = at + 1;
-        Ok(Text { raw: &bytes[start..at], escaped })
     }
+}
+
+/// Goes eight bytes at a time, up to the first quote, backslash or control character.
+#[inline(always)]
+fn skip_plain(bytes: &[u8], mut at: usize) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & ONES << 7;
+    while let Some(word) = bytes[at..].first_chunk().map(|eight| u64::from_le_bytes(*eight)) {
+        // Flipping one bit makes the quote the character that follows the control characters.
+        let special = below(word ^ (ONES * 2), 0x21) | below(word ^ (ONES * u64::from(b'\\')), 1);
+        if special != 0 {
+            return at + special.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+    }
+    at
 }
 
 #[cfg(test)]

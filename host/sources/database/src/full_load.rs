@@ -111,6 +111,10 @@ impl<D: Loadable> Source for FullLoad<D> {
         self.0.excluded(table)
     }
 
+    fn present(&self) -> Option<Box<dyn Source>> {
+        Some(Box::new(Self(self.0.clone())))
+    }
+
     fn release(&self) -> Result<()> {
         Ok(())
     }
@@ -133,7 +137,7 @@ fn marker(table: &SourceTable, op: Op) -> Result<Job> {
         (types::batch(table.schema.clone(), nulls, 1)?, Positions::Text(StringArray::from(vec!["0"])));
     let changes =
         Changes::new(table.name.clone(), rows, vec![op], place, vec![chrono::Utc::now().timestamp_micros()]);
-    Ok(Job { rows: 1, decode: Box::new(move || Ok(vec![changes])) })
+    Ok(Job { rows: 1, bytes: 0, decode: Box::new(move || Ok(vec![changes])) })
 }
 
 impl<D: Loadable> Loader<D> {

@@ -117,6 +117,15 @@ impl Selection {
 
     /// Says what is amiss if it has found just these tables: a problem, or warnings.
     pub fn judge(&self, found: &[&[String; 3]]) -> Result<Vec<String>> {
+        let mut by_name = std::collections::HashMap::new();
+        if let Some(twins) = found
+            .iter()
+            .find_map(|&it| Some([by_name.insert(it.join("."), it).filter(|other| *other != it)?, it]))
+        {
+            let [a, b] = twins.map(|path| path.each_ref().map(|part| names::quoted(part)).join("."));
+            let error = Error::new("collision", format!("{a} and {b} read alike without their quotes"));
+            return Err(error.fix("give each its own flow"));
+        }
         match self {
             Self::Pattern(_, place) if found.is_empty() => {
                 let error = Error::new("unknown-name", "no table matches the pattern");

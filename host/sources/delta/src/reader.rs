@@ -61,7 +61,7 @@ impl CommitReader {
                     ..Changes::new(name, rows, vec![op; count], positions, vec![time; count])
                 }])
             };
-            Job { rows: count, decode: Box::new(decode) }
+            Job { rows: count, bytes: 0, decode: Box::new(decode) }
         };
         let batches = difference.into_net_rows(snapshot.schema().clone(), self.request.batch_rows)?;
         self.jobs = Some(Box::new(batches.map(move |batch| batch.map(&mut job))));

@@ -38,7 +38,16 @@ impl Format {
 
     fn options(self) -> &'static [&'static str] {
         match self {
-            Self::Csv => &["encoding", "delimiter", "header", "skipRows", "decimalSeparator", "nullValue"],
+            Self::Csv => &[
+                "encoding",
+                "delimiter",
+                "quote",
+                "escape",
+                "header",
+                "skipRows",
+                "decimalSeparator",
+                "nullValue",
+            ],
             Self::JsonLines => &["encoding"],
             Self::Debezium => &["encoding", "decimals", "timestampUnit"],
             Self::Parquet => &[],
@@ -57,6 +66,8 @@ pub struct Config {
     pub poll: Option<Duration>,
     pub encoding: Option<&'static Encoding>,
     pub delimiter: Option<u8>,
+    /// As in [`crate::csv::split::Syntax`].
+    pub escape: Option<u8>,
     pub header: bool,
     pub skip_rows: Option<usize>,
     pub decimal_comma: Option<bool>,
@@ -91,6 +102,12 @@ impl Config {
             &[byte] if !b"\"\r\n".contains(&byte) => Some(byte),
             _ => None,
         };
+        let is_quoted = options.choice("quote", &[("\"", true), ("none", false)])?.unwrap_or(true);
+        let escape = options.choice("escape", &[("\"", b'"'), ("\\", b'\\')])?;
+        if let Some(setting) = options.find("escape").filter(|_| !is_quoted) {
+            let error = Error::new("bad-option", "'escape' has no effect where nothing is quoted");
+            return Err(error.at(&setting.key.place).fix("remove it"));
+        }
         let config = Self {
             name: declaration.name.to_lowercase().into(),
             format,
@@ -104,6 +121,7 @@ impl Config {
                 |name| Encoding::for_label_no_replacement(name.as_bytes()),
             )?,
             delimiter: options.parsed("delimiter", "one ASCII character, or 'tab'", delimiter)?,
+            escape: is_quoted.then(|| escape.unwrap_or(b'"')),
             header: options.flag("header")?.unwrap_or(true),
             skip_rows: options.number("skipRows", 0..=1000)?.map(|rows| rows as usize),
             decimal_comma: options.choice("decimalSeparator", &[(".", false), (",", true)])?,

@@ -42,6 +42,10 @@ impl Chunk {
         self.records.len()
     }
 
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// Each record that is not blank, with its line and whether it is UTF-8.
     pub fn records(&self) -> impl Iterator<Item = (&[u8], u64, bool)> {
         let all_utf8 = simdutf8::basic::from_utf8(&self.bytes).is_ok();
@@ -53,6 +57,10 @@ impl Chunk {
 }
 
 pub fn unreadable(name: &str, why: impl std::fmt::Display) -> Error {
+    let why = why.to_string().replace(
+        "Frame requires too much memory for decoding",
+        "its zstd window is larger than 128 MiB; compress it without --long",
+    );
     Error::new("bad-file", format!("cannot read {name}: {why}"))
         .fix("replace the file or move it away; none of it has been taken")
 }

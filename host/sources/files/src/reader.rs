@@ -92,6 +92,7 @@ impl FileReader {
                 format!("no columns can be inferred from it; line {line}: {why}"),
             ));
         }
+        self.columns.check_limits().map_err(|error| error.within(format!("cannot read {}", file.name)))?;
         let key = (self.request.announce)(&config.table(&self.columns))?
             .iter()
             .filter_map(|name| self.columns.find(name))
@@ -105,7 +106,7 @@ impl FileReader {
             modified,
             key,
         });
-        let most = self.request.batch_rows;
+        let most = self.request.rows_of(self.columns.schema.fields().len());
         if config.format == Format::Parquet {
             let (mut batches, mut next_row) = (parquet::open(&origin, file, handle, most)?, 1);
             return Ok(Box::new(move || {
@@ -118,6 +119,7 @@ impl FileReader {
                 next_row += rows.num_rows() as u64;
                 Ok(Some(Job {
                     rows: rows.num_rows(),
+                    bytes: rows.get_array_memory_size(),
                     decode: Box::new(move || Ok(vec![parquet::decode(&origin, &rows, first_row)?])),
                 }))
             }));
@@ -140,21 +142,22 @@ impl FileReader {
         let table = dialect.zip(targets).map(Arc::new);
         Ok(Box::new(move || {
             let chunk = match &table {
-                Some(table) => input
-                    .next_chunk(most, |bytes, ended| csv::split::record(bytes, ended, table.0.delimiter))?,
+                Some(table) => {
+                    input.next_chunk(most, |bytes, ended| csv::split::record(bytes, ended, table.0.syntax))?
+                }
                 None if config.format == Format::Csv => None,
                 None => input.next_chunk(most, split_line)?,
             };
             let (Some(chunk), origin, table) = (chunk, origin.clone(), table.clone()) else {
                 return Ok(None);
             };
-            let (rows, config) = (chunk.len(), config.clone());
+            let (rows, bytes, config) = (chunk.len(), chunk.size(), config.clone());
             let decode = move || match table.as_deref() {
                 Some((dialect, targets)) => Ok(vec![dialect.decode(&config, &origin, targets, &chunk)?]),
                 None if config.format == Format::Debezium => json::debezium::decode(&origin, chunk.records()),
                 None => Ok(vec![json::decode(&origin, chunk.records())?]),
             };
-            Ok(Some(Job { rows, decode: Box::new(decode) }))
+            Ok(Some(Job { rows, bytes, decode: Box::new(decode) }))
         }))
     }
 

@@ -16,6 +16,7 @@ use crate::parquet;
 const SAMPLE_BYTES: u64 = 64 << 20;
 const CHUNK_ROWS: usize = 8192;
 const CHUNKS_AT_ONCE: usize = 16;
+const BYTES_AT_ONCE: usize = 32 << 20;
 
 pub fn survey(config: &Config, columns: &Columns, file: &File, survey: &mut Survey) -> Result<()> {
     let handle = Handle::open(file)?;
@@ -35,7 +36,7 @@ fn read(config: &Config, columns: &Columns, file: &File, handle: &Handle, survey
     dialect.iter().flat_map(|dialect| &dialect.header).for_each(|name| _ = survey.column(name.as_bytes()));
     let mut chunks = std::iter::from_fn(|| match &dialect {
         Some(dialect) => input
-            .next_chunk(CHUNK_ROWS, |bytes, ended| csv::split::record(bytes, ended, dialect.delimiter))
+            .next_chunk(CHUNK_ROWS, |bytes, ended| csv::split::record(bytes, ended, dialect.syntax))
             .transpose(),
         None if config.format == Format::Csv => None,
         None => input.next_chunk(CHUNK_ROWS, split_line).transpose(),
@@ -50,7 +51,11 @@ fn read(config: &Config, columns: &Columns, file: &File, handle: &Handle, survey
         seen
     };
     loop {
-        let some: Vec<Chunk> = chunks.by_ref().take(CHUNKS_AT_ONCE).collect::<Result<_>>()?;
+        let mut some: Vec<Chunk> = Vec::new();
+        while some.len() < CHUNKS_AT_ONCE && some.iter().map(Chunk::size).sum::<usize>() < BYTES_AT_ONCE {
+            let Some(chunk) = chunks.next() else { break };
+            some.push(chunk?);
+        }
         if some.is_empty() {
             return Ok(());
         }

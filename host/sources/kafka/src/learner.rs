@@ -168,6 +168,10 @@ impl Learner {
         })
     }
 
+    pub fn width(&self) -> usize {
+        self.columns.schema.fields().len()
+    }
+
     /// `key` are the columns of `table` by which a tombstone deletes.
     pub fn job(&self, messages: Messages, table: &SourceTable, key: &[String]) -> Job {
         let (config, rows) = (&self.config, messages.len());
@@ -188,7 +192,7 @@ impl Learner {
             schema: table.schema.clone(),
             schemas: self.schemas.clone(),
         };
-        Job { rows, decode: Box::new(move || decoder.decode(&messages)) }
+        Job { rows, bytes: messages.size(), decode: Box::new(move || decoder.decode(&messages)) }
     }
 }
 

@@ -170,8 +170,8 @@ impl TopicReader {
     fn gather(&mut self, client: &Client, wait: Duration) -> Result<(bool, bool)> {
         let (count, size) = (self.gathered.len(), self.gathered.size());
         let mut first: Option<Instant> = None;
-        while self.gathered.len() - count < self.request.batch_rows && self.gathered.size() - size < JOB_BYTES
-        {
+        let most = self.request.rows_of(self.learner.width());
+        while self.gathered.len() - count < most && self.gathered.size() - size < JOB_BYTES {
             let left = first.map_or(wait, |first| self.request.gather.saturating_sub(first.elapsed()));
             match client.poll(left, &mut self.gathered)? {
                 Polled::Message if self.unproven.is_empty() => {}

@@ -63,6 +63,8 @@ pub struct Table {
     pub has_heirs: bool,
     pub owned: bool,
     pub schema_usable: bool,
+    /// By its own name, whatever its partitions allow.
+    pub readable: bool,
     pub leaves: Vec<Leaf>,
     nullable: Vec<String>,
     pub kept: Kept,
@@ -255,6 +257,7 @@ pub fn describe(connection: &mut Connection, config: &Config, paused: &[Arc<str>
                 generated: none(),
                 key: none(),
                 key_is_deferrable: false,
+                readable: true,
                 has_heirs: row.flag(6),
                 owned,
                 schema_usable,
@@ -343,11 +346,15 @@ fn add_leaves(connection: &mut Connection, tables: &mut [Table], oids: &str) -> 
     let key = index_columns("root", "i.indisprimary OR i.indisreplident");
     let deferrable =
         "EXISTS (SELECT FROM pg_index WHERE indrelid = root AND indisprimary AND NOT indimmediate)";
-    for row in connection.query(&format!("SELECT root, {key}, {deferrable} FROM unnest({oids}) root"))? {
+    let readable = "has_table_privilege(root, 'SELECT')";
+    for row in
+        connection.query(&format!("SELECT root, {key}, {deferrable}, {readable} FROM unnest({oids}) root"))?
+    {
         let oid: u32 = row.number(0)?;
         for table in tables.iter_mut().filter(|table| table.oid == oid) {
             table.key = name_list(row.text(1));
             table.key_is_deferrable = row.flag(2) && table.key.is_empty();
+            table.readable = row.flag(3);
         }
     }
     let identity = index_columns(

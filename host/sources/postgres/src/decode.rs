@@ -249,5 +249,5 @@ pub fn marker(shape: Arc<Shape>, op: Op, position: (u64, u64), time: i64) -> Job
         rows.end_row(op, position, time);
         Ok(vec![rows.finish()?])
     };
-    Job { rows: 1, decode: Box::new(decode) }
+    Job { rows: 1, bytes: 0, decode: Box::new(decode) }
 }

@@ -78,6 +78,10 @@ impl Source for Postgres {
         Ok(setup::slot_problem(&mut Connection::open(&self.0.address()?, false)?, &self.0, &known)?.is_none())
     }
 
+    fn present(&self) -> Option<Box<dyn Source>> {
+        Some(Box::new(FullLoad(self.0.clone())))
+    }
+
     fn release(&self) -> Result<()> {
         setup::release(&self.0)
     }

@@ -215,6 +215,13 @@ pub fn examine_table(table: &Table, user: &str, follows: bool, found: &mut Inspe
     if !grants.is_empty() {
         found.problems.push(problem(format!("{user} may not read {name}"), grants.join("\n")));
     }
+    if follows && table.is_partitioned() && !table.readable {
+        found.warnings.push(format!(
+            "{name}: a large value that an update leaves out cannot be read again, which would fail the table; run:\n\
+             GRANT SELECT ON {} TO {user};",
+            table.sql_name()
+        ));
+    }
     if table.leaves.iter().any(|leaf| leaf.policed) {
         let message = format!("row-level security hides rows of {name} from {user}");
         found.problems.push(problem(message, format!("ALTER ROLE {user} BYPASSRLS;")));

@@ -234,6 +234,7 @@ impl Snapshot {
         let (shape, new_keys, lsn, time, first) =
             (chunk.shape.clone(), chunk.new_keys, self.lsn - 1, self.time, self.rows + 1);
         self.rows += rows as u64;
+        let size = bytes.len();
         let decode = move || {
             let (mut decoded, mut fields) = (Rows::new(&shape, rows), Fields(&bytes));
             for number in first..first + rows as u64 {
@@ -242,7 +243,7 @@ impl Snapshot {
             }
             Ok(vec![weir_core::Changes { new_keys, ..decoded.finish()? }])
         };
-        Ok(Progress::Rows(Job { rows, decode: Box::new(decode) }))
+        Ok(Progress::Rows(Job { rows, bytes: size, decode: Box::new(decode) }))
     }
 
     pub fn upcoming(&self) -> Option<&Chunk> {

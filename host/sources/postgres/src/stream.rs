@@ -192,7 +192,11 @@ impl Gathered {
         }
         let next = Self { bytes: Vec::with_capacity(self.bytes.len()), ..Self::default() };
         let (gathered, lookup) = (std::mem::replace(self, next), lookup.clone());
-        Some(Job { rows: gathered.changes.len(), decode: Box::new(move || gathered.decode(&lookup)) })
+        Some(Job {
+            rows: gathered.changes.len(),
+            bytes: gathered.bytes.len(),
+            decode: Box::new(move || gathered.decode(&lookup)),
+        })
     }
 
     /// A batch for each table, and a new one where a table's columns change.

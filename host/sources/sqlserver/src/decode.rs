@@ -305,7 +305,11 @@ impl<'a> Rows<'a> {
 }
 
 pub fn job(changes: Changes) -> Job {
-    Job { rows: changes.len(), decode: Box::new(move || Ok(vec![changes])) }
+    Job {
+        rows: changes.len(),
+        bytes: changes.rows.get_array_memory_size(),
+        decode: Box::new(move || Ok(vec![changes])),
+    }
 }
 
 #[cfg(test)]

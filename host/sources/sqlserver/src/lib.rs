@@ -76,6 +76,10 @@ impl Source for SqlServer {
         databases.iter().try_fold(!databases.is_empty(), |so_far, state| Ok(so_far && is_same(state)?))
     }
 
+    fn present(&self) -> Option<Box<dyn Source>> {
+        Some(Box::new(FullLoad(self.0.clone())))
+    }
+
     /// A flow holds nothing in the server. Capture instances stay, because others may read them.
     fn release(&self) -> Result<()> {
         Ok(())

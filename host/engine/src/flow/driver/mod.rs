@@ -149,7 +149,6 @@ impl<'a> Driver<'a> {
         self.acknowledge = acknowledges.then(|| acknowledge.clone());
         let unused = (!acknowledges).then_some(acknowledge);
         context.report.lock().delay.threshold = self.flow.settings.delay_threshold;
-        // Sources keep each job to a few megabytes, so this bounds the queue in bytes.
         let jobs =
             (4 * context.cluster.pool.threads().min(16) + 4).min(2 + (context.cluster.buffer_bytes() >> 21));
         let (sender, items) = bounded(jobs);
@@ -250,7 +249,7 @@ impl<'a> Driver<'a> {
                     last_upkeep = Instant::now();
                     self.upkeep(unscheduled || in_window)?;
                 }
-                Err(RecvTimeoutError::Timeout) => {}
+                Ok(Item::Padding) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Err(Error::bug("the source's thread is gone")),
             }
         }

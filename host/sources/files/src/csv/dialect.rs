@@ -2,7 +2,7 @@
 
 use weir_core::{Error, Result, names, text, types};
 
-use super::split::{self, Cell};
+use super::split::{self, Cell, Syntax};
 use weir_records::{Columns, fold};
 
 use crate::config::Config;
@@ -13,12 +13,14 @@ const SAMPLE_RECORDS: usize = 50;
 
 #[derive(Clone)]
 pub struct Dialect {
-    pub delimiter: u8,
+    pub syntax: Syntax,
     /// The name of each field. Trailing ones without a name are left out.
     pub header: Vec<String>,
+    pub has_header: bool,
     /// A space follows each delimiter of the header, and so is no part of a value.
     pub spaced: bool,
-    pub has_decimal_commas: bool,
+    /// Nothing says that the point of `1.234` is a decimal one, and something says that it may not be.
+    pub points_are_in_doubt: bool,
 }
 
 struct Line {
@@ -29,14 +31,14 @@ struct Line {
     end: usize,
 }
 
-fn sample(bytes: &[u8], delimiter: u8) -> Vec<Line> {
+fn sample(bytes: &[u8], syntax: Syntax) -> Vec<Line> {
     let (mut lines, mut start, mut cells, mut scratch) = (Vec::new(), 0, Vec::<Cell>::new(), Vec::new());
-    while let Some((length, _)) = split::record(&bytes[start..], true, delimiter)
+    while let Some((length, _)) = split::record(&bytes[start..], true, syntax)
         .filter(|_| start < bytes.len() && lines.len() < SAMPLE_RECORDS)
     {
         let record = &bytes[start..start + length];
         start = bytes.len().min(start + length + 1);
-        if split::cells(record.strip_suffix(b"\r").unwrap_or(record), delimiter, &mut cells).is_err() {
+        if split::cells(record.strip_suffix(b"\r").unwrap_or(record), syntax, &mut cells).is_err() {
             lines.push(Line {
                 cells: vec![String::from_utf8_lossy(record).into_owned()],
                 filled: 1,
@@ -46,7 +48,8 @@ fn sample(bytes: &[u8], delimiter: u8) -> Vec<Line> {
         } else if let filled @ 1.. = cells.iter().filter(|cell| !cell.is_blank()).count() {
             let texts =
                 cells.iter().map(|cell| String::from_utf8_lossy(cell.text(&mut scratch)).trim().to_owned());
-            let spaced = record.split(|&byte| byte == delimiter).skip(1).all(|cell| cell.starts_with(b" "));
+            let spaced =
+                record.split(|&byte| byte == syntax.delimiter).skip(1).all(|cell| cell.starts_with(b" "));
             lines.push(Line { cells: texts.collect(), filled, spaced, end: start });
         }
     }
@@ -64,10 +67,32 @@ fn usual_width(lines: &[Line]) -> (usize, usize) {
 }
 
 /// A declared column is also found under `Order ID` or `orderId` if it is `order_id`.
-pub fn find_column(columns: &Columns, name: &str) -> Option<usize> {
+fn find_column(columns: &Columns, name: &str) -> Option<usize> {
     let bare = |name: &str| fold(name).replace(|c: char| !c.is_alphanumeric(), "");
     let loosely = || columns.schema.fields().iter().position(|field| bare(field.name()) == bare(name));
     columns.find(name).or_else(|| loosely().filter(|_| !columns.inferred && !bare(name).is_empty()))
+}
+
+/// A field that only resembles a column gives way to one that has its very name.
+fn columns_of(columns: &Columns, header: &[String]) -> Vec<Option<usize>> {
+    let exact: Vec<Option<usize>> = header.iter().map(|name| columns.find(name)).collect();
+    let loose = |name: &String| find_column(columns, name).filter(|it| !exact.contains(&Some(*it)));
+    header.iter().zip(&exact).map(|(name, column)| column.or_else(|| loose(name))).collect()
+}
+
+/// Whether the point or comma at `mark` could separate thousands.
+pub fn is_like_thousands(number: &[u8], mark: usize) -> bool {
+    let whole = number[..mark].strip_prefix(b"-").unwrap_or(&number[..mark]);
+    number.len() - mark == 4 && matches!(whole, [b'1'..=b'9', ..]) && whole.len() <= 3
+}
+
+fn doubts_points(lines: &[Line], delimiter: u8) -> bool {
+    let is_decimal = |cell: &String, mark: char| {
+        cell.find(mark).is_some_and(|at| !is_like_thousands(cell.as_bytes(), at))
+            && text::number(cell.replacen(mark, ".", 1).as_bytes()).is_some()
+    };
+    let has_decimals = |mark| lines.iter().flat_map(|line| &line.cells).any(|cell| is_decimal(cell, mark));
+    has_decimals(',') || (delimiter == b';' && !has_decimals('.'))
 }
 
 impl Dialect {
@@ -83,7 +108,7 @@ impl Dialect {
         let searched = if config.skip_rows.is_some() { 1 } else { SAMPLE_RECORDS };
         let mut best = None;
         for delimiter in given.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter]).into_iter().rev() {
-            let lines = sample(&input.buffer, delimiter);
+            let lines = sample(&input.buffer, Syntax { delimiter, escape: config.escape });
             let (width, regular) = usual_width(&lines);
             let matches =
                 |line: &Line| line.cells.iter().filter(|cell| find_column(columns, cell).is_some()).count();
@@ -114,18 +139,16 @@ impl Dialect {
         let Some((_, delimiter, header, mut lines)) = best.filter(|best| !best.3.is_empty()) else {
             return Ok(None);
         };
-        let with_comma = |cell: &String| {
-            cell.contains(',') && text::number(cell.replacen(',', ".", 1).as_bytes()).is_some()
-        };
-        let has_decimal_commas =
-            delimiter == b';' && lines.iter().flat_map(|line| &line.cells).any(with_comma);
+        let (syntax, points_are_in_doubt) =
+            (Syntax { delimiter, escape: config.escape }, doubts_points(&lines, delimiter));
         let spaced = config.header && lines[header].spaced;
         if !config.header {
             return Ok(Some(Self {
-                delimiter,
+                syntax,
                 header: types::column_names(&columns.schema),
+                has_header: false,
                 spaced,
-                has_decimal_commas,
+                points_are_in_doubt,
             }));
         }
         input.skip(lines[header].end);
@@ -141,8 +164,8 @@ impl Dialect {
             *unnamed = format!("column_{}", index + 1);
         }
         let mut seen = std::collections::HashSet::new();
-        if let Some(twice) =
-            header.iter().find(|name| !seen.insert(find_column(columns, name).ok_or_else(|| fold(name))))
+        let mut named = header.iter().zip(columns_of(columns, &header));
+        if let Some((twice, _)) = named.find(|(name, column)| !seen.insert(column.ok_or_else(|| fold(name))))
         {
             return Err(unreadable(name, format!("its header names the column `{twice}` twice")));
         }
@@ -154,7 +177,7 @@ impl Dialect {
                 "its first row is taken as the header, though `{number}` looks like a value; {advice}"
             ));
         }
-        Ok(Some(Self { delimiter, header, spaced, has_decimal_commas }))
+        Ok(Some(Self { syntax, header, has_header: true, spaced, points_are_in_doubt }))
     }
 
     /// The column of each field. Says in `guesses` what the header lacks.
@@ -164,7 +187,7 @@ impl Dialect {
         name: &str,
         guesses: &mut Vec<String>,
     ) -> Result<Vec<Option<usize>>> {
-        let targets: Vec<Option<usize>> = self.header.iter().map(|name| find_column(columns, name)).collect();
+        let targets = columns_of(columns, &self.header);
         let known = types::column_names(&columns.schema);
         let missing: Vec<&String> = known
             .iter()

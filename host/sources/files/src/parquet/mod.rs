@@ -1,6 +1,10 @@
 //! Parquet files as rows.
 
+mod limits;
+mod thrift;
+
 use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use weir_core::{Changes, Op, Positions, Result, names, types};
 use weir_records::infer::Survey;
@@ -10,11 +14,26 @@ use crate::handle::Handle;
 use crate::input::unreadable;
 use crate::listing::File;
 
-const BATCH_BYTES: usize = 8 << 20;
+const BATCH_BYTES: u64 = 8 << 20;
+
+fn depth(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Struct(fields) => 1 + fields.iter().map(|it| depth(it.data_type())).max().unwrap_or(0),
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            1 + depth(item.data_type())
+        }
+        DataType::Map(entry, _) => depth(entry.data_type()),
+        _ => 0,
+    }
+}
 
 fn builder(file: &File, handle: &Handle) -> Result<ParquetRecordBatchReaderBuilder<Handle>> {
+    limits::check_footer(handle).map_err(|why| unreadable(&file.name, why))?;
     let builder = ParquetRecordBatchReaderBuilder::try_new(handle.twin()?)
         .map_err(|error| unreadable(&file.name, format!("it is not a whole Parquet file ({error})")))?;
+    if builder.schema().fields().iter().any(|field| depth(field.data_type()) > 16) {
+        return Err(unreadable(&file.name, limits::TOO_DEEP));
+    }
     if let Handle::Remote(object) = handle {
         object.expect_streams(builder.parquet_schema().num_columns());
     }
@@ -37,11 +56,10 @@ pub fn open(
         let own = names::list(&types::column_names(builder.schema()));
         return Err(unreadable(&file.name, format!("none of its columns ({own}) is a column of the source")));
     }
-    let (rows, groups) =
-        (builder.metadata().file_metadata().num_rows() as usize, builder.metadata().row_groups());
-    let bytes = groups.iter().map(|group| group.total_byte_size() as usize).fold(1, usize::saturating_add);
+    let bytes =
+        limits::bytes_of_a_row(handle, builder.metadata()).map_err(|why| unreadable(&file.name, why))?;
     builder
-        .with_batch_size((BATCH_BYTES.saturating_mul(rows) / bytes).clamp(1, most_rows))
+        .with_batch_size(((BATCH_BYTES / bytes) as usize).clamp(1, most_rows))
         .build()
         .map_err(|error| unreadable(&file.name, error))
 }
