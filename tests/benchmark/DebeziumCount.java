@@ -28,7 +28,6 @@ public final class DebeziumCount {
         max.batch.size=8192
         max.queue.size=32768
         poll.interval.ms=5
-        record.processing.threads=1
         """;
 
     public static void main(String[] arguments) throws Exception {

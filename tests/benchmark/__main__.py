@@ -39,7 +39,7 @@ Workloads = dict[str, tuple[Callable[[Bench], Iterator[Sample]], Judge]]
 
 SQL_SERVER_GOAL = CpuGoal(mssql.PEER, cpu_s_per_million=3, peak_mb=512, journal_factor=1.5)
 FIVE: Workloads = {
-    "append": (append.run, PeerGoal(append.PEER, speedup=1, memory_share=0.5)),
+    "append": (append.run, PeerGoal(append.PEER, speedup=1, memory_share=0.5, untuned=append.PEER_UNTUNED)),
     "upsert": (upsert.run, PeerGoal(upsert.PEER, speedup=40, written_mb=5, small=upsert.SMALL)),
     "pg-cdc": (pg_cdc.run, PeerGoal(pg_cdc.PEER, speedup=3.5, cpu_share=0.1)),
     "pg-snapshot": (pg_snapshot.run, PeerGoal(pg_snapshot.PEER, speedup=1.8)),

@@ -1,5 +1,6 @@
 """append: JSON Lines are filtered, given a derived column, masked, validated and written."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +10,16 @@ from benchmark.measure import Sample
 from harness.judge import literal
 
 PEER = "DuckDB"
+PEER_UNTUNED = "DuckDB, untuned"
+# Settings, and options of COPY. Writing partitions early saves two thirds of the memory, and giving up on
+# dictionaries early, with their bloom filters, saves time.
+TUNING = {
+    PEER: (
+        "SET preserve_insertion_order = false; SET partitioned_write_flush_threshold = 32768;",
+        ", DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false",
+    ),
+    PEER_UNTUNED: ("SET preserve_insertion_order = false;", ""),
+}
 ROWS = 3_000_000
 FILES = 30
 KEPT = orders.COLUMNS | {"total": "DECIMAL(23,2)"}
@@ -47,6 +58,18 @@ def generate(folder: Path, rows: int) -> None:
     orders.save(folder / "rejected.sums", orders.checksums(f"({result} WHERE rejected)", REJECTED))
 
 
+def duckdb(bench: Bench, contender: str, source: Path) -> Sample:
+    output, (settings, options) = bench.scratch / "duckdb", TUNING[contender]
+    target = f"{literal(output)} (FORMAT parquet, PARTITION_BY rejected{options})"
+    warm(*source.iterdir())
+    sample = bench.peer(contender, "statement", f"{settings} COPY ({same_work(source)}) TO {target}")
+    for part, name, columns in (("false", "kept", KEPT), ("true", "rejected", REJECTED)):
+        written = f"read_parquet({literal(output / f'rejected={part}' / '*.parquet')})"
+        orders.verify(f"what {contender} {name}", written, orders.load(source / f"{name}.sums"), columns)
+    shutil.rmtree(output)
+    return sample
+
+
 def run(bench: Bench) -> Iterator[Sample]:
     rows = bench.scaled(ROWS, multiple_of=FILES * 100)
     source = bench.input(f"append-{rows}", lambda folder: generate(folder, rows))
@@ -70,11 +93,4 @@ def run(bench: Bench) -> Iterator[Sample]:
             bench.discard(project.folder)
 
         if bench.with_peers:
-            output = bench.scratch / f"duckdb-{number}"
-            statement = (
-                f"COPY ({same_work(source)}) TO {literal(output)} (FORMAT parquet, PARTITION_BY rejected)"
-            )
-            warm(*files)
-            yield bench.peer(PEER, "statement", f"SET preserve_insertion_order = false; {statement}")
-            written = f"read_parquet({literal(output / 'rejected=false' / '*.parquet')})"
-            orders.verify("DuckDB's output", written, kept, KEPT)
+            yield from (duckdb(bench, contender, source) for contender in TUNING)

@@ -11,12 +11,12 @@ from benchmark.measure import Failure
 
 WIDTH, MARGIN, TOP, ROW, BAR = 880, 24, 62, 66, 18
 # Where the contenders' names end, and where each panel's bars begin and how long they get.
-NAMES_X, TIME_X, TIME_WIDTH, RATIO_X, MEMORY_X, MEMORY_WIDTH = 306, 316, 200, 652, 690, 100
+NAMES_X, TIME_X, TIME_WIDTH, RATIO_X, MEMORY_X, MEMORY_WIDTH = 306, 316, 200, 652, 690, 94
 
 CAPTIONS = {
     "append": "JSON Lines to Parquet",
     "upsert": "one commit",
-    "pg-cdc": "a backlog of changes",
+    "pg-cdc": "a backlog",
     "pg-snapshot": "a copy of a table",
     "view": "changes into sums",
 }
@@ -58,7 +58,7 @@ def pairs(lines: Iterable[str], peers: Mapping[str, str]) -> dict[str, Pair]:
 
 
 def _short(value: float) -> str:
-    return f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}" if value >= 0.995 else f"{value:.2f}"
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 0.995 else f"{value:.2f}"
 
 
 def _text(x: float, y: float, words: str, style: str = "") -> str:
@@ -78,7 +78,7 @@ def _row(name: str, pair: Pair, top: int, most_mb: float) -> Iterator[str]:
     yield _text(MARGIN, top + 47, CAPTIONS[name], "quiet")
     longest = max(pair.weir["wall_s"], pair.peer["wall_s"])
     for it, y, style in ((pair.weir, top + 13, "weir"), (pair.peer, top + 35, "peer")):
-        yield _text(NAMES_X, y + 14, it["contender"].partition(",")[0], "end")
+        yield _text(NAMES_X, y + 14, it["contender"], "end")
         yield _bar(TIME_X, y, TIME_WIDTH * it["wall_s"] / longest, f"{_short(it['wall_s'])} s", style)
         yield _bar(MEMORY_X, y, MEMORY_WIDTH * it["peak_mb"] / most_mb, f"{it['peak_mb']:,.0f} MB", style)
     ratio = pair.peer["wall_s"] / pair.weir["wall_s"]

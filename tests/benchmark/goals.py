@@ -21,6 +21,8 @@ class PeerGoal:
     written_mb: float | None = None
     # The peer's job with next to no input.
     start_up: str | None = None
+    # The peer with its usual settings, beside which the ratios are only reported.
+    untuned: str | None = None
     # Weir's same work on a tenth of the rows, which may be twice as quick.
     small: str | None = None
 
@@ -31,6 +33,8 @@ class PeerGoal:
             if self.start_up:
                 ratio = (peer.wall_s - summary[self.start_up].wall_s) / weir.wall_s
                 yield Verdict(f"times the speed of {peer.contender} without its start-up", ratio)
+            if self.untuned:
+                yield from self._ratios(weir, summary[self.untuned], "", None, None, None)
             if journalled:
                 yield from self._ratios(journalled, peer, "with a journal: ", None, None, None)
         if journalled:
