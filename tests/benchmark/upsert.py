@@ -23,12 +23,14 @@ SNAPSHOT_FILES = 10
 
 
 def definitions(journalled: bool = False) -> str:
+    # The events have fixed times. A journal must not fold them as old, since it would not fold fresh ones.
+    options = " WITH 'flow.journalRetention' = '50 years'" if journalled else ""
     return f"""
 CREATE SOURCE inbox ({orders.DECLARATION})
   TYPE = 'files' WITH 'path' = 'in/', 'format' = 'debezium-json', 'decimals' = 'string',
   'timestampUnit' = 'us';
 CREATE FLOW orders SOURCE = 'inbox' TABLE_NAME = 'orders' WRITE_MODE = 'MUTABLE'
-  RECORD_KEY_FIELDS = ('id') JOURNAL_ENABLED = '{journalled}';
+  RECORD_KEY_FIELDS = ('id') JOURNAL_ENABLED = '{journalled}'{options};
 """
 
 
