@@ -30,13 +30,13 @@ def torture(*arguments):
 @pytest.mark.parametrize(
     ("lake", "options", "faults"),
     [
-        ("disk", "--kills 16", f"{FAULTS} {WRITERS}"),
-        ("s3", "--kills 12 --sources postgres", f"{FAULTS} {WRITERS} {PUTS}"),
+        ("disk", "--kills 16 --rate 5", f"{FAULTS} {WRITERS}"),
+        ("s3", "--kills 12 --rate 2 --sources postgres", f"{FAULTS} {WRITERS} {PUTS}"),
     ],
     ids=["disk", "s3"],
 )
 def test_every_change_is_accounted_for_after_every_kind_of_fault(lake, options, faults):
-    status, output = torture("--lake", lake, "--rate", "5", *options.split())
+    status, output = torture("--lake", lake, *options.split())
 
     assert status == 0
     (done,) = re.findall(r"(?m)^faults: (.*)", output)

@@ -51,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--lake", choices=["disk", "s3"], default="disk", help="default: %(default)s")
     add("--sources", type=some_of(list(SOURCES)), default=list(SOURCES), help=f"of {', '.join(SOURCES)}")
     add("--faults", type=some_of(faults.NAMES), help=f"beside kills: none, or of {', '.join(faults.NAMES)}")
-    add("--rate", type=float, default=15, help="transactions a second for each source; default: %(default)s")
+    add("--rate", type=float, default=15, help="the most transactions a second in a source; default: 15")
     add("--audit-every", type=int, default=250, metavar="KILLS", help="default: %(default)s")
     add("--binary", type=Path, required=True, help="a Weir with fake-sqlserver beside it; else one is built")
     add("--plant", choices=PLANTS, help="a mistake for a debug build to make, which must be caught")
@@ -96,7 +96,7 @@ def torture(arguments: argparse.Namespace, scratch: Path, resources: ExitStack) 
     figures = rounds.settle(random.Random(seed))
     with (scratch / "logs" / "rounds.log").open("w", buffering=1) as log:
         for first in range(0, len(planned), arguments.audit_every):
-            with writing(rig.pipeline.sources, 1 / arguments.rate):
+            with writing(rig.pipeline.sources, 1 / arguments.rate, rig.lake.commits):
                 for number, plan in enumerate(planned[first : first + arguments.audit_every], first + 1):
                     for file in [log, sys.stderr] if arguments.verbose else [log]:
                         print(f"{time.monotonic() - began:6.1f} s  round {number}: {plan}", file=file)

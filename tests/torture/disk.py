@@ -28,6 +28,10 @@ def _library() -> Path:
     return built
 
 
+def _has_name(kept: Path) -> bool:
+    return kept.exists() and kept.stat().st_nlink > 1
+
+
 class Disk:
     """Holds the folder `root`. What any process but Weir writes there is safe at once."""
 
@@ -88,25 +92,27 @@ class Disk:
                 self._unsynced.pop(subject, None)
         self._trace.write_bytes(b"")
         needed = {was for names in self._earlier.values() for states in names.values() for was in states}
-        for inode in set(os.listdir(self._kept)) - needed - self._unsynced.keys():
-            os.unlink(self._kept / inode)
+        for inode in set(os.listdir(self._kept)) - needed:
+            if inode not in self._unsynced or not _has_name(self._kept / inode):
+                self._unsynced.pop(inode, None)
+                os.unlink(self._kept / inode)
 
     def cut_power(self, chance: random.Random, share: float) -> None:
         """Undoes about that share of what is not synced, each name and each file by itself."""
         self.take_stock()
-        for inode, offset in self._unsynced.items():
-            if chance.random() < share:
-                self._damage(self._kept / inode, offset, chance)
         for folder, names in sorted(self._earlier.items()):
             for name, states in names.items():
                 if chance.random() < share:
                     self._restore(Path(folder, name), chance.choice([states[0], chance.choice(states)]))
+        for inode, offset in self._unsynced.items():
+            if chance.random() < share:
+                self._damage(self._kept / inode, offset, chance)
         self._earlier.clear()
         self._unsynced.clear()
         self.take_stock()
 
     def _damage(self, file: Path, safe: int, chance: random.Random) -> None:
-        if not file.exists() or (size := file.stat().st_size) <= safe:
+        if not _has_name(file) or (size := file.stat().st_size) <= safe:
             return
         start = chance.choice([safe, chance.randrange(safe, size)])
         with file.open("r+b") as content:

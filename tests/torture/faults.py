@@ -1,7 +1,6 @@
 """What is done to Weir beside killing it. Each fault counts in `Rig.done` once it has taken effect."""
 
 import hashlib
-import itertools
 import random
 import re
 import shutil
@@ -31,6 +30,8 @@ def alter_flow(rig: Rig, chance: random.Random, is_awaited: bool) -> None:
     flow.stamps[logic] = len(flow.source.record) + 1
     rig.done["alter-flow"] += 1
     options = flow.options(batch_rows=chance.choice([5, 32, 8192]), interval_ms=chance.choice([20, 50, 150]))
+    # Under a schedule, changes reach the table by way of the journal.
+    options |= {"flow.mergeSchedule": "* * * * * ?"} if chance.random() < 0.4 else {}
     settings = [
         ["STATE = PAUSE", "STATE = RESUME"],
         [f"ADVANCED_CONFIGS WITH {pairs(options)}"],
@@ -68,10 +69,10 @@ def swap_plugin(rig: Rig, chance: random.Random, is_awaited: bool) -> None:
 
 def compact(rig: Rig, chance: random.Random, is_awaited: bool) -> None:
     """delta-rs may lose its race with Weir, or find nothing to merge."""
-    flows = [f"public/{flow.name}" for flow in rig.pipeline.flows]
-    tables = [chance.choice(flows), *chance.sample(rig.tables, len(rig.tables))]
-    committed = filter(rig.lake.compact, tables[: 4 if is_awaited else 2])
-    rig.done["compact"] += len(list(itertools.islice(committed, 2)))
+    tables = [f"public/{chance.choice(rig.pipeline.flows).name}", *chance.sample(rig.tables, 2)]
+    if is_awaited and rig.weir.status is not None:
+        tables = rig.tables
+    rig.done["compact"] += sum(map(rig.lake.compact, tables))
 
 
 def delete_cache(rig: Rig, chance: random.Random, is_awaited: bool) -> None:

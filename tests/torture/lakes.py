@@ -17,17 +17,19 @@ from harness.store_proxy import Fault, Proxy, Request, Response, refusal
 from harness.stores import S3
 from torture.disk import Disk
 from torture.failure import Failure
+from torture.relay import Relay
 
 CHECKPOINT = re.compile(r"_weir/flows/(\w+)/checkpoints/(\d+)\.json$")
 
 
 class Lake(ABC):
-    settings: dict[str, str]
-    """The variables that lead Weir to it."""
+    @abstractmethod
+    def settings(self, may_spoil: bool = False) -> dict[str, str]:
+        """The variables that lead Weir to it."""
 
     @abstractmethod
-    def commits(self) -> int:
-        """The sum of the last checkpoints' numbers, of flows and views. It only serves to time the faults."""
+    def commits(self) -> Counter[str]:
+        """The number of each flow's and view's last checkpoint. It only serves to time the faults."""
 
     @abstractmethod
     def last_write(self) -> float:
@@ -53,13 +55,15 @@ class Lake(ABC):
 class OnDisk(Lake):
     def __init__(self, disk: Disk) -> None:
         self._disk, self._folder = disk, disk.root / "lake"
-        self.settings = {"WEIR_LAKE": str(self._folder)}
 
-    def commits(self) -> int:
+    def settings(self, may_spoil: bool = False) -> dict[str, str]:
+        return {"WEIR_LAKE": str(self._folder)}
+
+    def commits(self) -> Counter[str]:
         def last(folder: Path) -> int:
             return max((int(name[:-5]) for name in os.listdir(folder) if name.endswith(".json")), default=0)
 
-        return sum(map(last, self._folder.glob("_weir/flows/*/checkpoints")))
+        return Counter({it.parent.name: last(it) for it in self._folder.glob("_weir/flows/*/checkpoints")})
 
     def last_write(self) -> float:
         return self._disk.last_write()
@@ -83,28 +87,41 @@ class OnS3(Lake):
         self._bucket, self._copy = store.bucket(), scratch / "copy"
         self._proxy = resources.enter_context(Proxy(store))
         self._proxy.rule = self._rule
-        self.settings = self._proxy.settings() | {"WEIR_LAKE": self._bucket.url("lake")}
+        # The proxy costs more than MinIO, so a Weir whose puts are left alone goes through a plain relay.
+        self._relay = resources.enter_context(Relay(store.port))
+        self._relay.watch = self._watch
         self._checkpoints: dict[str, int] = {}
         self._last_write = 0.0
         self._spoiling: tuple[str, random.Random] | None = None
         self.spoiled: Counter[str] = Counter()
 
+    def settings(self, may_spoil: bool = False) -> dict[str, str]:
+        store = self._proxy.settings() if may_spoil else self._bucket.store.settings(self._relay.port)
+        return store | {"WEIR_LAKE": self._bucket.url("lake")}
+
     @contextmanager
     def spoiling(self, how: str, seed: float) -> Iterator[None]:
-        """Meanwhile, half of the puts `fail`, are `delayed` or have their response `lost`."""
+        """Meanwhile, half of the puts are `failed` or `delayed`, or have their response `lost`."""
         self._spoiling = how, random.Random(seed)
         try:
             yield
         finally:
             self._spoiling = None
 
+    def _watch(self, data: bytes) -> None:
+        if data.startswith(b"PUT /"):
+            self._note_put(data.split(maxsplit=2)[1].decode())
+
+    def _note_put(self, path: str) -> None:
+        self._last_write = time.time()
+        if checkpoint := CHECKPOINT.search(path):
+            self._checkpoints[checkpoint[1]] = int(checkpoint[2])
+
     def _rule(self, request: Request) -> Fault | Response | None:
         self._proxy.requests.clear()
         if request.method != "PUT":
             return None
-        self._last_write = time.time()
-        if checkpoint := CHECKPOINT.search(request.path):
-            self._checkpoints[checkpoint[1]] = int(checkpoint[2])
+        self._note_put(request.path)
         if not (spoiling := self._spoiling) or spoiling[1].random() < 0.5:
             return None
         how, chance = spoiling
@@ -117,8 +134,8 @@ class OnS3(Lake):
         failures = [Fault.DROPPED, refusal(500, "InternalError"), refusal(503, "SlowDown")]
         return Fault.LOST if how == "lost" else chance.choice(failures)
 
-    def commits(self) -> int:
-        return sum(self._checkpoints.copy().values())
+    def commits(self) -> Counter[str]:
+        return Counter(self._checkpoints.copy())
 
     def last_write(self) -> float:
         return self._last_write

@@ -1,8 +1,8 @@
-"""A TCP relay on loopback between Weir and a source, whose connections can be cut."""
+"""A TCP relay on loopback between Weir and a server, whose connections can be cut."""
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
@@ -25,6 +25,8 @@ class Relay:
         self._clients: set[socket.socket] = set()
         self._is_down = False
         self.cuts = 0
+        self.watch: Callable[[bytes], None] = lambda _: None
+        """Is shown the bytes that pass."""
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._accept, daemon=True).start()
@@ -68,5 +70,6 @@ class Relay:
                 if self._is_down:
                     target.sendall(data[: len(data) // 2])
                     break
+                self.watch(data)
                 target.sendall(data.replace(theirs, ours) if self._renames else data)
         _hang_up(source, target)

@@ -23,7 +23,7 @@ class Rig:
         self.disk = Disk(scratch)
         self.lake: Lake = OnDisk(self.disk) if lake == "disk" else OnS3(scratch, resources)
         self.compiled = self.disk.root / "compiled"
-        settings = self.lake.settings | {"WEIR_PLUGIN_CACHE": str(self.compiled)}
+        settings = self.lake.settings() | {"WEIR_PLUGIN_CACHE": str(self.compiled)}
         self.folders = [Folder(self.disk.root / name, settings) for name in ("one", "other")]
         """The first is the one in use."""
         for folder in self.folders:
@@ -40,14 +40,14 @@ class Rig:
 
     weir: Process
 
-    def start(self, once: bool = False, **environment: str) -> None:
-        arguments = ("--once",) if once else LISTEN
+    def start(self, *arguments: str, **environment: str) -> None:
+        arguments = arguments or LISTEN
         self.weir = self.folders[0].start(next(self._logs), *arguments, **self._environment | environment)
         self._resources.callback(self.weir.kill)
 
-    def wait_for_commit(self, since: int) -> None:
+    def wait_for_commit(self, since: Counter[str]) -> None:
         weir = self.weir
-        weir.wait_until(lambda: weir.port() and self.lake.commits() > since, "it commits a sync")
+        weir.wait_until(lambda: weir.port() and self.lake.commits() - since, "it commits a sync")
 
     def wait_for_recovery(self) -> None:
         """Every flow must read what its source has now, and every view must run."""

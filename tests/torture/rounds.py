@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torture.audit import audit
 from torture.failure import require
-from torture.faults import AFTERMATHS, HAZARDS, OPERATIONS
+from torture.faults import AFTERMATHS, HAZARDS, OF_S3, OPERATIONS
 from torture.rig import Rig
 
 AT_WORK = 0.05
@@ -75,7 +75,7 @@ class Rounds:
                 raise rig.weir.failure(f"Weir has ended before it passed {aim}")
             self.kills[f"at {aim}"] += 1
         else:
-            rig.start()
+            rig.start(**rig.lake.settings(may_spoil=plan.hazard in OF_S3))
             with ThreadPoolExecutor(1) as beside:
                 try:
                     self._harm(plan, chance, commits, beside)
@@ -86,13 +86,19 @@ class Rounds:
         for name in plan.aftermaths:
             AFTERMATHS[name](rig, chance, plan.is_awaited)
 
-    def _harm(self, plan: Plan, chance: random.Random, commits: int, beside: ThreadPoolExecutor) -> None:
+    def _harm(
+        self, plan: Plan, chance: random.Random, commits: Counter[str], beside: ThreadPoolExecutor
+    ) -> None:
         rig, began, operation = self._rig, time.monotonic(), None
         if plan.is_early:
             time.sleep(self._start_up * chance.uniform(0.3, 1))
         else:
             rig.wait_for_commit(commits)
             self._start_up = min(time.monotonic() - began, 2 * self._start_up)
+            # Flows from some sources are slower to start, and must have their share of kills in a sync.
+            wanted, latest = chance.randint(1, len(rig.pipeline.flows)), time.monotonic() + self._start_up
+            while len(rig.lake.commits() - commits) < wanted and time.monotonic() < latest:
+                time.sleep(0.01)
             rig.weir.is_excused = bool(plan.hazard)
             if plan.operation:
                 own_chance = random.Random(chance.random())
@@ -104,12 +110,12 @@ class Rounds:
                 if operation:
                     rig.weir.wait_until(operation.done, f"{plan.operation} is done")
                 rig.wait_for_recovery()
-            time.sleep(chance.uniform(0, 0.4))
+            time.sleep(chance.uniform(0, 0.3))
         if rig.weir.status is not None:
             raise rig.weir.failure(f"Weir has ended by itself, with status {rig.weir.status}")
         is_at_work = time.time() - rig.lake.last_write() < AT_WORK
         rig.weir.kill()
-        has_committed = rig.lake.commits() > commits
+        has_committed = rig.lake.commits() - commits
         self.kills["in recovery" if not has_committed else "at work" if is_at_work else "between writes"] += 1
         if operation:
             operation.result()
@@ -120,7 +126,7 @@ class Rounds:
         if rig.tables:
             for statement in rig.resumptions(folder.sql("SHOW FLOWS")):
                 folder.sql(statement)
-        rig.start(once=True)
+        rig.start("--once")
         if status := rig.weir.wait_for_end("it has caught up"):
             raise rig.weir.failure(f"`weir run --once` has ended with status {status}")
         rig.weir.check_log()

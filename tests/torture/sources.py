@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import ClassVar
@@ -16,6 +16,7 @@ from torture.workload import COLUMNS, Change, Row, Step, Workload
 
 DECLARED = ", ".join(f"{name} BIGINT" for name in Row._fields)
 TABLE = f"CREATE TABLE items ({DECLARED}, PRIMARY KEY (id))"
+SLOWDOWN = 4
 
 
 class Source(ABC):
@@ -147,13 +148,20 @@ SOURCES = {kind.NAME: kind for kind in (OnPostgres, OnSqlServer, OnKafka)}
 
 
 @contextmanager
-def writing(sources: list[Source], pause: float) -> Iterator[None]:
-    """Each source commits a transaction after every `pause`, until leaving."""
+def writing(sources: list[Source], pause: float, progress: Callable[[], object]) -> Iterator[None]:
+    """Each source commits a transaction after every `pause`, until leaving.
+
+    While Weir's `progress` stays the same they write less, or they would outrun one that mostly restarts.
+    """
     stop = threading.Event()
 
     def write(source: Source) -> None:
+        last, waited = progress(), 0
         while not stop.wait(pause):
-            source.transact()
+            now, waited = progress(), waited + 1
+            if now != last or waited >= SLOWDOWN:
+                source.transact()
+                last, waited = now, 0
 
     with ThreadPoolExecutor(len(sources)) as pool:
         writers = [pool.submit(write, source) for source in sources]
