@@ -12,6 +12,7 @@ import signal
 import sys
 import tempfile
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -121,7 +122,9 @@ def main() -> int:
         with ExitStack() as resources:
             torture(arguments, scratch, resources)
         return 0
-    except Failure as failure:
+    except Exception as failure:
+        if not isinstance(failure, Failure):
+            traceback.print_exc()
         keep = True
         seed = [] if any(it.startswith("--seed") for it in sys.argv) else ["--seed", str(arguments.seed)]
         print(f"FAILED with seed {arguments.seed}: {failure}")

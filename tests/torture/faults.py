@@ -33,10 +33,12 @@ def alter_flow(rig: Rig, chance: random.Random, is_awaited: bool) -> None:
     # Under a schedule, changes reach the table by way of the journal.
     options |= {"flow.mergeSchedule": "* * * * * ?"} if chance.random() < 0.4 else {}
     settings = [
-        ["STATE = PAUSE", "STATE = RESUME"],
         [f"ADVANCED_CONFIGS WITH {pairs(options)}"],
         [f"CLUSTER = '{chance.choice(['narrow', 'default'])}'"],
     ]
+    # A kill may leave a flow paused for some rounds, and each round waits for a commit.
+    if flow is not rig.pipeline.flows[0]:
+        settings.append(["STATE = PAUSE", "STATE = RESUME"])
     weir.sql(*(f"{alter} {setting}" for setting in chance.choice(settings)))
 
 
@@ -99,7 +101,7 @@ def cut_connections(rig: Rig, chance: random.Random, is_awaited: bool) -> None:
 
 
 def fill_disk(rig: Rig, chance: random.Random, is_awaited: bool) -> None:
-    with rig.disk.full(room=chance.randrange(20_000)):
+    with rig.disk.full(room=chance.randrange(6000)):
         rig.weir.wait_until(rig.disk.has_refused, "it finds the disk full")
         time.sleep(chance.uniform(0, 0.3))
     rig.done["fill-disk"] += 1
@@ -123,12 +125,17 @@ def take_over(name: str, rig: Rig, chance: random.Random, is_awaited: bool) -> N
     rig.start()
     rig.weir.is_excused = True
     if is_frozen:
-        rig.wait_for_commit(commits)
-        if is_awaited:
-            rig.wait_for_recovery()
-        time.sleep(chance.uniform(0, 0.2))
-        first.send(signal.SIGCONT)
-    status = first.wait_for_end("it stops for a second writer")
+        try:
+            rig.wait_for_commit(commits)
+            if is_awaited:
+                rig.wait_for_recovery()
+            time.sleep(chance.uniform(0, 0.2))
+        finally:
+            first.send(signal.SIGCONT)
+    try:
+        status = first.wait_for_end("it stops for a second writer")
+    finally:
+        first.kill()
     first.check_log()
     if status != 1 or "fenced" not in first.log:
         raise first.failure(f"the first writer has ended with status {status}, and not as one that is fenced")

@@ -54,7 +54,7 @@ class Process:
         self._process.wait()
 
     def failure(self, what: str) -> Failure:
-        last = "".join(f"\n  {line[:500]}" for line in self.log.splitlines()[-12:])
+        last = "".join(f"\n  {line[:500]}" for line in self.log.splitlines()[-30:])
         return Failure(f"{what}. The end of {self._log.name}:{last}")
 
     def check_log(self) -> None:
