@@ -1,6 +1,7 @@
 """A short torture on each lake must pass, and one of a Weir with a planted mistake must fail."""
 
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -8,6 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from harness.flows import flow, send, source
+from harness.project import Project
+from torture.disk import Disk
 
 FAULTS = "alter-flow replay swap-plugin compact cut-connections fill-disk delete-cache cut-power"
 WRITERS = "second-writer frozen-writer"
@@ -50,7 +55,7 @@ def test_every_change_is_accounted_for_after_every_kind_of_fault(lake, options, 
     [
         ("acknowledge-early", "--aim state-written --faults none", "slot|missing"),
         ("publish-twice", "--aim acknowledged --faults none", "too many"),
-        ("skip-fsync", "--aim acknowledged --faults cut-power", r"\.(parquet|run)\b"),
+        ("skip-fsync", "--aim acknowledged --faults cut-power", r"\.(parquet|bin|run|wasm)\b"),
         ("stale-state", "--aim acknowledged --faults none", r"the table \w+ differs"),
     ],
 )
@@ -68,3 +73,22 @@ def test_the_same_kills_do_no_harm_without_a_plant():
 
     assert status == 0
     assert "kills: 2 (2 at state-written)" in output
+
+
+@pytest.mark.parametrize("put", range(1, 8))
+def test_a_commit_that_a_killed_process_had_not_synced_outlives_a_later_power_cut(tmp_path, put):
+    disk = Disk(tmp_path)
+    project = Project(disk.root / "project")
+    project.define(
+        source("id INT PRIMARY KEY")
+        + flow("JOURNAL_ENABLED = 'true'")
+        + "CREATE MATERIALIZED VIEW total AS SELECT count(*) AS n FROM items;"
+    )
+    send(project, {"id": 1})
+    killed = project.run_once(status=None, WEIR_FAULT=f"put-unconfirmed:{put}:kill", **disk.environment)
+    assert killed.returncode < 0
+    project.run_once(**disk.environment)
+    commits = set(project.lake.rglob("0*.json"))
+    disk.cut_power(random.Random(1), share=1)
+
+    assert {path for path in commits if not path.exists()} == set()

@@ -13,7 +13,7 @@ import duckdb
 from harness import delta_log, judge
 from torture.failure import Failure, require, require_same
 from torture.model import Held, Model, Moment, Written
-from torture.pipeline import Flow, Pipeline
+from torture.pipeline import BALLAST, Flow, Pipeline
 from torture.workload import COLUMNS, Change, Row
 
 SAMPLED_VERSIONS = 8
@@ -104,6 +104,9 @@ class _FlowAudit:
         rows = _read(self._table, f"SELECT {op}, total, seen, logic, {COLUMNS} FROM t ORDER BY seen")
         found = (Written(op, Row(*row), total, seen) for op, total, seen, _, *row in rows)
         require_same(f"the table {flow.name}", found, self.model.table.values())
+
+        torn = _read(self._table, f"SELECT serial FROM t WHERE ballast IS DISTINCT FROM {BALLAST}")
+        require(not torn, f"the table {flow.name} has the wrong ballast for the serials {torn}")
 
         logics = [row[3] for row in rows]
         require(logics == sorted(logics), f"{flow.name} has gone back to the logic before an ALTER FLOW")

@@ -21,9 +21,18 @@ CREATE CLUSTER narrow TYPE = 'LOCAL' WITH 'threads' = 1, 'memory' = '16MB';
 """
 
 
+# A rare row gets two megabytes, so that its file is written piece by piece, as large ones are.
+BALLAST = (
+    "coalesce(array_to_string("
+    "range(1000000000 + serial, CASE WHEN serial % 2000 = 210 THEN 3000000000 ELSE 0 END, 9001), ''), '')"
+)
+
+
 def stamp(logic: int) -> str:
     """A stage by which each row tells which version of its flow wrote it."""
-    return f"CREATE TRANSFORMATION stamp{logic} AS SELECT *, {logic} AS logic FROM input"
+    return (
+        f"CREATE TRANSFORMATION stamp{logic} AS SELECT *, {logic} AS logic, {BALLAST} AS ballast FROM input"
+    )
 
 
 def transformations(logic: int) -> str:

@@ -1,5 +1,6 @@
 //! The `weir` command.
 
+mod allocator;
 mod demo;
 mod output;
 mod plan;
@@ -22,7 +23,11 @@ use weir_engine::sqlserver_setup::{self, Platform};
 use crate::output::{Format, say};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::BySize = allocator::BySize;
+
+/// SQL is parsed and planned by recursion. Only what is used takes memory.
+const STACK_BYTES: usize = 256 << 20;
+const PANICKED: u8 = 101;
 
 /// Keeps Delta Lake tables in step with databases, topics and files, exactly once.
 #[derive(Parser)]
@@ -106,17 +111,34 @@ enum Setup {
     },
 }
 
-fn main() -> ExitCode {
+fn main() {
+    allocator::tune();
     let arguments = Arguments::parse();
     terminal::start_logging();
-    match execute(arguments) {
+    let thread = std::thread::Builder::new().name("weir".into()).stack_size(STACK_BYTES);
+    let outcome = match thread.spawn(|| execute(arguments)) {
+        Ok(thread) => thread.join().unwrap_or_else(|_| exit_at_once(PANICKED.into())),
+        Err(error) => {
+            Err(anyhow::anyhow!("cannot start a thread: {error}\n  fix: raise `ulimit -v` and `ulimit -u`"))
+        }
+    };
+    exit_at_once(match outcome {
         Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");
             ExitCode::FAILURE
         }
-    }
+    })
+}
+
+/// Threads may still be at work, and would crash on what the C libraries' exit handlers free.
+#[allow(unsafe_code, reason = "the standard library always runs those handlers")]
+fn exit_at_once(code: ExitCode) -> ! {
+    let status = (0..=u8::MAX).find(|&it| ExitCode::from(it) == code).unwrap_or(1);
+    let _ = std::io::Write::flush(&mut std::io::stdout());
+    // SAFETY: it takes a number, and ends the process.
+    unsafe { libc::_exit(status.into()) }
 }
 
 fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<ExitCode> {

@@ -10,7 +10,7 @@ use arrow::util::pretty::pretty_format_batches_with_options;
 use weir_core::{Error, Result, json};
 use weir_engine::Output;
 
-const CLOSED_PIPE: &str = "closed-pipe";
+pub const CLOSED_PIPE: &str = "closed-pipe";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {

@@ -81,13 +81,8 @@ pub fn run(project: &Project, serving: Option<Serving>) -> Result<ExitCode> {
     let ready = &mut |project| {
         server.take().map(|server| server.start(project)).transpose().map(|made| announcement = made)
     };
-    let reports = runner.run(RunOptions {
-        once,
-        stop: &stop,
-        ready,
-        counted: &choose_page_size,
-        progress: &mut |reports| progress.show(reports),
-    });
+    let reports =
+        runner.run(RunOptions { once, stop: &stop, ready, progress: &mut |reports| progress.show(reports) });
     drop(announcement);
     drop(progress);
     let reports = reports?;
@@ -120,15 +115,5 @@ fn raise_open_file_limit() {
             limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(65_536));
             libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
         }
-    }
-}
-
-/// Huge pages spare a busy flow many page faults, and cost every flow some 8 MB.
-#[allow(unsafe_code, reason = "the standard library has no call for this")]
-fn choose_page_size(flows: usize) {
-    #[cfg(target_os = "linux")]
-    if flows > 4 {
-        // SAFETY: it takes only numbers, and concerns only how later page faults are served.
-        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0) };
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use weir_engine::Project;
 use weir_engine::verify::{Finding, Request, Verdict};
 
-use crate::output::print;
+use crate::output::{CLOSED_PIPE, print};
 
 const DIFFERS: u8 = 3;
 /// For each table, in text.
@@ -90,7 +90,9 @@ pub fn verify(
             );
         }
         let line = if in_ranges { as_text(finding, &mut ranges) } else { as_json(finding) };
+        // The status must be true even if no one reads on.
         line.map_or(Ok(()), print)
+            .or_else(|error| if error.code == CLOSED_PIPE { Ok(()) } else { Err(error) })
     })?;
     Ok(if differs { DIFFERS.into() } else { ExitCode::SUCCESS })
 }

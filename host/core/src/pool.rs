@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use crate::{Result, ResultExt};
 
+/// For threads that plan or evaluate a flow's SQL, which recurses. Only what is used takes memory.
+pub const STACK_BYTES: usize = 64 << 20;
+
 thread_local! {
     static ENTERED: RefCell<Option<Pool>> = const { RefCell::new(None) };
 }
@@ -17,7 +20,7 @@ impl Pool {
     pub fn new(name: &str, threads: usize) -> Result<Self> {
         let name = format!("weir:{name}");
         let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(move |_| name.clone());
-        let built = builder.panic_handler(drop).stack_size(8 << 20).build();
+        let built = builder.panic_handler(drop).stack_size(STACK_BYTES).build();
         built.map(Arc::new).map(Self).or_retry("cluster", || format!("cannot start {threads} threads"))
     }
 
@@ -43,4 +46,9 @@ pub fn install<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         Some(pool) => pool.0.install(work),
         None => work(),
     }
+}
+
+/// Of this thread's pool.
+pub fn threads() -> usize {
+    ENTERED.with_borrow(|pool| pool.as_ref().map_or_else(rayon::current_num_threads, Pool::threads))
 }

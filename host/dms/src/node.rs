@@ -83,6 +83,23 @@ fn build(raw: &str, path: String, depth: usize, place_of: &dyn Fn(&str) -> Place
     Ok(node)
 }
 
+/// Of valid JSON, in which each value but the first follows a comma or an opening bracket.
+fn check_size(json: &str) -> Result<()> {
+    const MOST_VALUES: usize = 500_000;
+    let (mut bytes, mut is_quoted, mut values) = (json.bytes(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => is_quoted = !is_quoted,
+            _ => values += usize::from(!is_quoted && b",[{".contains(&byte)),
+        }
+    }
+    if values < MOST_VALUES {
+        return Ok(());
+    }
+    Err(Error::new("limit", format!("it has more than {MOST_VALUES} values")).fix("split it"))
+}
+
 /// A slip of a letter or two for one of `known`.
 pub fn misspelt<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let is_near = |other: &&str| {
@@ -111,12 +128,14 @@ impl Node {
         };
         let raw: &RawValue =
             serde_json::from_str(text).map_err(|it| syntax(&it).at(&at(it.line(), it.column())))?;
+        check_size(text).map_err(|error| error.at(&at(1, 1)))?;
         build(raw.get(), "$".into(), 0, &place_of)
     }
 
     /// JSON within a string, whose place all its values have.
     pub fn of_text(text: &str, path: &str, place: &Place) -> Result<Self> {
         let raw: &RawValue = serde_json::from_str(text).map_err(|it| syntax(&it).within(path).at(place))?;
+        check_size(text).map_err(|error| error.within(path).at(place))?;
         build(raw.get(), path.into(), 0, &|_| place.clone())
     }
 

@@ -290,7 +290,13 @@ impl Project {
     }
 
     fn describe_flow(&self, entry: &Entry, all: &mut Properties) -> Result<()> {
-        let (failure, shown) = (status::failure(self, &entry.id)?, status::shown(self, &entry.id)?);
+        // One flow's damage must not hide the others.
+        let (checkpoint, damage) = match Checkpoints::new(self, &entry.id)?.load() {
+            Err(error) if error.code == "damaged" => (None, Some(error.to_string())),
+            loaded => (Some(loaded?), None),
+        };
+        let (failure, shown) =
+            (status::failure(self, &entry.id)?.or(damage), status::shown(self, &entry.id)?);
         let reports = status::tables(self, &entry.id)?;
         let state = State::of(entry.paused, failure.is_some(), shown.state == State::Delayed, &reports);
         all.add("state", state);
@@ -302,13 +308,13 @@ impl Project {
         }
         let tables = flow::destinations(self, entry).unwrap_or_default();
         all.add("tables", names::list(&tables.iter().map(TableName::to_string).collect::<Vec<_>>()));
-        let checkpoint = Checkpoints::new(self, &entry.id)?.load()?;
-        let counts = checkpoint.counts;
-        all.add("syncs", checkpoint.sync.0);
-        all.add("read", counts.read);
-        all.add("written", counts.written);
-        all.add("quarantined", counts.quarantined);
-        all.add("dropped", counts.dropped);
+        if let Some((sync, counts)) = checkpoint.as_ref().map(|it| (it.sync, it.counts)) {
+            all.add("syncs", sync.0);
+            all.add("read", counts.read);
+            all.add("written", counts.written);
+            all.add("quarantined", counts.quarantined);
+            all.add("dropped", counts.dropped);
+        }
         failure.iter().for_each(|failure| all.add("error", failure));
         entry.notes.awaits_restart.iter().for_each(|_| all.add("pending", dataflows::restart_note(entry)));
         let since = reports
@@ -316,7 +322,8 @@ impl Project {
             .filter_map(|it| it.status.behind_since)
             .chain(self.uncommitted_since(&entry.id))
             .min();
-        let is_reading = matches!(state, State::Running | State::Delayed) && checkpoint.position.is_some();
+        let is_reading = matches!(state, State::Running | State::Delayed)
+            && checkpoint.is_some_and(|it| it.position.is_some());
         since.map(seconds_since).or(is_reading.then_some(0.0)).iter().for_each(|lag| all.add("lag", lag));
         failure.or(shown.last_error).iter().for_each(|error| all.add("last_error", error));
         Ok(())

@@ -44,6 +44,11 @@ impl Numbered {
         Ok(numbers(&self.0.list()?).collect())
     }
 
+    /// Before anything is built on a record that another process wrote.
+    pub fn make_durable(&self) -> Result<()> {
+        self.0.sync_names_beside("*.json")
+    }
+
     pub fn exists(&self, number: u64) -> Result<bool> {
         Ok(self.0.get(&name(number))?.is_some())
     }

@@ -65,8 +65,6 @@ pub struct RunOptions<'a> {
     pub stop: &'a AtomicBool,
     /// Called when the files are applied, with a project whose statements wait for the flows.
     pub ready: &'a mut dyn FnMut(Project) -> Result<()>,
-    /// Called with the number of flows, before any that are new start.
-    pub counted: &'a dyn Fn(usize),
     /// Called now and then, with the flows that have a backlog.
     pub progress: &'a mut dyn FnMut(&[Report]),
 }
@@ -123,7 +121,6 @@ impl Runner {
         let (claims, clusters, running, leaving) = Default::default();
         let mut flows =
             Flows { project: project.clone(), link, once, owner, claims, clusters, running, leaving };
-        (options.counted)(catalog.jobs().count());
         flows.follow(&catalog, false)?;
         let (mut reported, mut polled) = (Instant::now(), Instant::now());
         while !(options.stop.load(Ordering::Relaxed)
@@ -148,7 +145,6 @@ impl Runner {
             if !once && catalog.is_outdated().unwrap_or(false) {
                 let followed = Catalog::load(&project.lake)
                     .map(Arc::new)
-                    .inspect(|newer| (options.counted)(newer.jobs().count()))
                     .and_then(|newer| flows.follow(&newer, true).map(|()| catalog = newer));
                 followed.unwrap_or_else(|error| tracing::warn!("{error}"));
             }
@@ -199,7 +195,7 @@ impl Runner {
 /// Runs `work` on a new thread once `after` have closed, and gives a latch for its end.
 fn spawn(after: Vec<Latch>, work: impl FnOnce() + Send + 'static) -> Result<Latch> {
     let (end, ended) = bounded::<()>(0);
-    let thread = std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
+    let thread = std::thread::Builder::new().stack_size(weir_core::pool::STACK_BYTES).spawn(move || {
         after.into_iter().flatten().for_each(drop);
         work();
         drop(end);
@@ -211,6 +207,7 @@ impl Flows {
     /// Stops the flows that were dropped, restarts those that changed and starts the new ones. It
     /// waits for none of them.
     fn follow(&mut self, catalog: &Arc<Catalog>, tells: bool) -> Result<()> {
+        catalog.make_durable()?;
         self.leaving.retain(|(_, gone)| !has_closed(gone));
         for flow in self.running.extract_if(.., |flow| catalog.by_id(&flow.entry.id).is_none()) {
             flow.stop();

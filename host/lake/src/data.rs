@@ -1,5 +1,6 @@
 //! Writing and reading a table's Parquet files.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -20,7 +21,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 use roaring::RoaringBitmap;
 use weir_core::{Result, ResultExt, types};
-use weir_store::{Object, Seal};
+use weir_store::{NewFile, Object, parquet_limits};
 
 use crate::delta::actions::{Add, Properties, decode_path, now_ms};
 use crate::delta::{partition, stats};
@@ -41,7 +42,7 @@ pub fn writer_options(layout: &Layout, rows: u64) -> ArrowWriterOptions {
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_dictionary_page_size_limit(128 << 10)
         .set_data_page_size_limit(96 << 10)
-        .set_max_row_group_row_count(Some(1 << 18));
+        .set_max_row_group_row_count(Some(1 << 17));
     // A row that is replaced is read again, for views and precombine, and with it its whole page.
     let usual = if layout.key.is_empty() { usual } else { usual.set_data_page_row_count_limit(1024) };
     let properties = match &layout.profile {
@@ -103,7 +104,6 @@ pub fn new_file(partition_values: Properties, partitions: &[String]) -> Add {
 }
 
 /// Writes the file that `add` names, and fills in its size and statistics. No rows, no file.
-/// Up to `likely_bytes`, it is not copied as it grows.
 pub fn write(
     store: &Store,
     add: Add,
@@ -112,22 +112,33 @@ pub fn write(
     layout: &Layout,
     batches: impl Iterator<Item = Result<RecordBatch>>,
 ) -> Result<Option<Add>> {
-    if add.path.ends_with(".csv") {
+    let mut file = store.create(&add.path, likely_bytes);
+    let stats = if add.path.ends_with(".csv") {
         let (bytes, rows) = csv::encode(schema, batches)?;
-        let add =
-            add.filled(&bytes, Seal::of(&bytes, 0), serde_json::json!({"numRecords": rows}).to_string());
-        return (rows > 0).then(|| store.put(&add.path, bytes).map(|()| add)).transpose();
-    }
-    let stored = schema.fields().iter().filter(|field| !add.partition_values.contains_key(field.name()));
-    let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
-    let mut writer = ArrowWriter::try_new_with_options(
-        Vec::with_capacity(likely_bytes),
-        stored.clone(),
-        writer_options(layout, likely_bytes as u64 / 4),
-    )
-    .or_bug()?;
+        // It has no room for checksums, and so is checked whole.
+        file.end_body();
+        file.write_all(&bytes)
+            .or_bug()
+            .map(|()| (rows > 0).then(|| serde_json::json!({"numRecords": rows}).to_string()))
+    } else {
+        let stored = schema.fields().iter().filter(|field| !add.partition_values.contains_key(field.name()));
+        let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
+        encode(&mut file, &stored, writer_options(layout, likely_bytes as u64 / 4), batches)
+    };
+    let Some(stats) = stats.map_err(|error| file.failure().unwrap_or(error))? else { return Ok(None) };
+    Ok(Some(add.filled(file.finish()?, stats)))
+}
+
+/// Gives the statistics, if there are rows.
+fn encode(
+    file: &mut NewFile,
+    schema: &SchemaRef,
+    options: ArrowWriterOptions,
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+) -> Result<Option<String>> {
+    let mut writer = ArrowWriter::try_new_with_options(file, schema.clone(), options).or_bug()?;
     for rows in batches {
-        writer.write(&types::conform(&rows?, &stored)?).or_bug()?;
+        writer.write(&types::conform(&rows?, schema)?).or_bug()?;
         if writer.memory_size() > CHUNK_BYTES {
             writer.flush().or_bug()?;
         }
@@ -135,16 +146,10 @@ pub fn write(
     writer.flush().or_bug()?;
     writer.sync().or_bug()?;
     // Readers find everything by its offset, and so never meet these bytes.
-    let (body, sums) = Seal::end_body(writer.inner());
+    let sums = writer.inner_mut().end_body();
     writer.write_all(&sums).or_bug()?;
     let footer = writer.finish().or_bug()?;
-    if footer.file_metadata().num_rows() == 0 {
-        return Ok(None);
-    }
-    let bytes = std::mem::take(writer.inner_mut());
-    let add = add.filled(&bytes, Seal::of(&bytes, body), stats::of_file(&stored, &footer)?);
-    store.put(&add.path, bytes)?;
-    Ok(Some(add))
+    (footer.file_metadata().num_rows() > 0).then(|| stats::of_file(schema, &footer)).transpose()
 }
 
 /// Copies the rows of scans of one partition into a new file.
@@ -241,6 +246,15 @@ impl Scan {
         (0..).filter(move |&row| rows.has(row))
     }
 
+    /// How many of its rows come before the one with this number in the file.
+    pub fn place_of(&self, number: u32) -> u32 {
+        let before = |rows: &RoaringBitmap| rows.range_cardinality(..number) as u32;
+        match &self.rows {
+            Rows::Only(only) => before(only),
+            Rows::Except(deleted) => number - before(deleted),
+        }
+    }
+
     /// The rows in the shape of `schema`, which is any part of the table's.
     pub fn read(self, schema: SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         let batches = self.batches(&schema).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
@@ -286,18 +300,26 @@ impl Scan {
     }
 
     fn open(&self, object: &Object, schema: &Schema) -> Result<ParquetRecordBatchReader, ParquetError> {
+        let is_own = self.add.seal().is_some();
+        if !is_own {
+            parquet_limits::check_footer(object).map_err(ParquetError::General)?;
+        }
         let options = ArrowReaderOptions::new()
             .with_skip_arrow_metadata(true)
             .with_offset_index_policy(PageIndexPolicy::Optional);
         let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(object.clone(), options)?;
         object.expect_streams(builder.parquet_schema().num_columns());
         let total = builder.metadata().file_metadata().num_rows() as usize;
-        let bytes: i64 = builder.metadata().row_groups().iter().map(|group| group.total_byte_size()).sum();
-        let batch_rows = (BATCH_BYTES * total / (bytes as usize).max(1)).clamp(1, BATCH_ROWS);
         let stored = builder.schema().fields().iter().enumerate();
         let wanted =
             stored.filter(|(_, field)| types::find(schema, field.name()).is_some()).map(|(index, _)| index);
         let projection = ProjectionMask::roots(builder.parquet_schema(), wanted);
+        // In an object store each look at a page is a request, and a read of some rows must not cost as all do.
+        let is_thorough = !is_own && !self.store.is_remote() && matches!(self.rows, Rows::Except(_));
+        let bytes = parquet_limits::bytes_of_a_row(object, is_thorough, builder.metadata(), &projection);
+        let bytes =
+            bytes.or_else(|why| if is_own { Ok(u64::MAX) } else { Err(ParquetError::General(why)) })?;
+        let batch_rows = (BATCH_BYTES / bytes as usize).clamp(1, BATCH_ROWS);
         let ranges: Vec<_> = match &self.rows {
             Rows::Only(rows) => rows.iter().map(|row| row as usize..row as usize + 1).collect(),
             Rows::Except(rows) => {

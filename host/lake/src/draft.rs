@@ -7,7 +7,7 @@ use std::ops::Range;
 use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, filter_record_batch, partition, take_record_batch};
 use arrow::datatypes::SchemaRef;
-use crossbeam_channel::{Receiver, bounded};
+use crossbeam_channel::bounded;
 use roaring::RoaringBitmap;
 use weir_core::{Error, Key, KeyMap, Result, fault, pool, types};
 
@@ -17,6 +17,7 @@ use crate::delta::actions::Add;
 use crate::delta::log::FileId;
 use crate::delta::partition::values;
 use crate::index::Location;
+use crate::stream::{Stream, Written};
 use crate::{Layout, Store};
 
 const CHUNK_CHANGES: usize = 1 << 20;
@@ -237,7 +238,8 @@ pub struct Draft {
     pub(crate) adjustments: Adjustments,
     /// New files. Those still being encoded lack their size and statistics.
     pub files: HashMap<FileId, Add>,
-    encoding: VecDeque<Receiver<Result<Vec<Add>>>>,
+    pub stream: Option<Stream>,
+    encoding: VecDeque<Written>,
     /// Rows that this sync replaces, in the table's files and in its own.
     pub masked: HashMap<FileId, RoaringBitmap>,
     /// None of the table's files counts any more.
@@ -267,8 +269,29 @@ impl Draft {
         Ok(())
     }
 
-    /// Waits until at most `left` chunks are being encoded.
+    /// Hands the rows in memory to the file that is being encoded, or to a new one.
+    pub fn pour(&mut self, store: &Store, schema: &SchemaRef, layout: &Layout) -> Result<()> {
+        if self.stream.as_ref().is_none_or(|stream| stream.schema != *schema) {
+            self.wait(CHUNKS_IN_FLIGHT - 1)?;
+            let add = data::new_file(Default::default(), &[]);
+            self.files.insert(FileId::of(&add.path), add.clone());
+            self.stream = Some(Stream::start(store, add, schema, layout)?);
+        }
+        let Some(stream) = &mut self.stream else { return Ok(()) };
+        std::mem::take(&mut self.chunk).batches.into_iter().for_each(|rows| stream.push(rows));
+        if stream.bytes >= CHUNK_BYTES {
+            self.end_stream();
+        }
+        Ok(())
+    }
+
+    pub fn end_stream(&mut self) {
+        self.encoding.extend(self.stream.take().map(Stream::finish));
+    }
+
+    /// Waits until at most `left` files are being encoded.
     pub fn wait(&mut self, left: usize) -> Result<()> {
+        self.end_stream();
         while self.encoding.len() > left {
             let written = self.encoding.pop_front().and_then(|receiver| receiver.recv().ok());
             let written = written.ok_or_else(|| Error::bug("writing a data file panicked"))??;

@@ -20,7 +20,7 @@ use crate::draft::{Draft, Write};
 use crate::files::Format;
 use crate::index::{Index, Location};
 use crate::upkeep::Readers;
-use crate::{Snapshot, Store, SyncNumber, bag};
+use crate::{Snapshot, Store, SyncNumber, bag, stream};
 
 pub(crate) const KEY_PROPERTY: &str = "weir.keyColumns";
 const ENTRIES_IN_MEMORY: usize = 1 << 20;
@@ -90,6 +90,7 @@ impl Table {
 
     pub(crate) fn of(snapshot: Snapshot, cache: PathBuf, hasher: KeyHasher) -> Result<Self> {
         snapshot.check_protocol(true)?;
+        snapshot.store.sync_names_beside(&format!("{}/*.json", snapshot.log))?;
         snapshot.files.values().for_each(|file| crate::data::follow(file.add.modification_time));
         let key = snapshot.key();
         let index = Index::open(cache.clone(), stamp(hasher, &key, &snapshot.schema));
@@ -164,7 +165,19 @@ impl Table {
 
     pub fn write(&mut self, write: Write) -> Result<()> {
         self.draft.chunk.push(write);
+        if self.only_appends() && self.draft.chunk.bytes >= stream::LEAST_BYTES {
+            return self.draft.pour(&self.snapshot.store, &self.schema, &self.layout);
+        }
         if self.draft.chunk.is_full() { self.flush() } else { Ok(()) }
+    }
+
+    fn only_appends(&self) -> bool {
+        let Layout { key, partitions, sorting, format, .. } = &self.layout;
+        key.is_empty()
+            && partitions.is_empty()
+            && sorting.is_empty()
+            && format.is_delta()
+            && !self.draft.chunk.has_keys()
     }
 
     pub fn truncate(&mut self) -> Result<()> {
@@ -183,7 +196,9 @@ impl Table {
     }
 
     pub fn bytes_in_memory(&self) -> usize {
-        self.draft.chunk.bytes + self.draft.adjustments.bytes
+        // An encoder holds a part of its rows, and those compressed.
+        let encoded = self.draft.stream.as_ref().map_or(0, |stream| stream.bytes / 2);
+        self.draft.chunk.bytes + self.draft.adjustments.bytes + encoded
     }
 
     /// The last sync of `writer` that the table has.
@@ -198,6 +213,10 @@ impl Table {
     }
 
     pub(crate) fn seal(&mut self) -> Result<()> {
+        if self.draft.stream.is_some() && self.only_appends() && !self.draft.chunk.is_empty() {
+            self.draft.pour(&self.snapshot.store, &self.schema, &self.layout)?;
+        }
+        self.draft.end_stream();
         let chunk = std::mem::take(&mut self.draft.chunk);
         if chunk.is_empty() {
             return Ok(());

@@ -6,6 +6,8 @@ mod code;
 mod columns;
 mod component;
 mod function;
+#[doc(hidden)]
+pub mod fuzz;
 mod instance;
 mod limits;
 mod manifest;

@@ -46,6 +46,7 @@ impl Remote {
             root_certificate: None,
             application: "weir sql".into(),
             connect_timeout: Duration::from_secs(30),
+            most_bytes: usize::MAX,
         };
         match Connection::open(&address, false) {
             Ok(connection) => Ok(Some(Self(connection))),

@@ -168,6 +168,9 @@ async fn log_in(socket: TcpStream, shared: &Shared) -> Option<Client> {
         let outcome = handler.on_startup(&mut socket, message).await;
         let user = socket.metadata().get("user").cloned().unwrap_or_default();
         if outcome.is_err() {
+            // With the limit on connections, this bounds the rate of guesses.
+            drop(place.take());
+            tokio::time::sleep(Duration::from_secs(1)).await;
             break Error::new("password", format!("password authentication failed for user \"{user}\""));
         }
         if matches!(socket.state(), PgWireConnectionState::ReadyForQuery) {

@@ -26,6 +26,10 @@ impl<'a> Cursor<'a> {
         Ok(Self { file, text, line_starts, tokens, next: 0 })
     }
 
+    pub fn tokens(&self) -> &[TokenWithSpan] {
+        &self.tokens
+    }
+
     pub fn peek_at(&self, ahead: usize) -> &Token {
         self.tokens.get(self.next + ahead).map_or(&Token::EOF, |token| &token.token)
     }

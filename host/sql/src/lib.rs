@@ -4,6 +4,7 @@ mod builtin;
 mod columns;
 mod cursor;
 mod definition;
+mod limits;
 mod operations;
 mod parser;
 mod render;
@@ -16,6 +17,7 @@ pub use definition::{
     Body, Clause, DEFAULT_CLUSTER, DEFAULT_DATABASE, Definition, FlowDefinition, INTAKE_PREFIX, Kind, Logic,
     QueryDefinition, SourceDefinition, StageDefinition, TABLE_OPTION, TableDefinition,
 };
-pub use parser::{check_name, is_complete, parse, parse_beside};
+pub use limits::check_length;
+pub use parser::{check_name, is_complete, parse, parse_beside, parse_stored};
 pub use statement::{Alteration, ColumnChange, KeyOf, PluginAlteration, RowChange, Statement, WhenExists};
 pub use tables::parse_table_name;

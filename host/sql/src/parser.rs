@@ -6,6 +6,7 @@ use weir_core::{Action, Error, Located, Options, Place, Result, Setting, names};
 
 use crate::columns::column_list;
 use crate::cursor::Cursor;
+use crate::limits;
 use crate::{
     Body, Builtin, Clause, Definition, FlowDefinition, INTAKE_PREFIX, Kind, Logic, RowChange,
     SourceDefinition, StageDefinition, Statement, WhenExists, operations, tables,
@@ -46,7 +47,17 @@ pub fn parse_beside(
     text: &str,
     foreign: impl Fn(&[String]) -> bool,
 ) -> Result<Vec<Located<Statement>>> {
-    let mut cursor = Cursor::new(file, text.trim_start_matches('\u{feff}'))?;
+    limits::check_length(text).map_err(|error| error.within(file))?;
+    let cursor = Cursor::new(file, text.trim_start_matches('\u{feff}'))?;
+    limits::check_depth(file, cursor.tokens()).and_then(|()| statements(cursor, foreign))
+}
+
+/// Without limits, which may have been others when the text was taken.
+pub fn parse_stored(text: &str) -> Result<Vec<Located<Statement>>> {
+    statements(Cursor::new("catalog", text)?, |_| false)
+}
+
+fn statements(mut cursor: Cursor, foreign: impl Fn(&[String]) -> bool) -> Result<Vec<Located<Statement>>> {
     let mut statements = Vec::new();
     loop {
         while cursor.eat(&Token::SemiColon) {}

@@ -58,6 +58,12 @@ impl Disk {
         self.sync_folders(path)
     }
 
+    pub fn create(&self, path: &Path) -> Result<(File, PathBuf)> {
+        let path = self.on_disk(path)?;
+        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        Ok((File::create(&path)?, path))
+    }
+
     /// The content is durable before its name appears, so no crash leaves a torn commit. The name is not yet synced.
     pub fn put_if_absent(&self, path: &Path, bytes: Bytes) -> Result<()> {
         let folder = path.parent().unwrap_or_default();

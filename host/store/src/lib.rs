@@ -3,7 +3,9 @@
 mod cloud;
 mod disk;
 mod lock;
+mod new_file;
 mod object;
+pub mod parquet_limits;
 mod seal;
 mod settings;
 
@@ -21,6 +23,7 @@ use weir_core::{Error, Options, Result, ResultExt};
 use crate::cloud::Cloud;
 use crate::disk::Disk;
 pub use crate::lock::{Lock, Sharing};
+pub use crate::new_file::NewFile;
 pub use crate::object::{Object, ObjectReader};
 pub use crate::seal::Seal;
 pub use crate::settings::{check_settings, is_credential, is_remote, is_setting};
@@ -106,7 +109,7 @@ impl Store {
     /// The error for a stored file that is not what Weir wrote.
     pub fn damaged(&self, name: &str, why: impl std::fmt::Display) -> Error {
         Error::new("damaged", format!("cannot use {}/{name}: {why}", self.location()))
-            .fix("restore the file from a backup of the lake")
+            .fix("restore the file from a backup")
     }
 
     /// Makes a request about `name` that may be repeated. `None` if there is no such file.
@@ -129,6 +132,16 @@ impl Store {
 
     pub fn get(&self, name: &str) -> Result<Option<Bytes>> {
         self.call("read", name, |objects, path| async move { objects.get(&path).await?.bytes().await })
+    }
+
+    /// Refuses a larger file without reading it.
+    pub fn get_within(&self, name: &str, most_mib: u64) -> Result<Option<Bytes>> {
+        let found = self.call("read", name, |objects, path| async move {
+            let found = objects.get(&path).await?;
+            if found.meta.size > most_mib << 20 { Ok(None) } else { found.bytes().await.map(Some) }
+        })?;
+        let too_large = || self.damaged(name, format!("it is larger than {most_mib} MiB"));
+        found.map(|bytes| bytes.ok_or_else(too_large)).transpose()
     }
 
     pub fn require(&self, name: &str) -> Result<Bytes> {
@@ -158,6 +171,19 @@ impl Store {
             Backend::Cloud(cloud) => cloud.put(&path, bytes),
         };
         outcome.map_err(|error| self.failed("write", name, error))
+    }
+
+    /// A writer that is killed can leave a name that all see, and that a power cut would still take away.
+    /// Whoever builds on the names beside `name` must first make them durable.
+    pub fn sync_names_beside(&self, name: &str) -> Result<()> {
+        use std::io::ErrorKind::{NotFound, ReadOnlyFilesystem};
+        let Backend::Disk(disk) = &*self.backend else { return Ok(()) };
+        match disk.sync_folders(&self.path(name)?) {
+            Err(error) if !matches!(error.kind(), NotFound | ReadOnlyFilesystem) => {
+                Err(self.failed("sync", name, error))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Returns false if another writer was first. `bytes` must name their writer, because after an

@@ -90,6 +90,12 @@ MAY_BE_THOUSANDS = {
 }
 
 
+def test_a_list_in_a_text_casts_no_doubt_on_decimal_points(project):
+    inbox = Inbox(project, "csv", "id INT, tags TEXT, v DECIMAL(9,3)")
+    inbox.load({"1.csv": 'id,tags,v\n1,"3,4",1.250\n2,x,19.90\n'})
+    assert inbox.values("v") == [Decimal("1.25"), Decimal("19.9")]
+
+
 @pytest.mark.parametrize("form", MAY_BE_THOUSANDS)
 def test_a_point_that_may_mark_thousands_is_not_guessed(project, form):
     inbox = Inbox(project, "csv", "id INT, v DECIMAL(9,2)")

@@ -72,8 +72,9 @@ def test_a_row_that_unnests_to_gigabytes_is_held(project):
         + "CREATE TRANSFORMATION opened AS SELECT id, note, unnest(tags) AS tag FROM input;"
         + flow("TRANSFORMATIONS = ('opened')")
     )
-    send(project, {"id": 1, "note": "x" * MIB, "tags": [0] * 1500}, {"id": 2, "note": "", "tags": [7]})
+    small = [{"id": 2, "note": "", "tags": [7]}] * 20
+    send(project, {"id": 1, "note": "x" * MIB, "tags": [0] * 1500}, *small)
     capped(project, "run", "--once")
-    assert project.rows("items", "SELECT id, tag FROM t") == [(2, 7)]
+    assert project.rows("items", "SELECT id, tag FROM t") == [(2, 7)] * 20
     [(row, reason)] = quarantined(project, "row_id, reason")
     assert row == 1 and "512 MiB" in reason

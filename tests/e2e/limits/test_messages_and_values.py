@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from kafka import KafkaProducer
 
 from e2e.limits.common import MIB, capped, refused
@@ -28,19 +29,11 @@ def send_large_between_two(bus, mib, codec):
     bus.send({"id": 3})
 
 
-def test_a_message_takes_64_mib(mock, bus):
-    bus.define("id INT")
-    send_large_between_two(bus, 64, "gzip")
-    capped(bus.project, "run", "--once")
-    assert bus.ids() == [1, 3]
-    [(position, reason)] = bus.held("position, reason")
-    assert position == bus.position(1) and "64 MiB" in reason
-
-
-def test_a_batch_that_unpacks_past_the_clients_limit_names_the_option(mock, bus):
+@pytest.mark.parametrize("codec", ["zstd", "gzip"])
+def test_a_message_that_unpacks_past_the_limit_waits_until_that_is_raised(mock, bus, codec):
     bus.source |= {"fetch.max.bytes": MIB, "receive.message.max.bytes": 2 * MIB}
     bus.define("id INT")
-    send_large_between_two(bus, 8, "zstd")
+    send_large_between_two(bus, 8, codec)
     errors = refused(bus.project, "run", "--once", cap_mib=300)
     bus.source["receive.message.max.bytes"] = 64 * MIB
     bus.define("id INT")
@@ -94,11 +87,18 @@ def test_a_reply_of_the_registry_takes_10_mib(bus, registry, register):
     assert bus.rows() == bus.held() == []
 
 
-def test_a_postgres_value_takes_64_mib_in_the_copy_and_in_the_stream(items):
-    items.define()
+def test_a_postgres_row_past_the_limit_waits_until_that_is_raised(items):
+    # First in the copy, then in the stream.
     for number in (4, 5):
-        items.execute("INSERT INTO items VALUES (%s, repeat('x', %s))", [number, 64 * MIB + 1])
-        capped(items.project, "run", "--once")
-    assert items.project.rows("items", "SELECT id FROM t ORDER BY id") == [(1,), (2,), (3,)]
-    reasons = items.project.rows("quarantine.items", "SELECT reason FROM t")
-    assert len(reasons) == 2 and all("`name`" in it and "64 MiB" in it for (it,) in reasons)
+        items.execute("INSERT INTO items VALUES (%s, repeat('x', %s))", [number, 2 * MIB])
+        items.define(options={"source.maxRowBytes": MIB})
+        assert "'source.maxRowBytes' is 1048576" in refused(items.project, "run", "--once", cap_mib=300)
+        items.define()
+        items.project.run_once()
+        assert items.project.rows("items", "SELECT max(id), max(length(name)) FROM t") == [(number, 2 * MIB)]
+
+
+def test_a_huge_postgres_row_is_refused_before_it_is_read(items):
+    items.define()
+    items.execute("INSERT INTO items VALUES (4, repeat('x', %s))", [300 * MIB])
+    assert "is 134217728" in refused(items.project, "run", "--once", cap_mib=250)

@@ -45,6 +45,7 @@ LARGE_QUERIES = {
     "doubling steps": (steps("SELECT v FROM t{n} UNION ALL SELECT v FROM t{n}", 30), "10,?000"),
     "cube": (f"SELECT 1 FROM (SELECT {listed('1 c{n}', 30)}) GROUP BY CUBE({listed('c{n}', 30)})", "12"),
     "blanks": ("SELECT 1" + " " * 15 * MIB, "1,?000,?000"),
+    "apostrophes": ("/* it's */ SELECT E'it\\'s' " + ",1" * 4 * MIB, "1,?000,?000"),
     "values": ("VALUES " + "(1)," * 3 * MIB + "(1)", "1,?000,?000"),
 }
 USUAL_QUERIES = {
@@ -93,6 +94,17 @@ def test_a_definition_that_is_too_deep_is_refused_at_its_line(project, definitio
     errors = refused(project, "run", "--once", cap_mib=400)
     assert re.search(r"project.sql:3:\d+: .*too deep", errors), errors
     assert project.rows("items") == []
+
+
+def test_a_flow_runs_an_expression_that_is_too_deep_for_a_usual_stack(project):
+    project.define(
+        source("n BIGINT")
+        + f"CREATE TRANSFORMATION long AS SELECT n FROM input WHERE {listed('n > {n}', 700, ' OR ')};"
+        + flow("TRANSFORMATIONS = ('long')")
+    )
+    send(project, {"n": 0}, {"n": 1})
+    project.run_once()
+    assert project.rows("items") == [(1,)]
 
 
 def test_standard_input_takes_16_mib(project):

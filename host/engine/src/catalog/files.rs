@@ -4,13 +4,14 @@ use std::io::Read;
 use std::path::Path;
 
 use walkdir::WalkDir;
-use weir_core::{Error, Result, ResultExt, names};
+use weir_core::{Error, Result, ResultExt};
 use weir_dms::resources::{self, Resource, Surroundings};
 use weir_sql::{Body, Definition, Kind, Statement};
 
 use super::Catalog;
 use crate::Project;
 
+const MOST_DEFINITIONS: usize = 10_000;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 /// Amorphic's projects keep their files here, at any depth.
 const RESOURCES: &str = "resources";
@@ -106,11 +107,16 @@ impl Project {
             after_sources..after_sources,
             compiled.resources.into_iter().map(|(it, own)| (it, Some(own))),
         );
-        for (at, (definition, _)) in definitions.iter().enumerate() {
+        if let Some((definition, _)) = definitions.get(MOST_DEFINITIONS) {
+            let error = Error::new("limit", format!("a project has at most {MOST_DEFINITIONS} definitions"));
+            return Err(error
+                .at(&definition.name.place)
+                .fix("let one flow take many tables, or split the project"));
+        }
+        let mut by_name = std::collections::BTreeMap::new();
+        for (definition, _) in &definitions {
             let (kind, name) = (definition.kind(), &definition.name);
-            if let Some((first, _)) =
-                definitions[..at].iter().find(|(it, _)| it.kind() == kind && names::same(&it.name, name))
-            {
+            if let Some(first) = by_name.insert((kind, name.to_lowercase()), definition) {
                 let message =
                     format!("the {kind} `{}` is already defined at {}", name.value, first.name.place);
                 return Err(Error::new("duplicate", message)

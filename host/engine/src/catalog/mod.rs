@@ -121,7 +121,7 @@ pub struct Catalog {
 
 /// From the text that the catalog keeps of it.
 pub fn read_definition(text: &str) -> Result<Definition> {
-    match weir_sql::parse("catalog", text)?.pop().map(|it| it.value) {
+    match weir_sql::parse_stored(text)?.pop().map(|it| it.value) {
         Some(Statement::Create(definition, _)) => Ok(definition),
         _ => Err(Error::new("damaged", "an entry of the catalog is not a definition")),
     }
@@ -131,7 +131,14 @@ impl Catalog {
     pub fn load(lake: &Store) -> Result<Self> {
         let log = Numbered(lake.child("_weir/catalog")?);
         let fresh = || (0, Stored { key_secret: uuid::Uuid::new_v4().into_bytes(), ..Stored::default() });
-        let (number, Stored { key_secret, objects, plugins }) = log.latest()?.unwrap_or_else(fresh);
+        let latest = match log.latest()? {
+            // A flow's files come after the first catalog, which may be newer than the first look.
+            None if lake.has_folder("_weir/flows")? => {
+                log.latest()?.ok_or_else(|| lake.damaged("_weir/catalog", "it is missing"))?
+            }
+            latest => latest.unwrap_or_else(fresh),
+        };
+        let (number, Stored { key_secret, objects, plugins }) = latest;
         let entry = |StoredEntry { id, version, text, applied, restarts, paused, orders, notes }| {
             Ok(Entry {
                 id,
@@ -148,6 +155,10 @@ impl Catalog {
         Ok(Self { log, number, key_secret, entries, plugins, files: lake.child("_weir/plugins")? })
     }
 
+    pub fn make_durable(&self) -> Result<()> {
+        self.log.make_durable()
+    }
+
     pub fn is_outdated(&self) -> Result<bool> {
         self.log.exists(self.number + 1)
     }
@@ -157,7 +168,7 @@ impl Catalog {
         let stored = |entry: &Entry| {
             let (id, text, applied) = (entry.id.clone(), entry.definition.to_string(), entry.applied.clone());
             // What could not be read back must not be stored.
-            weir_sql::parse("catalog", &text).or_bug().map(|_| StoredEntry {
+            weir_sql::parse_stored(&text).or_bug().map(|_| StoredEntry {
                 id,
                 version: entry.version,
                 text,

@@ -245,7 +245,17 @@ impl Checkpoints {
 
     /// The last checkpoint, or that of a flow that has not begun.
     pub fn load(&self) -> Result<Checkpoint> {
-        Ok(self.0.latest()?.map(|(_, checkpoint)| checkpoint).unwrap_or_default())
+        let latest = self.0.latest().map_err(|error| match error.code {
+            "damaged" => error.fix(
+                "restore the file from a backup, or start over: DROP FLOW, DROP TABLE, and create it again",
+            ),
+            _ => error,
+        });
+        Ok(latest?.map(|(_, checkpoint)| checkpoint).unwrap_or_default())
+    }
+
+    pub fn make_durable(&self) -> Result<()> {
+        self.0.make_durable()
     }
 
     /// Returns false if another process has committed that sync.

@@ -111,7 +111,9 @@ impl<'a> Search<'a> {
             let fields = journal.schema().fields().iter().enumerate().skip(rows::LEADING);
             let own: Vec<usize> =
                 fields.filter(|(_, it)| !excluded.contains(it.name())).map(|(at, _)| at).collect();
-            for batch in journal.scans()?.into_iter().flat_map(|scan| scan.read(journal.schema().clone())) {
+            let Some(counter) = journal.schema().fields().get(rows::SEQUENCE) else { continue };
+            let spans = weir_lake::in_order(&journal.scans()?, counter)?;
+            for batch in spans.into_iter().flat_map(|span| span.read(journal.schema().clone())) {
                 let batch = batch?;
                 let concerns = self.matches(&batch.project(&own)?)?.into_iter().zip(rows::ops(&batch)?);
                 let mut is_known = !steps.is_empty();

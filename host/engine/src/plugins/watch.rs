@@ -38,7 +38,7 @@ impl Watch {
                     .ok()
                     .map(|()| now)
             };
-            self.work = std::thread::Builder::new().stack_size(8 << 20).spawn(work).ok();
+            self.work = std::thread::Builder::new().stack_size(weir_core::pool::STACK_BYTES).spawn(work).ok();
         }
     }
 }

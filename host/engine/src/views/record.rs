@@ -99,6 +99,12 @@ impl Records {
     pub fn load(&self) -> Result<Record> {
         Ok(self.0.latest()?.map(|(_, record)| record).unwrap_or_default())
     }
+
+    /// As [`Self::load`], for a writer that goes on from it.
+    pub fn resume(&self) -> Result<Record> {
+        let record = self.load()?;
+        self.0.make_durable().map(|()| record)
+    }
 }
 
 impl Project {

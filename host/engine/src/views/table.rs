@@ -22,7 +22,7 @@ impl Project {
             catalog.by_id(id).ok_or_else(|| Error::new("conflict", "the table was dropped meanwhile"))?;
         let (definition, store) = (table_of(entry)?, target_of(entry)?.store(&self.lake)?);
         let mut table = Table::open(store, self.flow_cache(id).join(user), catalog.hasher())?;
-        let mut record = Records::new(self, id)?.load()?;
+        let mut record = Records::new(self, id)?.resume()?;
         record.table.reopen(&mut table, id, record.sync)?;
         if let Some(adopts) = entry.notes.adopts.as_ref().filter(|it| !it.is_done(table.snapshot()))
             && table.resume_branch(&adopts.branch)?

@@ -123,10 +123,10 @@ impl Add {
         serde_json::from_str::<Count>(self.stats.as_ref()?).ok().map(|count| count.num_records)
     }
 
-    /// As the entry of a file with this content.
-    pub fn filled(self, file: &[u8], seal: Seal, stats: String) -> Self {
+    /// As the entry of a file that has been written.
+    pub fn filled(self, (size, seal): (u64, Seal), stats: String) -> Self {
         let tags = Some([(SEAL_TAG.to_owned(), Some(seal.to_string()))].into());
-        Self { size: file.len() as u64, stats: Some(stats), tags, ..self }
+        Self { size, stats: Some(stats), tags, ..self }
     }
 
     /// Other tools' files have none.

@@ -10,6 +10,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::file::metadata::KeyValue;
 use weir_core::{checksum, types};
+use weir_store::parquet_limits;
 
 use super::actions::Action;
 
@@ -94,6 +95,7 @@ fn place_of(value: &str, file: &[u8]) -> Option<usize> {
 
 /// Reads the fields that Weir knows, of its own checkpoints and of other tools'.
 pub fn decode(bytes: Bytes) -> Outcome<Vec<Action>> {
+    parquet_limits::check_footer(&bytes)?;
     let builder = ParquetRecordBatchReaderBuilder::try_new(bytes.clone())?;
     let mut properties = builder.metadata().file_metadata().key_value_metadata().into_iter().flatten();
     if let Some(sum) = properties.find(|it| it.key == CHECKSUM).and_then(|it| it.value.as_ref())
@@ -110,6 +112,7 @@ pub fn decode(bytes: Bytes) -> Outcome<Vec<Action>> {
     let stored = builder.parquet_schema();
     let leaves = (0..stored.num_columns()).filter(|&leaf| is_known(stored.column(leaf).path().parts()));
     let projection = ProjectionMask::leaves(stored, leaves);
+    parquet_limits::bytes_of_a_row(&bytes, true, builder.metadata(), &projection)?;
     let mut actions = Vec::new();
     for rows in builder.with_projection(projection).build()? {
         let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());

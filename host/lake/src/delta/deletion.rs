@@ -57,7 +57,11 @@ impl DeletionVector {
         let rows = match &file {
             Some(file) => {
                 let start = u64::from(self.offset.unwrap_or(1)) + 4;
-                let bytes = store.get_range(file, start..start + size as u64 + 4)?;
+                let end = start + size as u64 + 4;
+                let bytes = match store.get_range(file, start..end) {
+                    Err(_) if store.find(file)?.is_some_and(|it| it.size < end) => Default::default(),
+                    read => read?,
+                };
                 let checked = bytes
                     .split_at_checked(size)
                     .filter(|(data, sum)| crc32fast::hash(data).to_be_bytes() == **sum);

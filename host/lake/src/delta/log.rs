@@ -17,6 +17,7 @@ pub(crate) const FOLDER: &str = "_delta_log";
 const HINT: &str = "_last_checkpoint";
 /// How Weir's own commits begin.
 const COMMIT_HEAD: &str = r#"{"commitInfo":{"weirChecksum":""#;
+const MOST_COMMIT_MIB: u64 = 256;
 const CHECKPOINT_EVERY: u64 = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -189,7 +190,16 @@ impl Snapshot {
     /// The actions of the commit after this version, if there is one.
     pub(crate) fn read_next(&self) -> Result<Option<Vec<Action>>> {
         let name = self.file(self.next_version(), "json");
-        let Some(bytes) = self.store.get(&name)? else { return Ok(None) };
+        // What Weir has written, it reads at any size.
+        let is_own =
+            || self.store.get_range(&name, 0..COMMIT_HEAD.len() as u64).is_ok_and(|it| it == COMMIT_HEAD);
+        let found = self.store.get_within(&name, MOST_COMMIT_MIB);
+        let Some(bytes) = found.or_else(|error| {
+            if error.code == "damaged" && is_own() { self.store.get(&name) } else { Err(error) }
+        })?
+        else {
+            return Ok(None);
+        };
         if !checksum::holds_after(COMMIT_HEAD, &bytes) {
             return Err(self.store.damaged(&name, checksum::WRONG));
         }

@@ -178,7 +178,6 @@ impl Connection {
     }
 
     fn parse(&self, text: &str) -> Result<Vec<Located<Statement>>> {
-        text::check_depth(&text::tokens(text))?;
         weir_sql::parse_beside(errors::ORIGIN, text, |words| !self.is_own && commands::is_command(words))
     }
 

@@ -1,4 +1,4 @@
-//! A client's text as tokens: its parameters, and whether it is safe to parse.
+//! A client's text as tokens, and its parameters.
 
 use std::ops::Range;
 
@@ -7,14 +7,13 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use weir_core::{Error, Result};
 
-/// Operators and keywords in one expression, and those around it. A tree of SQL is walked by
-/// recursion, and an overflow of the stack would end every flow.
-const MAX_OPERATORS: usize = 4000;
-const MAX_JOINS_AND_UNIONS: usize = 500;
 const MAX_PARAMETERS: usize = u16::MAX as usize;
 
 /// Text that cannot be split has none; parsing it will say why.
 pub fn tokens(text: &str) -> Vec<TokenWithSpan> {
+    if weir_sql::check_length(text).is_err() {
+        return Vec::new();
+    }
     let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().unwrap_or_default();
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     tokens
@@ -22,47 +21,6 @@ pub fn tokens(text: &str) -> Vec<TokenWithSpan> {
 
 pub fn keyword(token: &Token) -> Keyword {
     if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
-}
-
-pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
-    // For each open bracket, the operators since its last comma, and the deepest that it has closed.
-    let (mut open, mut combinations) = (vec![(0, 0)], 0);
-    for TokenWithSpan { token, .. } in tokens {
-        let (operators, inner) = open.pop().unwrap_or_default();
-        match (token, keyword(token)) {
-            (Token::SemiColon, _) => (open, combinations) = (Vec::new(), 0),
-            (Token::LParen | Token::LBracket | Token::LBrace, _) => {
-                open.extend([(operators + 1, inner), (0, 0)])
-            }
-            (Token::RParen | Token::RBracket | Token::RBrace, _) => {
-                open.last_mut()
-                    .into_iter()
-                    .for_each(|(_, deepest)| *deepest = (operators + inner).max(*deepest));
-            }
-            (Token::Comma, _) | (_, Keyword::WHEN) => open.push((0, inner.max(operators))),
-            (Token::Number(..) | Token::SingleQuotedString(_), _) | (Token::Word(_), Keyword::NoKeyword) => {
-                open.push((operators, inner))
-            }
-            (_, word) => {
-                combinations += usize::from(matches!(
-                    word,
-                    Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::JOIN
-                ));
-                open.push((operators + 1, inner));
-            }
-        }
-        if open.len() > MAX_OPERATORS
-            || open.last().is_some_and(|it| it.0 + it.1 > 2 * MAX_OPERATORS || it.0 > MAX_OPERATORS)
-            || combinations > MAX_JOINS_AND_UNIONS
-        {
-            let limits = format!(
-                "{MAX_OPERATORS} operators in an expression, and {MAX_JOINS_AND_UNIONS} joins and unions"
-            );
-            return Err(Error::new("limit", format!("the statement is too deep: the limits are {limits}"))
-                .fix("use IN (…) or VALUES for long lists"));
-        }
-    }
-    Ok(())
 }
 
 pub struct Placeholder {

@@ -99,10 +99,13 @@ impl<D: Loadable> Source for FullLoad<D> {
         let ((events, receiver), position) = (bounded(4), Position::parse(request.position.as_ref())?);
         let mut loader = Loader { database: self.0.clone(), request, position, events, troubled: Vec::new() };
         // It ends at its next event once the reader is gone.
-        let thread = std::thread::Builder::new().name("weir-load".into()).spawn(move || {
-            let last = loader.run().map(|()| (Event::CaughtUp, None));
-            let _ = loader.events.send(last);
-        });
+        let thread = std::thread::Builder::new()
+            .name("weir-load".into())
+            .stack_size(weir_core::pool::STACK_BYTES)
+            .spawn(move || {
+                let last = loader.run().map(|()| (Event::CaughtUp, None));
+                let _ = loader.events.send(last);
+            });
         thread.or_retry("cluster", || "cannot start a thread".into())?;
         Ok(Box::new(LoadReader { events: Some(receiver), backlog: None }))
     }

@@ -33,6 +33,13 @@ const SNAPSHOT: &str = "source.snapshot";
 const CHANGES: &str = "source.changes";
 const START: &str = "source.startingPosition";
 
+pub fn check_url_length(url: &str) -> Result<()> {
+    if url.len() <= 64 << 10 {
+        return Ok(());
+    }
+    Err(Error::new("limit", "the 'url' is longer than 64 KiB").fix("check that it ends where it should"))
+}
+
 /// A flow's options that mean the same for every database.
 pub struct Choice {
     pub selection: Selection,

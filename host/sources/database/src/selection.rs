@@ -115,8 +115,8 @@ impl Selection {
         }
     }
 
-    /// Says what is amiss if it has found just these tables: a problem, or warnings.
-    pub fn judge(&self, found: &[&[String; 3]]) -> Result<Vec<String>> {
+    /// A table is known by its name with dots between the parts.
+    pub fn refuse_twins(found: &[&[String; 3]]) -> Result<()> {
         let mut by_name = std::collections::HashMap::new();
         if let Some(twins) = found
             .iter()
@@ -126,6 +126,12 @@ impl Selection {
             let error = Error::new("collision", format!("{a} and {b} read alike without their quotes"));
             return Err(error.fix("give each its own flow"));
         }
+        Ok(())
+    }
+
+    /// Says what is amiss if it has found just these tables: a problem, or warnings.
+    pub fn judge(&self, found: &[&[String; 3]]) -> Result<Vec<String>> {
+        Self::refuse_twins(found)?;
         match self {
             Self::Pattern(_, place) if found.is_empty() => {
                 let error = Error::new("unknown-name", "no table matches the pattern");

@@ -15,7 +15,9 @@ use crate::handle::{Handle, Stream};
 use crate::listing::File;
 
 const HEAD_BYTES: usize = 256 << 10;
-const READ_BYTES: usize = 2 << 20;
+const READ_BYTES: usize = 512 << 10;
+/// A dialect is told from the first read.
+const CSV_SAMPLE_BYTES: usize = 2 << 20;
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
 
 pub struct Input {
@@ -143,11 +145,13 @@ impl Input {
         let (name, buffer) = (file.name.clone(), Bytes::new());
         let mut input =
             Self { name, stream, buffer, ended: false, line: 1, carriage_returns_end_lines, guesses, digest };
-        input.read_more().map(|()| input)
+        input
+            .read_more(if config.format == Format::Csv { CSV_SAMPLE_BYTES } else { READ_BYTES })
+            .map(|()| input)
     }
 
-    fn read_more(&mut self) -> Result<()> {
-        let wanted = READ_BYTES.max(self.buffer.len());
+    fn read_more(&mut self, bytes: usize) -> Result<()> {
+        let wanted = bytes.max(self.buffer.len());
         let mut bytes = Vec::with_capacity(self.buffer.len() + wanted);
         bytes.extend_from_slice(&self.buffer);
         let read = (&mut self.stream)
@@ -194,7 +198,7 @@ impl Input {
                     format!("line {} is longer than {} MiB", self.line, MAX_RECORD_BYTES >> 20),
                 ));
             }
-            self.read_more()?;
+            self.read_more(READ_BYTES)?;
         }
     }
 }

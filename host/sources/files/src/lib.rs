@@ -4,6 +4,8 @@ mod arrivals;
 mod config;
 mod csv;
 mod digest;
+#[doc(hidden)]
+pub mod fuzz;
 mod handle;
 mod input;
 mod listing;
@@ -41,6 +43,7 @@ impl Source for Files {
         if columns.is_empty() {
             // A file that cannot be read may be unfinished, and will be reported in its turn.
             columns.extend(survey::sample(config, &columns, files.iter())?);
+            columns.check_limits()?;
         }
         if columns.is_empty() {
             inspection

@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rdkafka::Message as _;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
@@ -14,6 +15,7 @@ use weir_core::{Error, Result, ResultExt};
 use crate::config::Config;
 use crate::messages::Messages;
 
+const MOST_BYTES: &str = "receive.message.max.bytes";
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 /// How often new partitions are looked for.
 pub const REVIEW_EVERY: Duration = Duration::from_secs(9);
@@ -60,6 +62,8 @@ pub struct Client {
     consumer: Arc<BaseConsumer<Listener>>,
     is_reading: bool,
     group: String,
+    /// The library holds only what it receives to this, and not what gzip makes of it.
+    most_bytes: usize,
     commits: Arc<Mutex<Commits>>,
 }
 
@@ -67,13 +71,21 @@ impl Client {
     pub fn connect(config: &Arc<Config>) -> Result<Self> {
         let options = config.client()?;
         let (group, commits) = (options.get("group.id").unwrap_or_default().to_owned(), Arc::default());
+        let most_bytes = options.get(MOST_BYTES).and_then(|it| it.parse().ok()).unwrap_or(100_000_000);
         let consumer = options.create_with_context(Listener::default()).map_err(|error| {
             let why =
                 if let KafkaError::ClientCreation(why) = error { why } else { "an option is wrong".into() };
             Error::new("bad-option", format!("cannot set up the Kafka client: {why}"))
                 .at(&config.source.name.place)
         })?;
-        Ok(Self { config: config.clone(), consumer: Arc::new(consumer), is_reading: false, group, commits })
+        Ok(Self {
+            config: config.clone(),
+            consumer: Arc::new(consumer),
+            is_reading: false,
+            group,
+            most_bytes,
+            commits,
+        })
     }
 
     fn failure(&self, error: &KafkaError) -> Error {
@@ -86,6 +98,8 @@ impl Client {
                 Error::new("login", message)
                     .fix("check 'sasl.mechanism', 'sasl.username' and 'sasl.password'")
             }
+            Some(Code::BadCompression | Code::MessageSizeTooLarge) => Error::new("limit", message)
+                .fix(format!("if it unpacks to more than '{MOST_BYTES}', raise that option of the source")),
             Some(Code::SSL) => Error::new("tls", message)
                 .fix("check 'security.protocol', 'ssl.ca.location' and the host's name"),
             Some(Code::TopicAuthorizationFailed) => {
@@ -164,6 +178,14 @@ impl Client {
             let left = deadline.map_or(wait, |it: Instant| it.saturating_duration_since(Instant::now()));
             match self.consumer.poll(left) {
                 None => return Ok(Polled::Nothing),
+                Some(Ok(message)) if message.payload_len() > self.most_bytes => {
+                    let (place, bytes) =
+                        (format!("{}:{}", message.partition(), message.offset()), message.payload_len());
+                    let why =
+                        format!("the message {place} of `{}` has {bytes} bytes", self.config.topic.value);
+                    return Err(Error::new("limit", why)
+                        .fix(format!("raise '{MOST_BYTES}' of the source above that")));
+                }
                 Some(Ok(message)) => return into.push(&message).map(|()| Polled::Message),
                 Some(Err(KafkaError::PartitionEOF(partition))) => return Ok(Polled::End(partition)),
                 // The client reconnects by itself, and a long outage shows when the partitions are asked for.

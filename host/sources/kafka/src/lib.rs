@@ -4,6 +4,8 @@ mod avro;
 mod client;
 mod config;
 mod decode;
+#[doc(hidden)]
+pub mod fuzz;
 mod learner;
 mod lookout;
 mod messages;

@@ -9,6 +9,7 @@ use weir_database::{Choice, POLL};
 
 use crate::wire::{Address, Connection};
 
+pub const MAX_ROW: &str = "source.maxRowBytes";
 pub const PUBLICATION: &str = "source.publication";
 
 pub struct Config {
@@ -17,6 +18,7 @@ pub struct Config {
     project: PathBuf,
     pub choice: Choice,
     pub poll: Option<Duration>,
+    most_row_bytes: Option<u64>,
     /// Of the slot, and of the publication if Weir makes it.
     pub own_name: String,
     /// A publication of this name that someone else has made is used.
@@ -46,7 +48,7 @@ pub fn validate(declaration: &Declaration) -> Result<()> {
 impl Config {
     pub fn new(declaration: &Declaration, binding: &Binding) -> Result<Self> {
         let options = &binding.options;
-        let choice = Choice::new(binding, &[PUBLICATION], "public")?;
+        let choice = Choice::new(binding, &[PUBLICATION, MAX_ROW], "public")?;
         if let Some(earliest) = &choice.earliest {
             let error = Error::new(
                 "bad-option",
@@ -64,6 +66,7 @@ impl Config {
             project: binding.project.to_owned(),
             choice,
             poll: options.number(POLL, 0..=5000)?.map(Duration::from_millis),
+            most_row_bytes: options.number(MAX_ROW, 1 << 20..=1 << 30)?,
             own_name: format!("{stem}_{}", binding.flow_id.chars().take(8).collect::<String>()),
             publication_is_required: publication.is_some(),
             offered_publication: publication.map_or(stem, |name| name.value),
@@ -89,6 +92,10 @@ impl Config {
         let (user, password) = (text("user")?, text("password")?);
         expand_environment(&url.value)
             .and_then(|url| Address::parse(&url, user, password, &self.project))
+            .map(|it| Address {
+                most_bytes: self.most_row_bytes.map_or(it.most_bytes, |most| most as usize),
+                ..it
+            })
             .map_err(|error| error.at(&url.value.place))
     }
 }

@@ -23,7 +23,7 @@ pub struct Shape {
     /// The record key, or in an append-only flow the table's own.
     pub key: Vec<usize>,
     /// An update of one of these is a delete and an insert.
-    identity: Vec<usize>,
+    pub identity: Vec<usize>,
     /// Whether the destination mirrors the table's present rows.
     pub mirrored: bool,
 }

@@ -4,6 +4,8 @@ mod catalog;
 mod config;
 mod decode;
 mod extract;
+#[doc(hidden)]
+pub mod fuzz;
 mod load;
 mod position;
 mod reader;

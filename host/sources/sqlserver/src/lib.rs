@@ -9,6 +9,8 @@ mod database;
 mod ddl;
 mod decode;
 mod extract;
+#[doc(hidden)]
+pub mod fuzz;
 mod holders;
 mod inspection;
 mod instances;

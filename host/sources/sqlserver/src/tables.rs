@@ -137,9 +137,10 @@ impl Review<'_> {
         (tables, missing)
     }
 
-    /// Fails only if the flow cannot take a table that it has taken before.
+    /// Fails only if the flow cannot take a table that it has taken before, or cannot tell two apart.
     pub fn run(&self, catalog: &Catalog, database: &mut DatabaseState) -> Result<Reviewed> {
         let ((selected, missing), mut reviewed) = (self.selected(catalog), Reviewed::default());
+        Selection::refuse_twins(&selected.iter().map(|it| &it.path).collect::<Vec<_>>())?;
         let by_id: HashMap<i32, &Table> = catalog.tables.iter().map(|table| (table.id, table)).collect();
         let mut by_name: HashMap<String, &Table> =
             selected.iter().map(|table| (table.name(), *table)).collect();

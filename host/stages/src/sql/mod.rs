@@ -2,6 +2,7 @@
 
 mod corrections;
 mod dms;
+mod expansion;
 mod flatten;
 mod functions;
 pub mod growth;

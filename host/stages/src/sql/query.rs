@@ -110,6 +110,7 @@ impl Query {
     fn new(parsed: Result<(Statement, Arrows), ParserError>, place: &Place) -> Result<Self> {
         let (mut statement, arrows) = parsed.map_err(|error| syntax_error(&error, place))?;
         arrows.restore(&mut statement);
+        super::expansion::check(&statement).map_err(|error| error.at(place))?;
         let mut seen = Survey::default();
         let _ = statement.visit(&mut seen);
         let (place, respelled, offered) = (place.clone(), HashMap::new(), Vec::new());

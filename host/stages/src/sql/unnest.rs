@@ -4,8 +4,10 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, UInt32Array, make_array}
 use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
-use datafusion::common::{NullHandling, Result, internal_err};
+use datafusion::common::{NullHandling, Result, exec_err, internal_err};
 use datafusion::logical_expr::Unnest;
+
+use super::growth::MOST_BYTES;
 
 fn as_list(column: &ArrayRef) -> Result<ListArray> {
     match column.data_type() {
@@ -37,6 +39,24 @@ fn open(lists: &[ArrayRef], rows: usize, handling: NullHandling) -> Result<(Vec<
     Ok((lists.iter().map(items).collect::<Result<_>>()?, slots.iter().map(|(row, _)| *row as u32).collect()))
 }
 
+/// Whether the `picked` rows, which ascend, take more than a batch may. Rows are weighed only in doubt.
+fn is_too_much(columns: &[&ArrayRef], picked: &UInt32Array) -> Result<bool> {
+    let copies = || picked.values().chunk_by(|a, b| a == b);
+    let size = |column: &ArrayRef| column.to_data().get_slice_memory_size();
+    let all = columns.iter().map(|it| size(it)).sum::<Result<usize, _>>()?;
+    if all.saturating_mul(copies().map(<[_]>::len).max().unwrap_or(0)) <= MOST_BYTES {
+        return Ok(false);
+    }
+    let mut bytes = 0;
+    for same in copies() {
+        let row = UInt32Array::from(vec![same[0]]);
+        for column in columns {
+            bytes += size(&take(column, &row, None)?)? * same.len();
+        }
+    }
+    Ok(bytes > MOST_BYTES)
+}
+
 /// Whether [`run`] can do it: several lists are opened together only to the same depth.
 pub fn is_supported(plan: &Unnest) -> bool {
     plan.list_type_columns.windows(2).all(|pair| pair[0].1.depth == pair[1].1.depth)
@@ -50,6 +70,11 @@ pub fn run(plan: &Unnest, columns: &[ArrayRef], rows: usize) -> Result<(Vec<Arra
     for _ in 0..plan.list_type_columns.first().map_or(0, |(_, list)| list.depth) {
         let (items, owners) = open(&opened, picked.len(), plan.options.null_handling)?;
         (opened, picked) = (items, take(&picked, &owners, None)?.as_primitive().clone());
+    }
+    let is_opened = |index: &usize| plan.list_type_columns.iter().any(|(list, _)| list == index);
+    let repeated: Vec<_> = (0..columns.len()).filter(|it| !is_opened(it)).map(|it| &columns[it]).collect();
+    if is_too_much(&repeated, &picked)? {
+        return exec_err!("unnest may make at most {} MiB", MOST_BYTES >> 20);
     }
     let mut output = Vec::new();
     for (index, column) in columns.iter().enumerate() {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use weir_core::source::{Boundary, TableStatus};
-use weir_core::{Error, Result, fault};
+use weir_core::{Error, Result, ResultExt, fault, pool};
 use weir_lake::{StateStore, Table};
 use weir_stages::Work;
 
@@ -52,6 +52,8 @@ pub struct Driver<'a> {
     advanced: bool,
     has_caught_up: bool,
     last_sync: Instant,
+    /// Until then it reads on if it can, so that slow syncs do not take all its time.
+    rested_at: Instant,
     /// When the work of the next sync began.
     pub begun: Option<Instant>,
     /// The statement that the next sync carries out.
@@ -93,6 +95,7 @@ impl<'a> Driver<'a> {
         setbacks: &Setbacks,
     ) -> Result<Self> {
         let checkpoints = Checkpoints::new(&context.project, &flow.id)?;
+        checkpoints.make_durable()?;
         checkpoint.logic.follow(&flow.logic, &checkpoint.journals, checkpoint.last_quarantine_id);
         let journals =
             Journals::recover(context, flow.clone(), checkpoint.journals.clone(), checkpoint.sync)?;
@@ -132,6 +135,7 @@ impl<'a> Driver<'a> {
             advanced: false,
             has_caught_up: false,
             last_sync: Instant::now().checked_sub(rested).unwrap_or_else(Instant::now),
+            rested_at: Instant::now(),
             begun: None,
             note: None,
             behind: false,
@@ -157,7 +161,10 @@ impl<'a> Driver<'a> {
         let (position, from_start) = (self.checkpoint.position.clone(), self.checkpoint.from_start);
         let state = self.state.namespace(&self.checkpoint.source_namespace());
         std::thread::scope(|scope| {
-            let feeding = scope.spawn(move || feed.run(position, state, from_start));
+            let feeding = std::thread::Builder::new()
+                .stack_size(pool::STACK_BYTES)
+                .spawn_scoped(scope, move || feed.run(position, state, from_start))
+                .or_retry("cluster", || "cannot start a thread".into())?;
             let outcome = self.drive(items);
             drop((self, unused));
             feeding.join().map_err(|_| Error::bug("reading the source panicked")).and(outcome)
@@ -181,7 +188,10 @@ impl<'a> Driver<'a> {
                     self.sync(true)?;
                 }
             }
-            let (due, unscheduled) = (self.last_sync + interval, self.schedule.is_none());
+            let (mut due, unscheduled) = (self.last_sync + interval, self.schedule.is_none());
+            if !interval.is_zero() && (self.behind || !items.is_empty()) {
+                due = due.max(self.rested_at);
+            }
             if at_boundary && self.dirty && Instant::now() >= due {
                 self.sync(unscheduled)?;
             }

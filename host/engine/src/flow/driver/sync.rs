@@ -112,7 +112,9 @@ impl Driver<'_> {
         self.outputs.tell_of_bad_rows(counts);
         self.admit_joiners();
         self.show_tables(false)?;
-        self.upkeep(merges)
+        self.upkeep(merges)?;
+        self.rested_at = Instant::now() + self.last_sync.elapsed();
+        Ok(())
     }
 
     fn acknowledge_position(&self) {
@@ -127,7 +129,7 @@ impl Driver<'_> {
             Some(_) if !self.context.once => Pace::Live,
             _ => Pace::Last,
         };
-        self.journals.upkeep(pace, !self.checkpoint.holds_branches())?;
+        self.dirty |= self.journals.upkeep(pace, !self.checkpoint.holds_branches())?;
         if of_destinations { self.outputs.upkeep(pace) } else { Ok(()) }
     }
 

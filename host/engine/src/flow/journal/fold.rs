@@ -6,7 +6,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use roaring::RoaringBitmap;
 use weir_core::{Key, KeyHasher, KeyMap, Op, Result, fault, types};
-use weir_lake::{Pace, Scan, SeenKeys, Snapshot, Table};
+use weir_lake::{Pace, Scan, SeenKeys, Snapshot, Table, in_order};
 
 use super::record::{Origin, Record};
 use super::{open_table, rows};
@@ -78,28 +78,26 @@ fn projected(table: &Table, more: &[usize]) -> Result<SchemaRef> {
 
 /// The sequence number up to which changes may fold.
 fn horizon(tables: &[Table], record: &Record, cutoff: i64) -> Result<i64> {
+    let mut horizon = record.merged;
     for table in tables {
         let schema = projected(table, &[])?;
-        let is_old = |scan: &Scan| {
-            scan.bounds(schema.field(rows::TIME).name()).is_some_and(|(_, latest)| latest < cutoff)
-                || scan
-                    .bounds(schema.field(rows::SEQUENCE).name())
-                    .is_some_and(|(_, last)| last <= record.folded)
-        };
-        for batch in table
-            .snapshot()
-            .scans()?
-            .into_iter()
-            .filter(|it| !is_old(it))
-            .flat_map(|it| it.read(schema.clone()))
-        {
-            let batch = batch?;
-            if let Some(row) = rows::times(&batch).iter().position(|&time| time >= cutoff) {
-                return Ok(record.merged.min(rows::sequences(&batch)[row] - 1));
+        for scan in table.snapshot().scans()? {
+            let [sequences, times] =
+                [rows::SEQUENCE, rows::TIME].map(|it| scan.bounds(schema.field(it).name()));
+            if times.is_some_and(|(_, latest)| latest < cutoff)
+                || sequences.is_some_and(|(first, last)| last <= record.folded || first > horizon)
+            {
+                continue;
+            }
+            for batch in scan.read(schema.clone()) {
+                let batch = batch?;
+                let recent =
+                    rows::sequences(&batch).iter().zip(rows::times(&batch)).filter(|it| *it.1 >= cutoff);
+                horizon = recent.fold(horizon, |least, (sequence, _)| least.min(sequence - 1));
             }
         }
     }
-    Ok(record.merged)
+    Ok(horizon)
 }
 
 /// Goes through a journal backwards.
@@ -119,22 +117,22 @@ impl Search<'_> {
         let source = Schema::new(table.schema().fields()[rows::LEADING..].to_vec());
         let key: Option<Vec<usize>> =
             self.key.iter().map(|name| Some(rows::LEADING + types::find(&source, name)?)).collect();
-        let (schema, mut removals) = (projected(table, &key.unwrap_or_default())?, Vec::new());
-        for scan in table.snapshot().scans()?.into_iter().rev() {
-            if scan.bounds(schema.field(rows::SEQUENCE).name()).is_some_and(|(first, _)| first > self.horizon)
-            {
-                continue;
-            }
-            let batches = scan.clone().read(schema.clone()).collect::<Result<Vec<_>>>()?;
-            let (mut end, mut gone) =
-                (batches.iter().map(RecordBatch::num_rows).sum::<usize>(), RoaringBitmap::new());
+        let (schema, mut scans) = (projected(table, &key.unwrap_or_default())?, table.snapshot().scans()?);
+        let counter = schema.field(rows::SEQUENCE);
+        scans.retain(|scan| scan.bounds(counter.name()).is_none_or(|(first, _)| first <= self.horizon));
+        let mut gone = vec![RoaringBitmap::new(); scans.len()];
+        for span in in_order(&scans, counter)?.into_iter().rev() {
+            let batches = span.read(schema.clone()).collect::<Result<Vec<_>>>()?;
+            let mut end = batches.iter().map(RecordBatch::num_rows).sum::<usize>();
+            let origins: Vec<_> = span.origins().collect();
             for batch in batches.iter().rev() {
                 end -= batch.num_rows();
-                gone.extend(self.superseded_in(batch)?.into_iter().map(|row| (end + row) as u32));
+                for (place, number) in self.superseded_in(batch)?.into_iter().map(|row| origins[end + row]) {
+                    gone[place].insert(scans[place].place_of(number));
+                }
             }
-            removals.push((scan, Some(gone)));
         }
-        Ok(removals)
+        Ok(scans.into_iter().zip(gone.into_iter().map(Some)).collect())
     }
 
     fn superseded_in(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {

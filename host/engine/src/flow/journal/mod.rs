@@ -277,8 +277,9 @@ impl<'a> Journals<'a> {
         Ok(())
     }
 
-    /// Call between syncs, with everything published.
-    pub fn upkeep(&mut self, pace: Pace, folds: bool) -> Result<()> {
+    /// Call between syncs, with everything published. Says whether a fold has changed the records.
+    pub fn upkeep(&mut self, pace: Pace, folds: bool) -> Result<bool> {
+        let mut has_folded = false;
         let (context, settings) = (self.context, &self.flow.settings);
         let (retention, history) = (settings.retention, settings.journal_retention);
         if folds
@@ -288,9 +289,12 @@ impl<'a> Journals<'a> {
             self.folded_at = Some(Instant::now());
             let cutoff = chrono::Utc::now().timestamp_micros() - history.as_micros() as i64;
             for record in &mut self.records {
+                let before = record.folded;
                 fold::fold(context, &self.flow, record, cutoff)?;
+                has_folded |= record.folded != before;
             }
         }
-        self.tables().try_for_each(|table| table.upkeep(retention, pace, &|| context.owner.check()))
+        self.tables().try_for_each(|table| table.upkeep(retention, pace, &|| context.owner.check()))?;
+        Ok(has_folded)
     }
 }

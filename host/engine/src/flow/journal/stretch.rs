@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use weir_core::source::{Natives, SourceTable};
 use weir_core::{Changes, Result, types};
-use weir_lake::Scan;
+use weir_lake::{Scan, in_order};
 
 use super::record::Record;
 use super::{lost, rows};
@@ -64,18 +64,19 @@ pub fn stretches(
 
 impl Stretch {
     /// The journal's rows from a sequence number on.
-    pub fn batches(&self, from: i64) -> impl Iterator<Item = Result<RecordBatch>> {
-        let column = self.schema.field(rows::SEQUENCE).name();
+    pub fn batches(&self, from: i64) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+        let column = self.schema.field(rows::SEQUENCE);
         let needed =
-            self.scans.iter().filter(move |scan| scan.bounds(column).is_none_or(|(_, last)| last >= from));
-        needed.flat_map(|scan| scan.clone().read(self.schema.clone())).map(move |batch| {
+            self.scans.iter().filter(|scan| scan.bounds(column.name()).is_none_or(|(_, last)| last >= from));
+        let spans = in_order(&needed.cloned().collect::<Vec<_>>(), column)?;
+        Ok(spans.into_iter().flat_map(|span| span.read(self.schema.clone())).map(move |batch| {
             let batch = batch?;
             let start = rows::sequences(&batch).partition_point(|&sequence| sequence < from);
             Ok(batch.slice(start, batch.num_rows() - start))
-        })
+        }))
     }
 
-    /// All its rows, without the source's columns.
+    /// All its rows in no order, without the source's columns.
     pub fn leading_columns(&self) -> impl Iterator<Item = Result<RecordBatch>> {
         let columns = Arc::new(Schema::new(&self.schema.fields()[..rows::LEADING]));
         self.scans.iter().flat_map(move |scan| scan.clone().read(columns.clone()))
@@ -84,7 +85,7 @@ impl Stretch {
     /// Gives each batch in turn, and fails unless every change is there.
     pub fn replay(&self, flow: &Flow, mut each: impl FnMut(Changes) -> Result<()>) -> Result<()> {
         let mut next = *self.sequences.start();
-        for batch in self.batches(next) {
+        for batch in self.batches(next)? {
             let batch = batch?;
             if !rows::sequences(&batch).iter().copied().eq(next..next + batch.num_rows() as i64) {
                 break;

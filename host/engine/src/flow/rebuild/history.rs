@@ -59,8 +59,9 @@ impl History {
             for row in (0..batch.num_rows())
                 .filter(|&row| [REPAIR, DISCARD].contains(&texts(&batch, rows::OP).value(row)))
             {
-                let op = Op::Update.name().into();
-                settled.insert(identity(&batch, row), Settled { last: rows::sequences(&batch)[row], op });
+                let first = || Settled { last: 0, op: Op::Update.name().into() };
+                let own = settled.entry(identity(&batch, row)).or_insert_with(first);
+                own.last = own.last.max(rows::sequences(&batch)[row]);
             }
         }
         let has_any = !settled.is_empty();
@@ -110,7 +111,7 @@ impl History {
         }
         for stretch in &self.stretches {
             let plan = driver.planner.plan(&stretch.source)?;
-            for batch in stretch.batches(sequences.start() + 1) {
+            for batch in stretch.batches(sequences.start() + 1)? {
                 let batch = batch?;
                 let batch =
                     batch.slice(0, rows::sequences(&batch).partition_point(|it| it <= sequences.end()));

@@ -30,7 +30,7 @@ pub enum Verdict {
     Different,
     /// The flow quarantines its present row, so the table may have an earlier one or none.
     Quarantined,
-    /// It differed, but also changed between the two readings.
+    /// It differs, but did not in the first reading, or the table has moved since.
     Changing,
 }
 
@@ -64,11 +64,13 @@ struct Sums {
 
 impl Sums {
     fn verdict(&self, last: usize) -> Option<Verdict> {
+        let [first_source, first_table] = self.by_reading[0];
         Some(match self.by_reading[last] {
             _ if self.is_rejected[last] => Verdict::Quarantined,
             [None, None] => return None,
             [source, table] if source == table => Verdict::Same,
-            now if now != self.by_reading[0] => Verdict::Changing,
+            // A table that has had time to take a change, and has not moved, is not merely late.
+            [_, table] if table != first_table || first_source == first_table => Verdict::Changing,
             [_, None] => Verdict::Missing,
             [None, _] => Verdict::Extra,
             _ => Verdict::Different,

@@ -129,7 +129,7 @@ impl<'a> Job<'a> {
         context.owner.check()?;
         flow::claim(context, &target_of(&setting.job)?, &setting.job.title())?;
         let (records, lock) = (Records::new(&context.project, id)?, setting.lock()?);
-        let mut record = records.load()?;
+        let mut record = records.resume()?;
         let live = record.members.get(id).and_then(|view| view.live.as_ref());
         let mut table = match &lock {
             Some(lock) => context.project.open_locked(id, lock, "index")?.0,

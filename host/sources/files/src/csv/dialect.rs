@@ -92,7 +92,10 @@ fn doubts_points(lines: &[Line], delimiter: u8) -> bool {
             && text::number(cell.replacen(mark, ".", 1).as_bytes()).is_some()
     };
     let has_decimals = |mark| lines.iter().flat_map(|line| &line.cells).any(|cell| is_decimal(cell, mark));
-    has_decimals(',') || (delimiter == b';' && !has_decimals('.'))
+    match (has_decimals(','), has_decimals('.')) {
+        (commas, true) => commas && delimiter == b';',
+        (commas, false) => commas || delimiter == b';',
+    }
 }
 
 impl Dialect {

@@ -4,8 +4,8 @@
 //! only its row, and fields find their columns by name at any depth; `arrow-avro` offers neither.
 
 pub mod registry;
-mod schema;
-mod transcode;
+pub(crate) mod schema;
+pub(crate) mod transcode;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -20,7 +20,7 @@ struct Transcoder<'a> {
 }
 
 pub fn message(kind: &Type, input: &[u8], out: &mut Vec<u8>) -> Outcome {
-    let limit = out.len() + MAX_JSON_BYTES.min((1 << 20) + 256 * input.len());
+    let limit = out.len() + MAX_JSON_BYTES.min((32 << 10) + 256 * input.len());
     let mut transcoder = Transcoder { input, out, limit };
     transcoder.value(kind)?;
     if transcoder.input.is_empty() { Ok(()) } else { Err("bytes are left over") }

@@ -28,6 +28,8 @@ pub struct Address {
     pub root_certificate: Option<PathBuf>,
     pub application: String,
     pub connect_timeout: Duration,
+    /// The largest message that is taken.
+    pub most_bytes: usize,
 }
 
 impl fmt::Display for Address {
@@ -46,6 +48,7 @@ fn invalid(why: impl fmt::Display) -> Error {
 impl Address {
     /// `user` and `password` override the URL's. A relative certificate is in `project`.
     pub fn parse(text: &str, user: Option<String>, password: Option<String>, project: &Path) -> Result<Self> {
+        weir_database::check_url_length(text)?;
         let url = url::Url::parse(text.trim().trim_start_matches("jdbc:")).map_err(invalid)?;
         if !["postgres", "postgresql"].contains(&url.scheme()) {
             return Err(invalid("it does not start with postgres://"));
@@ -68,6 +71,7 @@ impl Address {
             root_certificate: None,
             application: "weir".into(),
             connect_timeout: Duration::from_secs(10),
+            most_bytes: 128 << 20,
         };
         for pair in url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').ok_or_else(|| invalid("a parameter has no value"))?;

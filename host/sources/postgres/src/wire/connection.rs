@@ -9,6 +9,7 @@ use weir_core::{Error, Result};
 use weir_database::Paced;
 
 use super::{Fields, garbled};
+use crate::config::MAX_ROW;
 
 /// The buffer grows from the first to the second while reads fill it, and further for one message.
 const FIRST_BYTES: usize = 8 << 10;
@@ -24,6 +25,7 @@ pub enum Transport {
 pub struct Connection {
     transport: Transport,
     server: String,
+    most_bytes: usize,
     buffer: Vec<u8>,
     unread: std::ops::Range<usize>,
     timeout: Option<Option<Duration>>,
@@ -56,8 +58,8 @@ impl Row {
 }
 
 impl Connection {
-    pub(super) fn new(transport: Transport, server: String) -> Self {
-        Self { transport, server, buffer: vec![0; FIRST_BYTES], unread: 0..0, timeout: None }
+    pub(super) fn new(transport: Transport, server: String, most_bytes: usize) -> Self {
+        Self { transport, server, most_bytes, buffer: vec![0; FIRST_BYTES], unread: 0..0, timeout: None }
     }
 
     pub fn paced(&mut self) -> &mut Paced<Socket> {
@@ -69,6 +71,13 @@ impl Connection {
 
     fn lost(&self, why: impl std::fmt::Display) -> Error {
         Error::retry("connect", format!("the connection to {} was lost: {why}", self.server))
+    }
+
+    #[cold]
+    fn too_large(&self, bytes: usize) -> Error {
+        let (server, most) = (&self.server, self.most_bytes);
+        Error::new("limit", format!("{server} sent a row of {bytes} bytes, and '{MAX_ROW}' is {most}"))
+            .fix("raise that option of the flow, which then goes on from there; such a row takes some six times its size in memory")
     }
 
     pub fn send(&mut self, tag: &[u8], parts: &[&[u8]]) -> Result<()> {
@@ -124,6 +133,9 @@ impl Connection {
         let (tag, length) = (header.u8()?, header.u32()? as usize + 1);
         if !(5..MAX_MESSAGE_BYTES).contains(&length) {
             return Err(garbled());
+        }
+        if length > self.most_bytes {
+            return Err(self.too_large(length));
         }
         if self.unread.len() < length && !self.fill(length, timeout)? {
             return Ok(None);

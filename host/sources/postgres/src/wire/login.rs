@@ -99,7 +99,7 @@ fn transport(address: &Address) -> Result<Transport> {
 impl Connection {
     /// A connection for `replication` takes its commands as well as SQL.
     pub fn open(address: &Address, replication: bool) -> Result<Self> {
-        let mut connection = Self::new(transport(address)?, address.to_string());
+        let mut connection = Self::new(transport(address)?, address.to_string(), address.most_bytes);
         let login = [
             ("user", &*address.user),
             ("database", &address.database),

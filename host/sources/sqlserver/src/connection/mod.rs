@@ -9,7 +9,7 @@ mod login;
 mod record;
 mod relay;
 mod row;
-mod sieve;
+pub(crate) mod sieve;
 mod string;
 mod wire;
 

@@ -129,6 +129,7 @@ fn value(text: &str, jdbc: bool) -> Option<(String, &str)> {
 /// Of a key that is given twice, the last counts. No error repeats a value.
 pub fn parse(text: &str) -> Result<HashMap<Key, String>> {
     const JDBC: &str = "jdbc:sqlserver://";
+    weir_database::check_url_length(text)?;
     let (mut pairs, mut rest) = (HashMap::new(), text.trim());
     let jdbc = rest.get(..JDBC.len()).is_some_and(|start| start.eq_ignore_ascii_case(JDBC));
     if jdbc {

@@ -1,11 +1,15 @@
 //! What a Parquet file may ask of its reader. A file that is merely damaged is left to the library to refuse.
 
+mod thrift;
+
+use std::io::BufReader;
+
+use parquet::arrow::ProjectionMask;
 use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::reader::ChunkReader;
 
-use super::thrift::Reader;
-use crate::handle::Handle;
+use self::thrift::Reader;
 
 const MOST_FOOTER_BYTES: u64 = 64 << 20;
 const MOST_PAGE_BYTES: i64 = 256 << 20;
@@ -14,8 +18,8 @@ const MOST_LEVELS: usize = 40;
 
 pub const TOO_DEEP: &str = "a column's type nests more than 16 deep";
 
-pub fn check_footer(handle: &Handle) -> Result<(), String> {
-    let trailer = handle.len().checked_sub(8).and_then(|at| Some((at, handle.get_bytes(at, 8).ok()?)));
+pub fn check_footer(file: &impl ChunkReader) -> Result<(), String> {
+    let trailer = file.len().checked_sub(8).and_then(|at| Some((at, file.get_bytes(at, 8).ok()?)));
     let Some((end, &[a, b, c, d, b'P', b'A', b'R', b'1'])) = trailer.as_ref().map(|(at, it)| (*at, &it[..]))
     else {
         return Ok(());
@@ -25,7 +29,7 @@ pub fn check_footer(handle: &Handle) -> Result<(), String> {
     if length > MOST_FOOTER_BYTES {
         return Err(format!("its footer is larger than {} MiB", MOST_FOOTER_BYTES >> 20));
     }
-    let Ok(bytes) = handle.get_read(start) else { return Ok(()) };
+    let Ok(bytes) = file.get_read(start).map(BufReader::new) else { return Ok(()) };
     // The schema is a flat list in which each element says how many children follow. These are still to come.
     let (mut open, mut children) = (Vec::<i64>::new(), 0);
     Reader { bytes, consumed: 0 }.walk(&mut |path, value| {
@@ -44,11 +48,11 @@ pub fn check_footer(handle: &Handle) -> Result<(), String> {
 }
 
 /// The mean size of the values in the chunk's dictionary, or 0.
-fn check_pages(handle: &Handle, chunk: &ColumnChunkMetaData) -> Result<i64, String> {
+fn check_pages(file: &impl ChunkReader, chunk: &ColumnChunkMetaData) -> Result<i64, String> {
     let start = chunk.dictionary_page_offset().filter(|at| *at > 0).unwrap_or(chunk.data_page_offset());
     let (mut at, end, mut mean) = (start as u64, start.saturating_add(chunk.compressed_size()) as u64, 0);
     while at < end {
-        let Ok(bytes) = handle.get_read(at) else { break };
+        let Ok(bytes) = file.get_read(at).map(BufReader::new) else { break };
         let (mut reader, [mut unpacked, mut packed, mut words]) = (Reader { bytes, consumed: 0 }, [0; 3]);
         let is_whole = reader.walk(&mut |path, value| {
             match path {
@@ -74,20 +78,23 @@ fn check_pages(handle: &Handle, chunk: &ColumnChunkMetaData) -> Result<i64, Stri
 }
 
 /// What a row takes in memory, in the group where that is most. Dictionaries and runs make it more than in the file.
-pub fn bytes_of_a_row(handle: &Handle, metadata: &ParquetMetaData) -> Result<u64, String> {
+/// Unless `is_thorough`, only the pages that the footer casts doubt on are looked at.
+pub fn bytes_of_a_row(
+    file: &impl ChunkReader,
+    is_thorough: bool,
+    metadata: &ParquetMetaData,
+    projection: &ProjectionMask,
+) -> Result<u64, String> {
     let mut most = 1;
     for group in metadata.row_groups() {
         let mut bytes = 0i64;
-        for chunk in group.columns() {
+        for (_, chunk) in
+            group.columns().iter().enumerate().filter(|(leaf, _)| projection.leaf_included(*leaf))
+        {
             let is_text = chunk.column_type() == Type::BYTE_ARRAY;
             let texts = chunk.unencoded_byte_array_data_bytes();
-            // In an object store, each look is a request.
             let is_suspect = chunk.uncompressed_size() > MOST_PAGE_BYTES || (is_text && texts.is_none());
-            let mean = if is_suspect || matches!(handle, Handle::Local(_)) {
-                check_pages(handle, chunk)?
-            } else {
-                0
-            };
+            let mean = if is_suspect || is_thorough { check_pages(file, chunk)? } else { 0 };
             let texts = texts.unwrap_or(chunk.num_values().saturating_mul(mean));
             let values = chunk.num_values().saturating_mul(8).saturating_add(texts);
             bytes = bytes.saturating_add(values.max(chunk.uncompressed_size()));

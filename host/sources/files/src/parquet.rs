@@ -1,14 +1,12 @@
 //! Parquet files as rows.
 
-mod limits;
-mod thrift;
-
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use weir_core::{Changes, Op, Positions, Result, names, types};
 use weir_records::infer::Survey;
 use weir_records::{Origin, convert};
+use weir_store::parquet_limits as limits;
 
 use crate::handle::Handle;
 use crate::input::unreadable;
@@ -56,8 +54,13 @@ pub fn open(
         let own = names::list(&types::column_names(builder.schema()));
         return Err(unreadable(&file.name, format!("none of its columns ({own}) is a column of the source")));
     }
-    let bytes =
-        limits::bytes_of_a_row(handle, builder.metadata()).map_err(|why| unreadable(&file.name, why))?;
+    let bytes = limits::bytes_of_a_row(
+        handle,
+        matches!(handle, Handle::Local(_)),
+        builder.metadata(),
+        &parquet::arrow::ProjectionMask::all(),
+    )
+    .map_err(|why| unreadable(&file.name, why))?;
     builder
         .with_batch_size(((BATCH_BYTES / bytes) as usize).clamp(1, most_rows))
         .build()
