@@ -13,7 +13,8 @@ pub fn reply(bytes: &[u8]) -> Option<usize> {
         match item {
             Item::Result { names } => width = names.len(),
             Item::Row(row) => {
-                values += (0..width).map(|column| std::hint::black_box(row.get(column))).count()
+                (0..width).for_each(|column| _ = std::hint::black_box(row.get(column)));
+                values += width;
             }
         }
         Ok(())
