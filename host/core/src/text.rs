@@ -1,14 +1,12 @@
 //! Exact parsers for numbers, dates and times written as text. None rounds or guesses.
 
-use chrono::NaiveDate;
-
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// The days from 0001-01-01 to 9999-12-31, which is what every Delta reader can show.
 pub const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
 
 #[inline]
 pub fn timestamp_in_range(micros: i64) -> bool {
-    DAYS.contains(&micros.div_euclid(MICROS_PER_DAY))
+    (DAYS.start() * MICROS_PER_DAY..(DAYS.end() + 1) * MICROS_PER_DAY).contains(&micros)
 }
 
 fn split_sign(text: &[u8]) -> (bool, &[u8]) {
@@ -39,7 +37,27 @@ pub fn integer(text: &[u8]) -> Option<i64> {
 }
 
 /// A number as its digits and the count of them that follow the point, which may be negative.
+#[inline]
 pub fn number(text: &[u8]) -> Option<(i128, i32)> {
+    short_number(text).or_else(|| any_number(text))
+}
+
+/// One without an exponent, whose digits fit 64 bits.
+#[inline]
+fn short_number(text: &[u8]) -> Option<(i128, i32)> {
+    let (negative, text) = Some(split_sign(text)).filter(|(_, text)| (2..=18).contains(&text.len()))?;
+    let (mut value, mut scale) = (0, None);
+    for (at, byte) in text.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => value = value * 10 + i64::from(byte - b'0'),
+            b'.' if scale.is_none() => scale = Some((text.len() - at - 1) as i32),
+            _ => return None,
+        }
+    }
+    Some((i128::from(if negative { -value } else { value }), scale.unwrap_or(0)))
+}
+
+fn any_number(text: &[u8]) -> Option<(i128, i32)> {
     let (negative, text) = split_sign(text);
     let (mantissa, exponent) = match text.iter().position(|byte| byte | 0x20 == b'e') {
         Some(at) => (&text[..at], std::str::from_utf8(&text[at + 1..]).ok()?.parse::<i16>().ok()?),
@@ -106,14 +124,21 @@ pub fn boolean(text: &[u8]) -> Option<bool> {
 }
 
 /// Days since 1970 of `YYYY-MM-DD` or `YYYY/MM/DD`.
-#[inline]
+#[inline(always)]
 pub fn date(text: &[u8]) -> Option<i32> {
+    /// The days before each month, in a year without a leap day.
+    const BEFORE: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
     let [_, _, _, _, first @ (b'-' | b'/'), _, _, second, _, _] = text else { return None };
-    let (year, month, day) = (unsigned(&text[..4])?, unsigned(&text[5..7])?, unsigned(&text[8..])?);
-    if first != second || year == 0 {
+    let [year, month, day] =
+        [unsigned(&text[..4])?, unsigned(&text[5..7])?, unsigned(&text[8..])?].map(|it| it as u32);
+    if first != second || year == 0 || day == 0 || !(1..=12).contains(&month) {
         return None;
     }
-    Some(NaiveDate::from_ymd_opt(year as i32, month as u32, day as u32)?.to_epoch_days())
+    let is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+    let before = |month: u32| BEFORE[month as usize - 1] + u32::from(is_leap && month > 2);
+    let (years, in_year) = (year - 1, before(month) + day - 1);
+    let days = years * 365 + years / 4 - years / 100 + years / 400 + in_year;
+    (in_year < before(month + 1)).then_some(days as i32 + *DAYS.start() as i32)
 }
 
 /// Microseconds since 1970 of an ISO 8601 date or time, in UTC if it has an offset, and whether it has.
@@ -139,7 +164,7 @@ pub fn timestamp(text: &[u8]) -> Option<(i64, bool)> {
             if beyond.iter().any(|&digit| digit != b'0') {
                 return None;
             }
-            (unsigned(kept)? * 10i64.pow(6 - kept.len() as u32), tail)
+            (unsigned(kept)? * [1_000_000, 100_000, 10_000, 1000, 100, 10, 1][kept.len()], tail)
         }
         _ => (0, rest),
     };
@@ -227,6 +252,29 @@ mod tests {
             (Some(-150_000), Some(5), None)
         );
         assert_eq!(decimal(b"1e30000", 0), None);
+    }
+
+    #[test]
+    fn the_short_way_to_a_number_agrees_with_the_long() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50_000 {
+            let text: Vec<u8> =
+                (0..random.usize(..22)).map(|_| b"0123456789099.-+e"[random.usize(..17)]).collect();
+            assert_eq!(number(&text), any_number(&text), "{}", String::from_utf8_lossy(&text));
+        }
+    }
+
+    #[test]
+    fn dates_agree_with_chrono() {
+        for year in (1..10).chain(1580..2420).chain(9990..10_000) {
+            for (month, day) in
+                (0..14).flat_map(|month| [0, 1, 15, 28, 29, 30, 31, 32].map(|day| (month, day)))
+            {
+                let expected = chrono::NaiveDate::from_ymd_opt(year, month, day).map(|it| it.to_epoch_days());
+                let text = format!("{year:04}-{month:02}-{day:02}");
+                assert_eq!(date(text.as_bytes()), expected, "{text}");
+            }
+        }
     }
 
     #[test]

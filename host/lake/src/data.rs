@@ -14,55 +14,22 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
-use parquet::basic::{Compression, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
 use roaring::RoaringBitmap;
 use weir_core::{Result, ResultExt, types};
 use weir_store::{NewFile, Object, parquet_limits};
 
 use crate::delta::actions::{Add, Properties, decode_path, now_ms};
 use crate::delta::{partition, stats};
+use crate::encoding::writer_options;
 use crate::files::{self, csv};
-use crate::{Layout, Profile, Snapshot, Store};
+use crate::{Layout, Snapshot, Store};
 
 /// Rows are held in memory up to this size, to be collapsed, sorted and written as one file.
 pub const CHUNK_BYTES: usize = 64 << 20;
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 16 << 20;
-
-/// `rows` is a generous guess at how many the file will have.
-pub fn writer_options(layout: &Layout, rows: u64) -> ArrowWriterOptions {
-    const SMALL_GROUP: u64 = 1 << 15;
-    let usual = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
-        .set_coerce_types(true)
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_dictionary_page_size_limit(128 << 10)
-        .set_data_page_size_limit(96 << 10)
-        .set_max_row_group_row_count(Some(1 << 17));
-    // A row that is replaced is read again, for views and precombine, and with it its whole page.
-    let usual = if layout.key.is_empty() { usual } else { usual.set_data_page_row_count_limit(1024) };
-    let properties = match &layout.profile {
-        Profile::FastestWrite => usual.set_dictionary_enabled(false),
-        Profile::Balanced => usual,
-        Profile::FastestRead(lookups) => lookups.iter().fold(
-            usual
-                .set_compression(Compression::ZSTD(ZstdLevel::try_new(3).unwrap_or_default()))
-                .set_statistics_enabled(EnabledStatistics::Page)
-                .set_max_row_group_row_count(Some(SMALL_GROUP as usize)),
-            |properties, column| {
-                let path = ColumnPath::new(vec![column.clone()]);
-                properties
-                    .set_column_bloom_filter_fpp(path.clone(), 0.01)
-                    .set_column_bloom_filter_max_ndv(path, rows.clamp(1, SMALL_GROUP))
-            },
-        ),
-    };
-    ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true)
-}
 
 /// The size of the rows themselves, which may be a slice of larger buffers.
 pub fn size_of_rows(rows: &RecordBatch) -> usize {
@@ -123,7 +90,10 @@ pub fn write(
     } else {
         let stored = schema.fields().iter().filter(|field| !add.partition_values.contains_key(field.name()));
         let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
-        encode(&mut file, &stored, writer_options(layout, likely_bytes as u64 / 4), batches)
+        let mut batches = batches.peekable();
+        let options =
+            writer_options(layout, likely_bytes as u64 / 4, batches.peek().and_then(|it| it.as_ref().ok()));
+        encode(&mut file, &stored, options, batches)
     };
     let Some(stats) = stats.map_err(|error| file.failure().unwrap_or(error))? else { return Ok(None) };
     Ok(Some(add.filled(file.finish()?, stats)))

@@ -94,9 +94,9 @@ impl Index {
     }
 
     /// Every place where one of `keys`, which ascend strictly, has been; in the order of the places.
-    pub fn find(&self, keys: &[Key]) -> Result<Vec<(Location, Key)>> {
+    pub fn find(&mut self, keys: &[Key]) -> Result<Vec<(Location, Key)>> {
         let mut found = Vec::with_capacity(keys.len());
-        for run in &self.runs {
+        for run in &mut self.runs {
             run.find(keys, |index, value| {
                 found.extend(Location::from_bytes(value).map(|at| (at, keys[index])))
             })?;

@@ -9,6 +9,7 @@ mod copies;
 mod data;
 mod delta;
 mod draft;
+mod encoding;
 mod feed;
 pub mod files;
 mod index;

@@ -119,13 +119,13 @@ impl Namespace {
     }
 
     fn read(&self, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
-        let inner = self.store.inner.lock();
+        let inner = &mut *self.store.inner.lock();
         let mut missing: Vec<Key> =
             keys.iter().copied().filter(|key| !inner.recent.contains_key(key)).collect();
         missing.sort_unstable();
         missing.dedup();
         let mut stored = KeyMap::default();
-        for run in inner.runs.iter().rev() {
+        for run in inner.runs.iter_mut().rev() {
             run.find(&missing, |index, value| drop(stored.insert(missing[index], value.to_vec())))?;
             missing.retain(|key| !stored.contains_key(key));
         }

@@ -1,6 +1,6 @@
 //! The one writer of a table. It takes changes, and answers for rows that are not yet committed.
 
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
-use weir_core::{Key, KeyHasher, Result, types};
+use weir_core::{Key, KeyHasher, KeyMap, Result, types};
 
 use crate::compaction::Compacting;
 use crate::data::{Rows, Scan};
@@ -240,9 +240,9 @@ impl Table {
 
     pub(crate) fn merge_index(&mut self) -> Result<()> {
         let (snapshot, draft) = (&self.snapshot, &self.draft);
-        let mut met = BTreeMap::new();
+        let mut met = KeyMap::default();
         self.index.merge_if_due(|at| {
-            let (counts, deleted) = match met.entry(at.file) {
+            let (counts, deleted) = match met.entry(Key(0, at.file.0)) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(new) => *new.insert(match snapshot.files.get(&at.file) {
                     Some(file) => (true, Some(file.deleted(&snapshot.store)?)),

@@ -59,8 +59,9 @@ def connection(shop):
 
 @pytest.fixture
 def endless():
-    """A query that needs no memory and days of time."""
-    return "SELECT max(a.n + b.n + c.n) FROM numbers a, numbers b, numbers c"
+    """A query that needs no memory and days of time. A cross join holds its left side, so that is small."""
+    pairs = "SELECT b.n + c.n AS n FROM numbers b, numbers c"
+    return f"SELECT max(a.n + pairs.n) FROM numbers a, ({pairs}) pairs"
 
 
 @pytest.fixture(scope="session")

@@ -74,7 +74,7 @@ pub fn encode(actions: &[Action]) -> Outcome<Vec<u8>> {
     let mut writer = ArrowWriter::try_new_with_options(
         Vec::new(),
         schema,
-        crate::data::writer_options(&crate::Layout::default(), 0),
+        crate::encoding::writer_options(&crate::Layout::default(), 0, None),
     )?;
     for some in actions.chunks(1024) {
         decoder.serialize(some)?;

@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use weir_core::{Changes, Op, Result, Unchanged, text};
 
 use super::encodings::{self, AMBIGUOUS, Encoding};
-use super::scan::{self, Malformed, Member, Scanner, Text, Value};
+use super::scan::{self, Habit, Malformed, Member, Scanner, Text, Value};
 use super::{NO_COLUMN, NOT_UTF8, Names, Reading, survey_members};
 use crate::infer::{Kind, Survey};
 use crate::{Batch, Origin, Record};
@@ -32,6 +32,7 @@ struct Event<'a> {
     schema: Option<&'a [u8]>,
     op: Option<&'a [u8]>,
     members: Vec<Member<'a>>,
+    habit: Habit<'a>,
     before: Option<Range<usize>>,
     after: Option<Range<usize>>,
     source_time: Option<i64>,
@@ -48,7 +49,7 @@ impl<'a> Event<'a> {
     fn parse(&mut self, record: &'a [u8], is_utf8: bool) -> Result<(), Malformed> {
         self.members.clear();
         let (members, tombstone) = (std::mem::take(&mut self.members), record.trim_ascii() == b"null");
-        *self = Self { members, tombstone, ..Self::default() };
+        *self = Self { members, tombstone, habit: std::mem::take(&mut self.habit), ..Self::default() };
         match (is_utf8, tombstone) {
             (false, _) => Err(NOT_UTF8),
             (true, true) => Ok(()),
@@ -81,9 +82,13 @@ impl<'a> Event<'a> {
 
     fn read_row(&mut self, scanner: &mut Scanner<'a>) -> Result<Range<usize>, Malformed> {
         let start = self.members.len();
-        scanner.members(
+        scanner.usual_members(
+            &mut self.habit,
             #[inline(always)]
-            |name, scanner| scanner.value().map(|value| self.members.push((name, value))),
+            |name, value| {
+                self.members.push((name, value));
+                Ok(())
+            },
         )?;
         Ok(start..self.members.len())
     }

@@ -10,7 +10,7 @@ use arrow::datatypes::DataType;
 use weir_core::builder::{ColumnBuilder, Unfit};
 use weir_core::{Changes, Op, Result, names};
 
-use self::scan::{Malformed, Member, Text, Value};
+use self::scan::{Habit, Malformed, Member, Text, Value, are_same};
 use crate::infer::{Kind, Survey, TEXT};
 use crate::{Batch, Columns, Origin, Record, push_text};
 
@@ -48,7 +48,9 @@ impl<'a> Names<'a> {
     #[inline(always)]
     fn find(&mut self, position: usize, name: Text<'a>) -> Option<usize> {
         match self.expected.get(position) {
-            Some((expected, column)) if are_same(expected, name.raw) => *column,
+            Some((expected, column)) if std::ptr::eq(*expected, name.raw) || are_same(expected, name.raw) => {
+                *column
+            }
             _ => self.learn(position, name),
         }
     }
@@ -73,21 +75,6 @@ impl<'a> Names<'a> {
             column => Ok(column),
         }
     }
-}
-
-/// For short names, a call of `memcmp` costs more than the comparison.
-#[inline(always)]
-fn are_same(a: &[u8], b: &[u8]) -> bool {
-    fn by_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
-    }
-    a.len() == b.len()
-        && match a.len() {
-            2..4 => by_ends::<2>(a, b),
-            4..8 => by_ends::<4>(a, b),
-            8..=16 => by_ends::<8>(a, b),
-            _ => a == b,
-        }
 }
 
 /// A text column takes any value: an array or object as its JSON.
@@ -169,11 +156,12 @@ pub fn push_own(column: &mut ColumnBuilder, json: &str) -> Result<(), Unfit> {
 pub fn decode<'a>(origin: &'a Origin, records: impl Iterator<Item = Record<'a>>) -> Result<Changes> {
     let (mut batch, mut names, mut scratch) =
         (Batch::new(origin, records.size_hint().1.unwrap_or(0)), Names::new(&origin.columns), Vec::new());
-    let reading = Reading::of(&origin.columns);
+    let (reading, mut habit) = (Reading::of(&origin.columns), Habit::default());
     for (record, line, is_utf8) in records {
         let (mut position, mut matched) = (0, Err(NO_COLUMN));
-        let scanned = scan::members(
+        let scanned = scan::usual_members(
             if is_utf8 { record } else { b"" },
+            &mut habit,
             #[inline(always)]
             |name, value| {
                 position += 1;

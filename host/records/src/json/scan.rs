@@ -93,6 +93,11 @@ impl<'a> Value<'a> {
 
 pub type Member<'a> = (Text<'a>, Value<'a>);
 
+/// The names of the last object, each with all of its bytes up to the colon. The next mostly has the same, and
+/// to compare is quicker than to scan.
+#[derive(Default)]
+pub struct Habit<'a>(Vec<(&'a [u8], Text<'a>)>);
+
 pub struct Scanner<'a> {
     bytes: &'a [u8],
     at: usize,
@@ -131,8 +136,26 @@ pub fn walk<'a>(
     object: &'a [u8],
     each: impl FnMut(Text<'a>, &mut Scanner<'a>) -> Result<(), Malformed>,
 ) -> Result<(), Malformed> {
+    whole_object(object, |scanner| scanner.members(each))
+}
+
+/// Like [`members`], for one of many objects.
+#[inline]
+pub fn usual_members<'a>(
+    object: &'a [u8],
+    habit: &mut Habit<'a>,
+    each: impl FnMut(Text<'a>, Value<'a>) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    whole_object(object, |scanner| scanner.usual_members(habit, each))
+}
+
+#[inline]
+fn whole_object<'a>(
+    object: &'a [u8],
+    scan: impl FnOnce(&mut Scanner<'a>) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
     whole(object, |scanner| match scanner.peek()? {
-        b'{' => scanner.members(each),
+        b'{' => scan(scanner),
         b'[' => Err("it starts a JSON array, and JSON Lines has one object on each line"),
         _ => Err("it is not a JSON object, and JSON Lines has one on each line"),
     })
@@ -196,18 +219,61 @@ impl<'a> Scanner<'a> {
         self.sequence(
             b'}',
             #[inline(always)]
+            |scanner| each(scanner.name()?, scanner),
+        )
+    }
+
+    #[inline(always)]
+    pub fn usual_members(
+        &mut self,
+        Habit(usual): &mut Habit<'a>,
+        mut each: impl FnMut(Text<'a>, Value<'a>) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
+        let mut position = 0;
+        self.sequence(
+            b'}',
+            #[inline(always)]
             |scanner| {
-                if scanner.peek()? != b'"' {
-                    return Err("a JSON name must be in double quotes");
-                }
-                let name = scanner.text()?;
-                if scanner.peek()? != b':' {
-                    return Err("a JSON name must be followed by a colon");
-                }
-                scanner.at += 1;
-                each(name, scanner)
+                let rest = &scanner.bytes[scanner.at..];
+                let name = match usual.get(position) {
+                    Some((label, name))
+                        if rest.get(..label.len()).is_some_and(|next| are_same(next, label)) =>
+                    {
+                        scanner.at += label.len();
+                        *name
+                    }
+                    _ => scanner.unusual_name(usual, position)?,
+                };
+                position += 1;
+                each(name, scanner.value()?)
             },
         )
+    }
+
+    #[cold]
+    fn unusual_name(
+        &mut self,
+        usual: &mut Vec<(&'a [u8], Text<'a>)>,
+        position: usize,
+    ) -> Result<Text<'a>, Malformed> {
+        let (start, name) = (self.at, self.name()?);
+        usual.truncate(position);
+        usual.push((&self.bytes[start..self.at], name));
+        Ok(name)
+    }
+
+    /// Goes past the colon.
+    #[inline(always)]
+    fn name(&mut self) -> Result<Text<'a>, Malformed> {
+        if self.peek()? != b'"' {
+            return Err("a JSON name must be in double quotes");
+        }
+        let name = self.text()?;
+        if self.peek()? != b':' {
+            return Err("a JSON name must be followed by a colon");
+        }
+        self.at += 1;
+        Ok(name)
     }
 
     fn items(&mut self, mut each: impl FnMut(Value<'a>) -> Result<(), Malformed>) -> Result<(), Malformed> {
@@ -304,6 +370,22 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// For short names, a call of `memcmp` costs more than the comparison.
+#[inline(always)]
+pub fn are_same(a: &[u8], b: &[u8]) -> bool {
+    fn by_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            2..4 => by_ends::<2>(a, b),
+            4..8 => by_ends::<4>(a, b),
+            8..=16 => by_ends::<8>(a, b),
+            17..=32 => by_ends::<16>(a, b),
+            _ => a == b,
+        }
+}
+
 /// Goes eight bytes at a time, up to the first quote, backslash or control character.
 #[inline(always)]
 fn skip_plain(bytes: &[u8], mut at: usize) -> usize {
@@ -343,6 +425,17 @@ mod tests {
                 serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_ok(),
                 "{shown}"
             );
+            let (mut habit, mut usual, mut plain) = (Habit::default(), Vec::new(), Vec::new());
+            usual_members(document, &mut habit, |_, _| Ok(())).unwrap();
+            let outcome = usual_members(&text, &mut habit, |name, value| {
+                usual.push((name, value));
+                Ok(())
+            });
+            let expected = members(&text, |name, value| {
+                plain.push((name, value));
+                Ok(())
+            });
+            assert_eq!((outcome, usual), (expected, plain), "{shown}");
             if let (Ok(Value::String(ours)), Ok(theirs)) =
                 (ours.map(|it| it.get("long name")), serde_json::from_slice::<serde_json::Value>(&text))
             {
