@@ -124,30 +124,53 @@ pub fn boolean(text: &[u8]) -> Option<bool> {
 }
 
 /// Days since 1970 of `YYYY-MM-DD` or `YYYY/MM/DD`.
-#[inline(always)]
+#[inline]
 pub fn date(text: &[u8]) -> Option<i32> {
+    let [_, _, _, _, first @ (b'-' | b'/'), _, _, second, _, _] = text else { return None };
+    let (year, month, day) = (unsigned(&text[..4])?, unsigned(&text[5..7])?, unsigned(&text[8..])?);
+    days(year as u32, month as u32, day as u32).filter(|_| first == second)
+}
+
+#[inline(always)]
+fn days(year: u32, month: u32, day: u32) -> Option<i32> {
     /// The days before each month, in a year without a leap day.
     const BEFORE: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
-    let [_, _, _, _, first @ (b'-' | b'/'), _, _, second, _, _] = text else { return None };
-    let [year, month, day] =
-        [unsigned(&text[..4])?, unsigned(&text[5..7])?, unsigned(&text[8..])?].map(|it| it as u32);
-    if first != second || year == 0 || day == 0 || !(1..=12).contains(&month) {
+    if year == 0 || day == 0 || !(1..=12).contains(&month) {
         return None;
     }
-    let is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+    let is_leap = year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
     let before = |month: u32| BEFORE[month as usize - 1] + u32::from(is_leap && month > 2);
     let (years, in_year) = (year - 1, before(month) + day - 1);
     let days = years * 365 + years / 4 - years / 100 + years / 400 + in_year;
     (in_year < before(month + 1)).then_some(days as i32 + *DAYS.start() as i32)
 }
 
-/// Microseconds since 1970 of an ISO 8601 date or time, in UTC if it has an offset, and whether it has.
-#[inline]
-pub fn timestamp(text: &[u8]) -> Option<(i64, bool)> {
+/// A time's day, hour, minute and second, and the text that follows them.
+type Clock<'a> = (i32, [i64; 3], &'a [u8]);
+
+/// Takes `YYYY-MM-DD HH:MM:SS` in a few wide steps.
+#[inline(always)]
+fn usual_clock(text: &[u8]) -> Option<Clock<'_>> {
+    // The separator between day and hour is checked by itself.
+    const LEAST: [u8; 16] = *b"0000-00-00\x0000:00";
+    const SPAN: [u8; 16] = [9, 9, 9, 9, 0, 9, 9, 0, 9, 9, 255, 9, 9, 0, 9, 9];
+    let (head, [b':', tens @ b'0'..=b'9', ones @ b'0'..=b'9', rest @ ..]) = text.split_first_chunk::<16>()?
+    else {
+        return None;
+    };
+    let digits: [u8; 16] = std::array::from_fn(|at| head[at].wrapping_sub(LEAST[at]));
+    if !(0..16).fold(matches!(head[10], b'T' | b' '), |fits, at| fits & (digits[at] <= SPAN[at])) {
+        return None;
+    }
+    let pair = |at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
+    let day = days(pair(0) * 100 + pair(2), pair(5), pair(8))?;
+    Some((day, [pair(11).into(), pair(14).into(), ((tens - b'0') * 10 + (ones - b'0')).into()], rest))
+}
+
+fn any_clock(text: &[u8]) -> Option<Clock<'_>> {
     let (day, rest) = text.split_at_checked(10)?;
-    let midnight = i64::from(date(day)?) * MICROS_PER_DAY;
     let (hour, minute, rest) = match rest {
-        [] => return Some((midnight, false)),
+        [] => (0, 0, rest),
         [b'T' | b't' | b' ', _, _, b':', _, _, tail @ ..] => {
             (unsigned(&rest[1..3])?, unsigned(&rest[4..6])?, tail)
         }
@@ -157,14 +180,25 @@ pub fn timestamp(text: &[u8]) -> Option<(i64, bool)> {
         [b':', _, _, tail @ ..] => (unsigned(&rest[1..3])?, tail),
         _ => (0, rest),
     };
+    Some((date(day)?, [hour, minute, second], rest))
+}
+
+/// Microseconds since 1970 of an ISO 8601 date or time, in UTC if it has an offset, and whether it has.
+#[inline]
+pub fn timestamp(text: &[u8]) -> Option<(i64, bool)> {
+    let (day, [hour, minute, second], rest) = usual_clock(text).or_else(|| any_clock(text))?;
     let (micros, rest) = match rest {
         [b'.', tail @ ..] => {
-            let (digits, tail) = tail.split_at(tail.iter().take_while(|byte| byte.is_ascii_digit()).count());
-            let (kept, beyond) = digits.split_at(digits.len().min(6));
-            if beyond.iter().any(|&digit| digit != b'0') {
-                return None;
+            let (mut micros, mut count) = (0, 0);
+            while let Some(digit @ b'0'..=b'9') = tail.get(count) {
+                match [100_000, 10_000, 1000, 100, 10, 1].get(count) {
+                    Some(unit) => micros += i64::from(digit - b'0') * unit,
+                    None if *digit == b'0' => {}
+                    None => return None,
+                }
+                count += 1;
             }
-            (unsigned(kept)? * [1_000_000, 100_000, 10_000, 1000, 100, 10, 1][kept.len()], tail)
+            (micros, tail.get(count..).filter(|_| count > 0)?)
         }
         _ => (0, rest),
     };
@@ -172,7 +206,8 @@ pub fn timestamp(text: &[u8]) -> Option<(i64, bool)> {
         return None;
     }
     let offset = if rest.is_empty() { 0 } else { offset_seconds(rest)? };
-    let instant = midnight + ((hour * 60 + minute) * 60 + second - offset) * 1_000_000 + micros;
+    let instant =
+        i64::from(day) * MICROS_PER_DAY + ((hour * 60 + minute) * 60 + second - offset) * 1_000_000 + micros;
     timestamp_in_range(instant).then_some((instant, !rest.is_empty()))
 }
 
@@ -265,6 +300,18 @@ mod tests {
     }
 
     #[test]
+    fn the_short_way_to_a_time_agrees_with_the_long() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50_000 {
+            let mut text = *b"2024-02-19T13:45:56.7";
+            (0..2).for_each(|_| text[random.usize(..21)] = b"0123459/:-T t.\0\xff"[random.usize(..16)]);
+            let clock = usual_clock(&text).or_else(|| any_clock(&text));
+            assert_eq!(clock, any_clock(&text), "{}", String::from_utf8_lossy(&text));
+        }
+        assert!(usual_clock(b"2024-02-29 13:45:56").is_some());
+    }
+
+    #[test]
     fn dates_agree_with_chrono() {
         for year in (1..10).chain(1580..2420).chain(9990..10_000) {
             for (month, day) in
@@ -281,9 +328,14 @@ mod tests {
     fn times_are_exact_or_refused() {
         assert_eq!(timestamp(b"1970-01-02T01:00:00.25+01:00"), Some((86_400_250_000, true)));
         assert_eq!(timestamp(b"1969-12-31 23:59:59.999999000"), Some((-1, false)));
-        for bad in
-            ["1970-01-01T00:00:00.0000001", "2023-02-29", "01/02/2024", "2024-01-01 24:00:00", "infinity"]
-        {
+        for bad in [
+            "1970-01-01T00:00:00.0000001",
+            "2023-02-29",
+            "01/02/2024",
+            "2024-01-01 24:00:00",
+            "2024-01-01 12:00:00.",
+            "infinity",
+        ] {
             assert_eq!(timestamp(bad.as_bytes()), None, "{bad}");
         }
     }

@@ -85,10 +85,7 @@ impl<'a> Event<'a> {
         scanner.usual_members(
             &mut self.habit,
             #[inline(always)]
-            |name, value| {
-                self.members.push((name, value));
-                Ok(())
-            },
+            |name, scanner| scanner.value().map(|value| self.members.push((name, value))),
         )?;
         Ok(start..self.members.len())
     }

@@ -8,9 +8,9 @@ use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
 use weir_core::builder::{ColumnBuilder, Unfit};
-use weir_core::{Changes, Op, Result, names};
+use weir_core::{Changes, Op, Result, names, text};
 
-use self::scan::{Habit, Malformed, Member, Text, Value, are_same};
+use self::scan::{Habit, Malformed, Member, Scanner, Text, Value, are_same};
 use crate::infer::{Kind, Survey, TEXT};
 use crate::{Batch, Columns, Origin, Record, push_text};
 
@@ -105,6 +105,25 @@ fn push(
     }
 }
 
+/// Does as [`push`] for the usual values, straight from the input. False if it has left the value alone.
+#[inline(always)]
+fn push_plain(column: &mut ColumnBuilder, scanner: &mut Scanner, reading: Reading) -> bool {
+    match column.data_type() {
+        DataType::Utf8 => scanner.offer_plain_text(|text| column.push_bytes(text).is_ok()),
+        DataType::Timestamp(..) => scanner.offer_plain_text(|text| {
+            text::timestamp(text).is_some_and(|(micros, _)| column.push_integer(micros).is_ok())
+        }),
+        _ if reading == Reading::Inferred => false,
+        DataType::Int64 | DataType::Int32 => {
+            scanner.offer_plain_number(|value, scale| scale == 0 && column.push_integer(value).is_ok())
+        }
+        DataType::Decimal128(..) => {
+            scanner.offer_plain_number(|value, scale| column.push_decimal(value.into(), scale).is_ok())
+        }
+        _ => false,
+    }
+}
+
 fn push_nested(
     column: &mut ColumnBuilder,
     value: Value,
@@ -163,10 +182,16 @@ pub fn decode<'a>(origin: &'a Origin, records: impl Iterator<Item = Record<'a>>)
             if is_utf8 { record } else { b"" },
             &mut habit,
             #[inline(always)]
-            |name, value| {
+            |name, scanner| {
                 position += 1;
-                let Some(column) = names.target(position - 1, name, &batch)? else { return Ok(()) };
+                let Some(column) = names.target(position - 1, name, &batch)? else {
+                    return scanner.value().map(drop);
+                };
                 matched = Ok(());
+                if push_plain(&mut batch.rows.columns[column], scanner, reading) {
+                    return Ok(());
+                }
+                let value = scanner.value()?;
                 if push(&mut batch.rows.columns[column], value, reading, &mut scratch).is_err() {
                     batch.unfit_json(column, value, record, "");
                 }

@@ -24,14 +24,15 @@ pub struct Text<'a> {
 
 impl<'a> Text<'a> {
     /// `scratch` is used if there are escapes. `None` for half a surrogate pair.
-    #[inline]
+    #[inline(always)]
     pub fn decoded<'b>(&self, scratch: &'b mut Vec<u8>) -> Option<&'b [u8]>
     where
         'a: 'b,
     {
-        if !self.escaped {
-            return Some(self.raw);
-        }
+        if self.escaped { self.unescaped(scratch) } else { Some(self.raw) }
+    }
+
+    fn unescaped<'b>(&self, scratch: &'b mut Vec<u8>) -> Option<&'b [u8]> {
         scratch.clear();
         let mut rest = self.raw;
         while let Some(at) = memchr::memchr(b'\\', rest) {
@@ -93,7 +94,7 @@ impl<'a> Value<'a> {
 
 pub type Member<'a> = (Text<'a>, Value<'a>);
 
-/// The names of the last object, each with all of its bytes up to the colon. The next mostly has the same, and
+/// The names of the last object, each with all of its bytes up to the value. The next mostly has the same, and
 /// to compare is quicker than to scan.
 #[derive(Default)]
 pub struct Habit<'a>(Vec<(&'a [u8], Text<'a>)>);
@@ -139,12 +140,12 @@ pub fn walk<'a>(
     whole_object(object, |scanner| scanner.members(each))
 }
 
-/// Like [`members`], for one of many objects.
+/// Like [`walk`], for one of many objects.
 #[inline]
 pub fn usual_members<'a>(
     object: &'a [u8],
     habit: &mut Habit<'a>,
-    each: impl FnMut(Text<'a>, Value<'a>) -> Result<(), Malformed>,
+    each: impl FnMut(Text<'a>, &mut Scanner<'a>) -> Result<(), Malformed>,
 ) -> Result<(), Malformed> {
     whole_object(object, |scanner| scanner.usual_members(habit, each))
 }
@@ -227,7 +228,7 @@ impl<'a> Scanner<'a> {
     pub fn usual_members(
         &mut self,
         Habit(usual): &mut Habit<'a>,
-        mut each: impl FnMut(Text<'a>, Value<'a>) -> Result<(), Malformed>,
+        mut each: impl FnMut(Text<'a>, &mut Self) -> Result<(), Malformed>,
     ) -> Result<(), Malformed> {
         let mut position = 0;
         self.sequence(
@@ -245,7 +246,7 @@ impl<'a> Scanner<'a> {
                     _ => scanner.unusual_name(usual, position)?,
                 };
                 position += 1;
-                each(name, scanner.value()?)
+                each(name, scanner)
             },
         )
     }
@@ -257,6 +258,7 @@ impl<'a> Scanner<'a> {
         position: usize,
     ) -> Result<Text<'a>, Malformed> {
         let (start, name) = (self.at, self.name()?);
+        self.peek()?;
         usual.truncate(position);
         usual.push((&self.bytes[start..self.at], name));
         Ok(name)
@@ -287,6 +289,43 @@ impl<'a> Scanner<'a> {
             b'-' | b'0'..=b'9' => self.number(),
             other => self.rare_value(other),
         }
+    }
+
+    /// Passes the next value if it is a string without escapes that `take` accepts.
+    #[inline(always)]
+    pub fn offer_plain_text(&mut self, take: impl FnOnce(&'a [u8]) -> bool) -> bool {
+        let (bytes, start) = (self.bytes, self.at + 1);
+        if bytes.get(self.at) != Some(&b'"') {
+            return false;
+        }
+        let end = skip_plain(bytes, start);
+        let is_taken = bytes.get(end) == Some(&b'"') && take(&bytes[start..end]);
+        self.at = if is_taken { end + 1 } else { self.at };
+        is_taken
+    }
+
+    /// The same for a number of at most 18 digits without sign or exponent, given as its digits and their scale.
+    #[inline(always)]
+    pub fn offer_plain_number(&mut self, take: impl FnOnce(i64, i32) -> bool) -> bool {
+        let (rest, mut value, mut length) = (&self.bytes[self.at..], 0i64, 0);
+        let mut digits = |length: &mut usize| {
+            let start = *length;
+            while let Some(digit @ b'0'..=b'9') = rest.get(*length) {
+                (value, *length) =
+                    (value.wrapping_mul(10).wrapping_add(i64::from(digit - b'0')), *length + 1);
+            }
+            *length - start
+        };
+        let (whole, mut scale) = (digits(&mut length), None);
+        if rest.get(length) == Some(&b'.') {
+            length += 1;
+            scale = Some(digits(&mut length));
+        }
+        let is_sound = (whole == 1 || (whole > 1 && rest[0] != b'0')) && scale != Some(0);
+        let is_plain = length <= 18 && rest.get(length).is_some_and(|next| next | 0x20 != b'e');
+        let is_taken = is_sound && is_plain && take(value, scale.unwrap_or(0) as i32);
+        self.at += if is_taken { length } else { 0 };
+        is_taken
     }
 
     fn rare_value(&mut self, first: u8) -> Result<Value<'a>, Malformed> {
@@ -407,6 +446,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn what_is_offered_as_plain_is_what_a_scan_gives() {
+        let (mut random, alphabet, mut taken) =
+            (fastrand::Rng::with_seed(4), br#"00123456789.."""\-eE,} "#, [0, 0]);
+        for _ in 0..200_000 {
+            let letters = random.usize(11..=alphabet.len());
+            let bytes: Vec<u8> = (0..random.usize(..24)).map(|_| alphabet[random.usize(..letters)]).collect();
+            let [mut quick, mut slow] = [(); 2].map(|()| Scanner { bytes: &bytes, at: 0, depth: 0 });
+            let (value, shown) = (slow.value(), String::from_utf8_lossy(&bytes));
+            let is_text = quick.offer_plain_text(|raw| {
+                assert_eq!(value, Ok(Value::String(Text { raw, escaped: false })), "{shown}");
+                true
+            });
+            let is_number = !is_text
+                && quick.offer_plain_number(|digits, scale| {
+                    let Ok(Value::Number(number)) = value else { panic!("{shown}") };
+                    assert_eq!(weir_core::text::number(number), Some((digits.into(), scale)), "{shown}");
+                    true
+                });
+            assert_eq!(quick.at, if is_text || is_number { slow.at } else { 0 }, "{shown}");
+            taken = [taken[0] + usize::from(is_text), taken[1] + usize::from(is_number)];
+        }
+        assert!(taken.iter().all(|&count| count > 1000), "{taken:?}");
+    }
+
+    #[test]
     fn agrees_with_serde_json_on_damaged_documents() {
         let document = br#"{"a": [1, -0.5e+3, true, null], "long name": "x\n\u00e9\ud83d\ude00 and some more", "o": {"k": ""}}"#;
         let (mut random, alphabet) = (fastrand::Rng::with_seed(3), br#"{}[]",:\u0189ade.-+ n"#);
@@ -426,9 +490,9 @@ mod tests {
                 "{shown}"
             );
             let (mut habit, mut usual, mut plain) = (Habit::default(), Vec::new(), Vec::new());
-            usual_members(document, &mut habit, |_, _| Ok(())).unwrap();
-            let outcome = usual_members(&text, &mut habit, |name, value| {
-                usual.push((name, value));
+            usual_members(document, &mut habit, |_, scanner| scanner.value().map(drop)).unwrap();
+            let outcome = usual_members(&text, &mut habit, |name, scanner| {
+                usual.push((name, scanner.value()?));
                 Ok(())
             });
             let expected = members(&text, |name, value| {
