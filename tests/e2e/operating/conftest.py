@@ -24,3 +24,9 @@ def feed(request, project):
             eventually(lambda: status(project)["read"], before + len(events))
 
         yield feed
+
+
+@pytest.fixture(params=["journal", "source"])
+def way(request):
+    """Where a rebuild takes its rows from."""
+    return request.param
