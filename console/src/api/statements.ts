@@ -1,0 +1,59 @@
+// Every statement that the console writes. Names and values enter SQL here, and nowhere else.
+import type { Flow } from "./types";
+
+export const quoted = (name: string) => `"${name.replaceAll('"', '""')}"`;
+export const literal = (value: string | null) =>
+  value === null ? "NULL" : `'${value.replaceAll("'", "''")}'`;
+
+export const setState = (flow: string, state: "PAUSE" | "RESUME" | "CLEAN_AND_RESTART") =>
+  `ALTER FLOW ${quoted(flow)} SET STATE = ${state}`;
+
+export const restartTable = (flow: string, table: string) =>
+  `ALTER FLOW ${quoted(flow)} RESTART TABLE ${quoted(table)}`;
+
+export const cancelRebuild = (flow: string) => `CANCEL REBUILD ${quoted(flow)}`;
+
+export const alterPlugin = (plugin: string, how: "ROLLBACK" | "RELOAD") =>
+  `ALTER PLUGIN ${quoted(plugin)} ${how}`;
+
+type Named = Pick<Flow, "name" | "kind">;
+const KINDS = { flow: "FLOW", view: "MATERIALIZED VIEW", sink: "SINK" };
+
+export const describe = ({ kind, name }: Named) => `DESCRIBE ${KINDS[kind]} ${quoted(name)}`;
+
+export const alterQuery = ({ kind, name }: Named, query: string) =>
+  `ALTER ${KINDS[kind]} ${quoted(name)} AS\n${query}`;
+
+export const alterTransformations = (flow: string, names: string[]) =>
+  `ALTER FLOW ${quoted(flow)}\n  SET TRANSFORMATIONS = (${names.map(literal).join(", ")})\n  WITH 'backfill' = 'true'`;
+
+/** The statement starts on the second line, at its own column. */
+export const explain = (statement: string) => `EXPLAIN\n${statement}`;
+
+/** Here and below, `table` is as the API gives it: quoted already. */
+export const sample = (table: string) => `SELECT * FROM ${table} LIMIT 100`;
+
+/** Conditions on the entries of a quarantine. */
+export const entries = {
+  ofGroup: ({ stage, rule }: { stage: string; rule?: string | null }) =>
+    `stage = ${literal(stage)} AND rule ${rule == null ? "IS NULL" : `= ${literal(rule)}`}`,
+  upTo: (where: string, id: bigint) => `${where} AND id <= ${id}`,
+  withIds: (ids: bigint[]) => (ids.length === 1 ? `id = ${ids[0]}` : `id IN (${ids.join(", ")})`),
+};
+
+const held = (table: string, where: string) => `FROM ${table} WHERE state = 'held' AND ${where}`;
+
+export const countHeld = (table: string, where: string) => `SELECT count(*), max(id) ${held(table, where)}`;
+
+export const listHeld = (table: string, where: string, limit: number, offset = 0) =>
+  `SELECT id, to_unixtime(quarantined_at) AS at, source_table, position, op, reason, record,
+    left(encode(raw, 'hex'), 8192) AS raw ${held(table, where)} ORDER BY id DESC LIMIT ${limit} OFFSET ${offset}`;
+
+export const assignments = (values: [column: string, value: string | null][]) =>
+  values.map(([column, value]) => `${quoted(column)} = ${literal(value)}`).join(", ");
+
+/** `set` is SQL. The line ends after it, so that a comment in it cannot swallow the WHERE. */
+export const replay = (flow: string, where: string, set = "") =>
+  `REPLAY QUARANTINE ${quoted(flow)}${set.trim() ? `\nSET ${set.trim()}\n` : " "}WHERE ${where}`;
+
+export const discard = (flow: string, where: string) => `DISCARD QUARANTINE ${quoted(flow)} WHERE ${where}`;

@@ -1,0 +1,93 @@
+// The state of each table that a flow reads from its database, trouble first.
+import { useState } from "preact/hooks";
+import { useIsReader } from "../api/client";
+import { restartTable } from "../api/statements";
+import type { FlowDetail, SourceTable } from "../api/types";
+import { clipped, count, duration, matches } from "../lib/format";
+import { severity, type Tone } from "../lib/health";
+import { to } from "../lib/route";
+import { useSteady } from "../lib/steady";
+import { ActionButton } from "../shell/actions";
+import { Badge, STATES } from "../ui/Badge";
+import { Filter, Table, usePaged } from "../ui/lists";
+import { Card, Progress } from "../ui/parts";
+import { Empty } from "../ui/states";
+
+const PAGE = 10;
+const look = (table: SourceTable): [Tone, string] =>
+  table.is_waiting ? ["warn", "Waiting"] : STATES[table.state];
+const rank = (table: SourceTable) => severity(look(table)[0]) - (table.warnings.length ? 0.5 : 0);
+
+const nameAndTrouble = ({ name, error, warnings }: SourceTable) => (
+  <>
+    <span class="name">{name}</span>
+    {error && <p class="said bad-text">{clipped(error)}</p>}
+    {warnings.map((it) => (
+      <p key={it} class="said muted">
+        Warning: {it}
+      </p>
+    ))}
+  </>
+);
+
+const state = (it: SourceTable) => (
+  <>
+    {" "}
+    <Badge tone={look(it)[0]}>{look(it)[1]}</Badge>{" "}
+    {it.state === "SNAPSHOT_REPLICATION" && it.progress !== null && (
+      <Progress done={it.progress} label="Copied" />
+    )}
+  </>
+);
+
+export function SourceTables({ flow }: { flow: FlowDetail }) {
+  const [filter, setFilter] = useState("");
+  const canRestart = !useIsReader() && flow.can_restart_tables;
+  const tables = useSteady(
+    flow.tables.toSorted((a, b) => rank(a) - rank(b)),
+    (it) => it.name,
+  );
+  const found = tables.filter((it) => matches(filter, it.name, it.destination, look(it)[1]));
+  const { shown, pager } = usePaged("tables", found, PAGE, filter);
+  const labels = tables.map((it) => look(it)[1].toLowerCase());
+  const tally = [...new Set(labels)].map(
+    (label) => `${count(labels.filter((it) => it === label).length)} ${label}`,
+  );
+  const reload = ({ name }: SourceTable) => {
+    const consequence =
+      "The table is copied again in the background, and takes the old one's place in one commit. An append-only table keeps its history, and gets every row again.";
+    const confirm = { title: `Reload ${name}?`, consequence };
+    return <ActionButton verb="Reload" of={name} sql={restartTable(flow.name, name)} confirm={confirm} />;
+  };
+  const tools = tables.length > PAGE && (
+    <>
+      {pager}
+      <Filter label="Find a table" value={filter} onChange={setFilter} />
+    </>
+  );
+  return (
+    <Card title="Source tables" note={tally.join(", ")} tools={tools}>
+      <div class="steady">
+        {shown.length ? (
+          <Table
+            label="Source tables"
+            rows={shown}
+            keyOf={(it) => it.name}
+            columns={[
+              { title: "Table", kind: "wide", cell: nameAndTrouble },
+              { title: "State", cell: state },
+              { title: "Destination", cell: ({ destination: it }) => it && <a href={to.sql(it)}>{it}</a> },
+              { title: "Lag", kind: "number", cell: (it) => duration(it.lag) },
+              { title: "Read", kind: "number", cell: (it) => count(it.counts.read) },
+              { title: "Written", kind: "number", cell: (it) => count(it.counts.written) },
+              { title: "Quarantined", kind: "number", cell: (it) => count(it.counts.quarantined) },
+              canRestart && { title: "Action", kind: "number", cell: reload },
+            ]}
+          />
+        ) : (
+          <Empty title="Nothing matches" />
+        )}
+      </div>
+    </Card>
+  );
+}
