@@ -2,6 +2,7 @@
 
 mod allocator;
 mod demo;
+mod log;
 mod output;
 mod plan;
 mod plugin;
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
-use clap::{Parser, Subcommand};
+use clap::{ArgGroup, CommandFactory, Parser, Subcommand};
 use weir_engine::Project;
 use weir_engine::sqlserver_setup::{self, Platform};
 
@@ -39,6 +40,9 @@ struct Arguments {
     /// The lake: a folder, taken from the project's, or an s3://, az://, abfss:// or gs:// URL [default: lake]
     #[arg(long, value_name = "URL", global = true, env = "WEIR_LAKE")]
     lake: Option<String>,
+    /// Of the log, on standard error
+    #[arg(long, value_name = "FORMAT", global = true, env = "WEIR_LOG_FORMAT", value_enum, default_value_t)]
+    log_format: log::Format,
     #[command(subcommand)]
     command: Command,
 }
@@ -46,16 +50,23 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Make a shop project with a stream of changing orders, run it and show the results
+    #[command(mut_group(run::SERVING, |group: ArgGroup| group.requires("live")))]
     Demo {
+        /// The folder to make it in
         #[arg(default_value = "weir-demo")]
         dir: PathBuf,
+        /// Keep the orders coming and serve the console, until stopped
+        #[arg(long)]
+        live: bool,
+        #[command(flatten)]
+        serving: run::Serving,
     },
     /// Make a small project to edit
     Init { dir: PathBuf },
-    /// Apply the definitions, run the flows and serve SQL until stopped
+    /// Apply the definitions, run the flows and serve SQL and the console until stopped
     Run {
         /// Serve nothing, and stop when every flow has caught up; exit 1 if one failed
-        #[arg(long)]
+        #[arg(long, conflicts_with = run::SERVING)]
         once: bool,
         #[command(flatten)]
         serving: run::Serving,
@@ -92,6 +103,8 @@ enum Command {
     /// Print a script that prepares a source
     #[command(subcommand)]
     Setup(Setup),
+    /// Print the script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -114,7 +127,7 @@ enum Setup {
 fn main() {
     allocator::tune();
     let arguments = Arguments::parse();
-    terminal::start_logging();
+    log::start(arguments.log_format);
     let thread = std::thread::Builder::new().name("weir".into()).stack_size(STACK_BYTES);
     let outcome = match thread.spawn(|| execute(arguments)) {
         Ok(thread) => thread.join().unwrap_or_else(|_| exit_at_once(PANICKED.into())),
@@ -141,13 +154,16 @@ fn exit_at_once(code: ExitCode) -> ! {
     unsafe { libc::_exit(status.into()) }
 }
 
-fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<ExitCode> {
+fn execute(Arguments { project: folder, lake, command, .. }: Arguments) -> Result<ExitCode> {
     let lake = lake.as_deref().filter(|lake| !lake.is_empty());
     let open = |read_only| Project::open(&folder, lake, read_only);
     match command {
-        Command::Demo { dir } => return demo::run(&folder.join(dir)),
+        Command::Demo { dir, live: false, .. } => return demo::run(&folder.join(dir)),
+        Command::Demo { dir, serving, .. } => return demo::run_live(&folder.join(dir), serving),
         Command::Init { dir } => scaffold::init(&folder.join(dir))?,
-        Command::Run { once, serving } => return run::run(&open(false)?, (!once).then_some(serving)),
+        Command::Run { once, serving } => {
+            return run::run(&open(false)?, (!once).then_some(serving), |_| Ok(()));
+        }
         Command::Sql { statements, format } => shell::run(&open(false)?, statements, format)?,
         Command::Check => {
             let (flows, findings) = open(true)?.check()?;
@@ -171,6 +187,11 @@ fn execute(Arguments { project: folder, lake, command }: Arguments) -> Result<Ex
             let (_, platform) =
                 Platform::ALL.into_iter().find(|(name, _)| *name == platform).context("unknown platform")?;
             say(sqlserver_setup::script(platform, &database, &tables, &user)?.trim_end())?;
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "weir", &mut script);
+            say(String::from_utf8_lossy(&script).trim_end())?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -1,6 +1,6 @@
 //! `weir run`.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -15,15 +15,21 @@ use weir_server::Server;
 use crate::output::say;
 use crate::terminal;
 
+/// Names the group of these options.
+pub const SERVING: &str = "serving";
+
 #[derive(clap::Args)]
-#[group(conflicts_with = "once")]
+#[group(id = SERVING)]
 pub struct Serving {
     /// Where to serve SQL, in the Postgres wire protocol [default: 127.0.0.1:5470]
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     sql_listen: Option<SocketAddr>,
-    /// Where to serve /healthz [default: 127.0.0.1:8470]
+    /// Where to serve the console, its API and the metrics [default: 127.0.0.1:8470]
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     http_listen: Option<SocketAddr>,
+    /// A name by which HTTP clients reach it, if its certificate lacks that; give any number
+    #[arg(long, value_name = "NAME", value_parser = host)]
+    http_host: Vec<String>,
     /// The server's certificate, in PEM. Any address but loopback needs one
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -43,6 +49,15 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     found.ok_or("give a host and a port, such as 127.0.0.1:5470")
 }
 
+fn host(text: &str) -> Result<String, &'static str> {
+    let name = text.trim_matches(['[', ']']).trim_end_matches('.');
+    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    let is_host = is_name || name.parse::<IpAddr>().is_ok();
+    is_host
+        .then(|| name.to_owned())
+        .ok_or("give a name or an address without a port, such as weir.example.com")
+}
+
 fn size(text: &str) -> Result<u64, &'static str> {
     weir_core::parse_bytes(text)
         .filter(|&bytes| bytes >= 1 << 20)
@@ -55,14 +70,25 @@ fn time(text: &str) -> Result<Duration, &'static str> {
 
 impl From<Serving> for weir_server::Options {
     fn from(
-        Serving { sql_listen, http_listen, tls_cert, tls_key, query_memory, query_timeout }: Serving,
+        Serving { sql_listen, http_listen, http_host, tls_cert, tls_key, query_memory, query_timeout }: Serving,
     ) -> Self {
-        Self { sql: sql_listen, http: http_listen, tls: tls_cert.zip(tls_key), query_memory, query_timeout }
+        Self {
+            sql: sql_listen,
+            http: http_listen,
+            http_hosts: http_host,
+            tls: tls_cert.zip(tls_key),
+            query_memory,
+            query_timeout,
+        }
     }
 }
 
-/// Without `serving`, it ends when every flow has caught up.
-pub fn run(project: &Project, serving: Option<Serving>) -> Result<ExitCode> {
+/// Without `serving`, it ends when every flow has caught up. With it, `serves` is given the console's address.
+pub fn run(
+    project: &Project,
+    serving: Option<Serving>,
+    serves: impl FnOnce(&str) -> Result<()>,
+) -> Result<ExitCode> {
     let once = serving.is_none();
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
@@ -76,10 +102,13 @@ pub fn run(project: &Project, serving: Option<Serving>) -> Result<ExitCode> {
     }
     let mut progress = terminal::Progress::default();
     let runner = Runner::new(project.clone())?;
-    let (mut server, mut announcement) =
-        (serving.map(|serving| Server::bind(serving.into())).transpose()?, None);
+    let server = serving.map(|serving| Server::bind(serving.into())).transpose()?;
+    let (mut server, mut announcement) = (server.zip(Some(serves)), None);
     let ready = &mut |project| {
-        server.take().map(|server| server.start(project)).transpose().map(|made| announcement = made)
+        let Some((server, serves)) = server.take() else { return Ok(()) };
+        let console = server.console().to_owned();
+        announcement = Some(server.start(project)?);
+        serves(&console).map_err(|error| weir_core::Error::new("output", format!("{error:#}")))
     };
     let reports =
         runner.run(RunOptions { once, stop: &stop, ready, progress: &mut |reports| progress.show(reports) });

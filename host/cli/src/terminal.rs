@@ -1,14 +1,10 @@
-//! What goes to standard error: the log, and the progress of snapshots and backlogs.
+//! Standard error, which the log shares with the progress of snapshots and backlogs.
 
 use std::collections::HashMap;
-use std::fmt::Write;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-use tracing_subscriber::util::SubscriberInitExt;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use weir_engine::Report;
 
 /// Between lines of progress where there is no terminal to draw on.
@@ -16,39 +12,15 @@ const LINE_EVERY: Duration = Duration::from_secs(2);
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-struct Log(Level);
-
-impl<S: Subscriber> Layer<S> for Log {
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let level = *event.metadata().level();
-        if level > self.0.max(Level::INFO) || !event.metadata().target().starts_with("weir") {
-            return;
-        }
-        let mut line = String::new();
-        event.record(&mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| {
-            _ = write!(line, "{value:?}")
-        });
-        if weir_server::notices::divert(level, &line) || level > self.0 {
-            return;
-        }
-        line.insert_str(
-            0,
-            match level {
-                Level::ERROR => "error: ",
-                Level::WARN => "warning: ",
-                _ => "",
-            },
-        );
-        // Names and values from outside must not be able to steer the terminal.
-        let line = line.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}") + "\n";
-        let _ = BARS.suspend(|| std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()));
-    }
+pub fn write_line(line: &str) {
+    // Names and values from outside must not be able to steer the terminal.
+    let line = line.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}") + "\n";
+    let _ = BARS.suspend(|| std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()));
 }
 
-/// `WEIR_LOG` names the least grave level to show.
-pub fn start_logging() {
-    let level = std::env::var("WEIR_LOG").ok().and_then(|level| level.parse().ok());
-    tracing_subscriber::registry().with(Log(level.unwrap_or(Level::INFO))).init();
+/// Progress then comes as lines of the log.
+pub fn draw_nothing() {
+    BARS.set_draw_target(ProgressDrawTarget::hidden());
 }
 
 #[derive(Default)]
@@ -71,7 +43,7 @@ impl Progress {
                 bar.set_message(text);
             } else if self.last_line.get(flow).is_none_or(|last| last.elapsed() >= LINE_EVERY) {
                 self.last_line.insert(flow.clone(), Instant::now());
-                tracing::info!("{flow}: {percent}% of {text}");
+                tracing::info!(flow, "{flow}: {percent}% of {text}");
             }
         }
     }

@@ -70,12 +70,20 @@ impl Numbered {
                 break (number, bytes);
             }
         };
-        if !checksum::holds_after(HEAD, &bytes) {
+        self.read(number, &bytes).map(|body| Some((number, body)))
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, number: u64) -> Result<T> {
+        self.read(number, &self.0.require(&name(number))?)
+    }
+
+    fn read<T: DeserializeOwned>(&self, number: u64, bytes: &[u8]) -> Result<T> {
+        if !checksum::holds_after(HEAD, bytes) {
             return Err(self.0.damaged(&name(number), checksum::WRONG));
         }
         let damaged = |error| self.0.damaged(&name(number), error);
         let envelope: Envelope<&serde_json::value::RawValue> =
-            serde_json::from_slice(&bytes).map_err(damaged)?;
+            serde_json::from_slice(bytes).map_err(damaged)?;
         if envelope.format != FORMAT {
             let message = format!(
                 "{} is in format {}, and this Weir reads {FORMAT}",
@@ -84,7 +92,7 @@ impl Numbered {
             );
             return Err(Error::new("format", message).fix("upgrade Weir"));
         }
-        Ok(Some((number, serde_json::from_str(envelope.body.get()).map_err(damaged)?)))
+        serde_json::from_str(envelope.body.get()).map_err(damaged)
     }
 
     /// Returns false if the number is taken.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use weir_core::{Error, Result};
 use weir_lake::Store;
-use weir_sandbox::Sandbox;
+use weir_sandbox::{Account, Sandbox};
 
 use crate::runner::Link;
 
@@ -14,6 +14,8 @@ pub struct Project {
     pub(crate) folder: PathBuf,
     pub(crate) lake: Store,
     pub(crate) sandbox: Arc<Sandbox>,
+    /// In whose name plugins are called.
+    pub(crate) account: Account,
     /// To the runner, if it is in this process.
     pub(crate) link: Option<Link>,
 }
@@ -30,7 +32,13 @@ impl Project {
         let shared = std::env::var_os("WEIR_PLUGIN_CACHE").filter(|path| !path.is_empty());
         let writable = !read_only || shared.is_some();
         let cache = shared.map_or_else(|| folder.join(".weir/plugins"), PathBuf::from);
-        Ok(Self { sandbox: Arc::new(Sandbox::new(cache, writable)), lake, folder, link: None })
+        let sandbox = Arc::new(Sandbox::new(cache, writable));
+        Ok(Self { sandbox, account: Account::default(), lake, folder, link: None })
+    }
+
+    /// That of its folder.
+    pub fn name(&self) -> String {
+        self.folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     pub fn plugins_folder(&self) -> PathBuf {

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
 use parking_lot::Mutex;
 use weir_core::{Error, Result, ResultExt, bell};
+use weir_sandbox::Caller;
 use weir_sql::Kind;
 
 use crate::catalog::{Catalog, Entry, dataflows};
 use crate::cluster::{self, Cluster};
 use crate::flow::status::{self, Report};
 use crate::flow::{self, Context, Reports};
+use crate::monitor::Monitor;
 use crate::owner::{FENCED, FolderLock, Owner};
 use crate::plugins::Watch;
 use crate::tables::TableName;
@@ -41,6 +43,7 @@ struct Nudge(Vec<String>, Sender<Vec<Latch>>);
 pub(crate) struct Link {
     nudges: Sender<Nudge>,
     reports: Reports,
+    pub monitor: Arc<Monitor>,
 }
 
 impl Project {
@@ -115,7 +118,7 @@ impl Runner {
         let mut watch = Watch::new(project);
         let mut catalog = Arc::new(self.apply(once)?);
         let ((nudges, nudged), owner) = (unbounded(), Arc::new(Owner::claim(project)?));
-        let link = Link { nudges, reports: Arc::default() };
+        let link = Link { nudges, reports: Arc::default(), monitor: Arc::new(Monitor::new(&catalog)) };
         let linked = Project { link: Some(link.clone()), ..project.clone() };
         (options.ready)(linked.clone())?;
         let (claims, clusters, running, leaving) = Default::default();
@@ -131,6 +134,7 @@ impl Runner {
                 reported = Instant::now();
                 (options.progress)(&flows.look_over());
                 if !once {
+                    flows.link.monitor.sample();
                     watch.look(&linked);
                     idle::release_memory();
                 }
@@ -139,8 +143,10 @@ impl Runner {
                 continue;
             }
             polled = Instant::now();
-            if flows.owner.check().is_err_and(|error| error.code == FENCED) {
-                break;
+            match flows.owner.check() {
+                Ok(()) => flows.link.monitor.lake_has_answered(),
+                Err(error) if error.code == FENCED => break,
+                Err(_) => {}
             }
             if !once && catalog.is_outdated().unwrap_or(false) {
                 let followed = Catalog::load(&project.lake)
@@ -156,6 +162,7 @@ impl Runner {
                 );
             }
         }
+        flows.link.monitor.stop();
         drop(nudged);
         flows.finish()
     }
@@ -208,6 +215,7 @@ impl Flows {
     /// waits for none of them.
     fn follow(&mut self, catalog: &Arc<Catalog>, tells: bool) -> Result<()> {
         catalog.make_durable()?;
+        self.link.monitor.follow(catalog);
         self.leaving.retain(|(_, gone)| !has_closed(gone));
         for flow in self.running.extract_if(.., |flow| catalog.by_id(&flow.entry.id).is_none()) {
             flow.stop();
@@ -216,6 +224,7 @@ impl Flows {
             let release = move || {
                 // It may have made more since whoever dropped it cleaned up.
                 project.release(&flow.catalog, &flow.entry);
+                project.account.forget_costs(&flow.entry.id);
                 tracing::info!("{} was dropped", flow.entry.title());
             };
             self.leaving.push((id, spawn(vec![flow.ended], release)?));
@@ -269,16 +278,21 @@ impl Flows {
         known: Option<usize>,
     ) -> Result<Running> {
         let (name, before) = (entry.definition.name.value.clone(), known.map(|at| &self.running[at]));
-        let fresh = || Arc::new(Mutex::new(Report { flow: name.clone(), ..Report::default() }));
+        let (monitor, meter) = (&self.link.monitor, self.link.monitor.meter(&entry.id));
+        let fresh =
+            || Arc::new(Mutex::new(Report { flow: name.clone(), meter: meter.clone(), ..Report::default() }));
         let report = self.link.reports.lock().entry(entry.id.clone()).or_insert_with(fresh).clone();
         let (starting, started) = bounded(0);
+        let account = self.project.account.of(Caller { id: entry.id.clone(), name: name.clone() });
         let context = Arc::new(Context {
-            project: self.project.clone(),
+            project: Project { account, ..self.project.clone() },
             owner: self.owner.clone(),
             cluster,
             claims: self.claims.clone(),
             report,
             reports: self.link.reports.clone(),
+            meter,
+            monitor: (!self.once).then(|| monitor.clone()),
             stop: false.into(),
             once: self.once,
             starting: Mutex::new(Some(starting)),
@@ -290,6 +304,7 @@ impl Flows {
         let shared = (context.clone(), catalog.clone(), entry.clone());
         let ended = spawn(after, move || {
             let (context, catalog, entry) = shared;
+            let _named = tracing::error_span!("job", flow = name).entered();
             let supervise =
                 if entry.definition.kind() == Kind::Flow { flow::supervise } else { views::job::supervise };
             supervise(&context, &catalog, &entry);
@@ -314,6 +329,9 @@ impl Flows {
             let mut report = flow.context.report.lock();
             if report.delay.update(now) {
                 self.announce(flow, &mut report);
+            }
+            if flow.entry.definition.kind() == Kind::Flow {
+                flow.context.meter.lock().look_at(&report);
             }
             behind.extend(report.backlog.is_some().then(|| report.clone()));
         }

@@ -9,6 +9,7 @@ mod function;
 #[doc(hidden)]
 pub mod fuzz;
 mod instance;
+mod ledger;
 mod limits;
 mod manifest;
 mod plugin;
@@ -21,6 +22,7 @@ mod voice;
 pub use code::{Code, Sandbox, hash};
 pub use component::embed_world;
 pub use function::Function;
+pub use ledger::{Account, Caller, Cost, Line, Use};
 pub use limits::Limits;
 pub use manifest::{Manifest, Role, Setting, Signature};
 pub use plugin::Plugin;

@@ -9,18 +9,19 @@ use weir_core::{Error, Result, State, names};
 use crate::instance::{Host, Instance};
 use crate::limits::size;
 use crate::voice::LogRate;
-use crate::{Code, Limits};
+use crate::{Account, Code, Limits};
 
 pub struct Plugin {
     pub name: String,
     pub code: Arc<Code>,
     pub limits: Limits,
     pub(crate) log_rate: LogRate,
+    pub(crate) account: Account,
 }
 
 impl Plugin {
-    pub fn new(name: &str, code: Arc<Code>, limits: Limits) -> Arc<Self> {
-        Arc::new(Self { name: name.to_owned(), code, limits, log_rate: LogRate::default() })
+    pub fn new(name: &str, code: Arc<Code>, limits: Limits, account: Account) -> Arc<Self> {
+        Arc::new(Self { name: name.to_owned(), code, limits, log_rate: LogRate::default(), account })
     }
 
     /// A new instance, and what `set_up` makes of it.

@@ -11,7 +11,7 @@ use weir_core::{Result, State};
 
 use crate::columns::{self, Batch};
 use crate::instance::{Host, Instance};
-use crate::{Outcome, Plugin};
+use crate::{Cost, Outcome, Plugin};
 
 /// A call with several rows gets this share of the time. It is split if that is not enough, so a
 /// row that loops is found quickly, and only a single row is ever blamed for the full time.
@@ -51,15 +51,22 @@ impl<G> Pool<G> {
         let outcome = instance.call(if rows > 1 { shared } else { timeout }, state, |store| {
             call(&guest, store, Batch::of(&lowered, rows))
         })?;
-        if let Some(trap) = outcome.as_ref().err().filter(|_| rows > 1) {
-            tracing::debug!("plugin {}: a call with {rows} rows failed: {}", self.plugin.name, trap.reason);
-        } else if outcome.is_ok() {
-            let fitting = (rows as f64 * AIM * shared.div_duration_f64(began.elapsed())) as usize;
-            // A few rows that were quick say nothing against the size that calls have now.
-            let known = if fitting >= rows { self.most_rows() } else { 1 };
-            self.most_rows.store(fitting.max(known), Ordering::Relaxed);
-            if !instance.is_worn() {
-                self.idle.lock().push((instance, guest));
+        let (Plugin { name, code, account, .. }, time) = (&*self.plugin, began.elapsed());
+        let (done, failures) = if outcome.is_ok() { (rows as u64, 0) } else { (0, 1) };
+        account.charge(name, &code.hash, Cost { calls: 1, rows: done, failures, time });
+        match &outcome {
+            Err(trap) if rows > 1 => {
+                tracing::debug!("plugin {name}: a call with {rows} rows failed: {}", trap.reason)
+            }
+            Err(trap) => account.note(name, "error", format!("a call failed: {}", trap.reason)),
+            Ok(_) => {
+                let fitting = (rows as f64 * AIM * shared.div_duration_f64(time)) as usize;
+                // A few rows that were quick say nothing against the size that calls have now.
+                let known = if fitting >= rows { self.most_rows() } else { 1 };
+                self.most_rows.store(fitting.max(known), Ordering::Relaxed);
+                if !instance.is_worn() {
+                    self.idle.lock().push((instance, guest));
+                }
             }
         }
         Ok(outcome)

@@ -1,4 +1,4 @@
-//! What a guest logs and prints, on its way to Weir's log.
+//! What a guest logs and prints, on its way to Weir's log and to the ledger.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -36,17 +36,22 @@ impl Plugin {
             *count += 1;
             *count
         };
-        match level {
-            _ if count == most + 1 && most > 0 => {
-                tracing::warn!(
-                    "plugin {name} logs more than its 'logRate' ({most} a second); the rest is dropped"
-                )
-            }
-            _ if count > most => {}
-            Level::Debug => tracing::debug!("plugin {name}: {}", shorten(message)),
-            Level::Info => tracing::info!("plugin {name}: {}", shorten(message)),
-            Level::Warn | Level::Error => tracing::warn!("plugin {name}: {}", shorten(message)),
+        let flow = self.account.caller.as_ref().map(|caller| caller.name.as_str());
+        if count == most + 1 && most > 0 {
+            let notice = format!("logs more than its 'logRate' ({most} a second); the rest is dropped");
+            tracing::warn!(plugin = name, flow, "plugin {name} {notice}");
+            self.account.note(name, "warn", format!("it {notice}"));
         }
+        if count > most {
+            return;
+        }
+        let message = shorten(message);
+        match level {
+            Level::Debug => tracing::debug!(plugin = name, flow, "plugin {name}: {message}"),
+            Level::Info => tracing::info!(plugin = name, flow, "plugin {name}: {message}"),
+            Level::Warn | Level::Error => tracing::warn!(plugin = name, flow, "plugin {name}: {message}"),
+        }
+        self.account.note(name, ["debug", "info", "warn", "error"][level as usize], message);
     }
 
     pub(crate) fn log_lines(&self, text: &str) {

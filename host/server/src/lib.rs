@@ -1,9 +1,10 @@
-//! What `weir run` serves: statements over the Postgres wire protocol, and a health check over HTTP.
+//! What `weir run` serves: statements over the Postgres wire protocol, and the console, its API and metrics over HTTP.
 
 mod announcement;
 mod catalogs;
 pub mod client;
 mod connection;
+mod http;
 mod listen;
 mod login;
 pub mod notices;
@@ -18,32 +19,39 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use pgwire::tokio::TlsAcceptor;
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use weir_core::{Result, ResultExt};
-use weir_engine::{Project, QueryMemory};
+use weir_engine::{Project, QueryMemory, Session};
 
 pub use self::announcement::Announcement;
 use self::listen::Service;
-use self::login::Users;
+use self::login::{Role, Users};
 
 const MAX_CLIENTS: usize = 100;
 /// Those that have yet to log in, which includes those that only cancel a query.
 const MAX_STRANGERS: usize = 200;
+/// Of a thread that runs statements. Only what is used takes memory.
+const STACK_BYTES: usize = 256 << 20;
 
 pub struct Options {
     /// Without an address, the default one, or a free port if that is in use.
     pub sql: Option<SocketAddr>,
     pub http: Option<SocketAddr>,
+    /// What HTTP requests may call this server, beside its addresses and the names in its certificate.
+    pub http_hosts: Vec<String>,
     /// The files of a certificate and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub query_memory: u64,
     pub query_timeout: Duration,
 }
 
-/// A server that has its addresses, and answers no one yet.
+/// A server that has its addresses, and so far answers only health checks.
 pub struct Server {
-    sql: TcpListener,
-    http: TcpListener,
+    runtime: Handle,
+    sql: tokio::net::TcpListener,
+    http: (SocketAddr, Arc<http::Service>),
+    console: String,
     tls: Option<TlsAcceptor>,
     options: Options,
 }
@@ -60,42 +68,64 @@ struct Shared {
     cancels: Mutex<HashMap<Vec<u8>, Arc<AtomicBool>>>,
 }
 
+impl Shared {
+    fn session(&self, role: Role) -> Session {
+        let mut session = Session::new(self.project.clone());
+        (session.memory, session.timeout) = (self.memory.clone(), Some(self.timeout));
+        session.is_reader = role == Role::Reader;
+        session
+    }
+}
+
 impl Server {
     pub fn bind(options: Options) -> Result<Self> {
         let tls = options.tls.as_ref().map(|(certificate, key)| listen::tls(certificate, key)).transpose()?;
-        let (sql, http) = (
-            Service::SQL.bind(options.sql, tls.is_some())?,
-            Service::HTTP.bind(options.http, tls.is_some())?,
-        );
-        Ok(Self { sql, http, tls, options })
+        let (tls, certificate) = tls.unzip();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().or_bug()?;
+        let adopt = |listener: TcpListener| {
+            let _inside = runtime.enter();
+            listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener)).or_bug()
+        };
+        let sql = adopt(Service::SQL.bind(options.sql, tls.is_some())?)?;
+        let web = adopt(Service::HTTP.bind(options.http, tls.is_some())?)?;
+        let address = web.local_addr().or_bug()?;
+        let web_tls = tls.clone().filter(|_| !address.ip().to_canonical().is_loopback());
+        let console = match (&web_tls, address.ip().is_unspecified()) {
+            (None, _) => format!("http://{address}"),
+            (Some(_), false) => format!("https://{address}"),
+            (Some(_), true) => format!("https://localhost:{}", address.port()),
+        };
+        let service = http::Service::new(http::Hosts { names: options.http_hosts.clone(), certificate });
+        let (handle, serve) = (runtime.handle().clone(), http::serve(web, web_tls, service.clone()));
+        std::thread::Builder::new()
+            .name("weir-server".into())
+            .spawn(move || runtime.block_on(serve))
+            .or_bug()?;
+        Ok(Self { runtime: handle, sql, http: (address, service), console, tls, options })
+    }
+
+    /// The address of its console, as a URL.
+    pub fn console(&self) -> &str {
+        &self.console
     }
 
     /// Serves until the process ends. `weir sql` finds it for as long as the announcement is kept.
     pub fn start(self, project: Project) -> Result<Announcement> {
-        let (users, sql, http) =
-            (Users::load(&project)?, self.sql.local_addr().or_bug()?, self.http.local_addr().or_bug()?);
-        let announcement = Announcement::make(&project, sql, http, &users.token)?;
+        let (sql, (http, service)) = (self.sql.local_addr().or_bug()?, self.http);
         let shared = Arc::new(Shared {
+            users: Arc::new(Users::load(&project)?),
             project,
-            users: Arc::new(users),
             tls: self.tls,
             memory: QueryMemory::limited(self.options.query_memory as usize)?,
             timeout: self.options.query_timeout,
             places: Arc::new(Semaphore::new(MAX_CLIENTS)),
             cancels: Mutex::default(),
         });
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().or_bug()?;
-        let adopt = |listener: TcpListener| {
-            let _inside = runtime.enter();
-            listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener)).or_bug()
-        };
-        let (statements, health) = (adopt(self.sql)?, adopt(self.http)?);
-        let serve = move || {
-            runtime.spawn(listen::serve_http(health, shared.tls.clone()));
-            runtime.block_on(accept(statements, shared));
-        };
-        std::thread::Builder::new().name("weir-server".into()).spawn(serve).or_bug()?;
+        service.shared.get_or_init(|| shared.clone());
+        let announcement = Announcement::make(&shared.project, sql, http, &shared.users.token)?;
+        self.runtime.spawn(accept(self.sql, shared));
         tracing::info!("serving SQL at {sql} and HTTP at {http}");
+        tracing::info!("the console is at {}", self.console);
         Ok(announcement)
     }
 }

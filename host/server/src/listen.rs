@@ -1,4 +1,4 @@
-//! Addresses, the certificate, and the HTTP service.
+//! Addresses, and the certificate.
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -6,16 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::routing::get;
 use pgwire::tokio::TlsAcceptor;
-use pgwire::tokio::tokio_rustls::server::TlsStream;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
 use weir_core::{Error, Result, ResultExt};
-
-const HANDSHAKE: Duration = Duration::from_secs(10);
 
 pub struct Service {
     option: &'static str,
@@ -48,33 +43,38 @@ impl Service {
     }
 }
 
-pub fn tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
+/// With the server's own certificate.
+pub fn tls(certificate: &Path, key: &Path) -> Result<(TlsAcceptor, CertificateDer<'static>)> {
     let (in_certificate, in_key) = (certificate.display(), key.display());
     let build = || {
         let chain =
             CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         let chain = chain.or_fail("tls", || format!("cannot read the certificate {in_certificate}"))?;
-        if chain.is_empty() {
-            return Err(Error::new("tls", format!("{in_certificate} holds no certificate")));
-        }
+        let none = || Error::new("tls", format!("{in_certificate} holds no certificate"));
+        let own = chain.first().ok_or_else(none)?.clone();
         let key = PrivateKeyDer::from_pem_file(key)
             .or_fail("tls", || format!("cannot read a private key from {in_key}"))?;
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let config = rustls::ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .or_bug()?;
-        config.with_no_client_auth().with_single_cert(chain, key).map_err(|error| match error {
-            rustls::Error::InconsistentKeys(_) => {
-                Error::new("tls", format!("the key {in_key} does not match the certificate {in_certificate}"))
+        config.with_no_client_auth().with_single_cert(chain, key).map(|it| (it, own)).map_err(|error| {
+            match error {
+                rustls::Error::InconsistentKeys(_) => Error::new(
+                    "tls",
+                    format!("the key {in_key} does not match the certificate {in_certificate}"),
+                ),
+                other => {
+                    Error::new("tls", format!("the certificate {in_certificate} cannot be used: {other}"))
+                }
             }
-            other => Error::new("tls", format!("the certificate {in_certificate} cannot be used: {other}")),
         })
     };
-    let mut config = build().map_err(|error| {
+    let (mut config, own) = build().map_err(|error| {
         error.fix("give PEM files: the certificate with its chain, and its key without a password")
     })?;
     config.alpn_protocols = vec![b"postgresql".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
+    Ok((Arc::new(config).into(), own))
 }
 
 pub async fn next(listener: &tokio::net::TcpListener) -> TcpStream {
@@ -85,46 +85,4 @@ pub async fn next(listener: &tokio::net::TcpListener) -> TcpStream {
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
-}
-
-/// Handshakes run side by side, so that a silent client holds up no other.
-struct Secure {
-    listener: tokio::net::TcpListener,
-    tls: TlsAcceptor,
-    handshakes: JoinSet<Option<TlsStream<TcpStream>>>,
-}
-
-impl axum::serve::Listener for Secure {
-    type Io = TlsStream<TcpStream>;
-    type Addr = ();
-
-    async fn accept(&mut self) -> (Self::Io, ()) {
-        loop {
-            tokio::select! {
-                socket = next(&self.listener) => {
-                    let handshake = tokio::time::timeout(HANDSHAKE, self.tls.accept(socket));
-                    self.handshakes.spawn(async { handshake.await.ok()?.ok() });
-                }
-                Some(done) = self.handshakes.join_next() => {
-                    if let Ok(Some(stream)) = done {
-                        return (stream, ());
-                    }
-                }
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-/// With TLS, unless only this machine can reach it.
-pub async fn serve_http(listener: tokio::net::TcpListener, tls: Option<TlsAcceptor>) {
-    let routes = axum::Router::new().route("/healthz", get(async || "ok\n"));
-    let is_local = listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback());
-    let _ = match tls.filter(|_| !is_local) {
-        Some(tls) => axum::serve(Secure { listener, tls, handshakes: JoinSet::new() }, routes).await,
-        None => axum::serve(listener, routes).await,
-    };
 }

@@ -33,11 +33,30 @@ pub const READER: &str = "reader";
 pub const LOCAL: &str = "local";
 const LOGIN_TIME: Duration = Duration::from_secs(30);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Owner,
+    Reader,
+}
+
+impl Role {
+    pub fn of(user: &str) -> Self {
+        if user == READER { Self::Reader } else { Self::Owner }
+    }
+
+    pub fn user(self) -> &'static str {
+        if self == Self::Reader { READER } else { OWNER }
+    }
+}
+
 pub struct Users {
+    /// For HTTP, where a password comes without a name.
+    signed: Vec<(hmac::Tag, Role)>,
     /// Each one's salted password.
     known: HashMap<&'static str, Vec<u8>>,
     /// Makes a salt for any name, so that a login does not show who exists.
     salts: hmac::Key,
+    signatures: hmac::Key,
     pub token: String,
 }
 
@@ -47,7 +66,7 @@ impl fmt::Debug for Users {
     }
 }
 
-fn random_text() -> String {
+pub fn random_text() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
@@ -69,16 +88,23 @@ impl Users {
     pub fn load(project: &Project) -> Result<Self> {
         let given = |variable| std::env::var(variable).ok().filter(|password| !password.is_empty());
         let owner = given("WEIR_PASSWORD").map_or_else(|| made_password(project), Ok)?;
-        let (salts, token) = (hmac::Key::new(hmac::HMAC_SHA256, random_text().as_bytes()), random_text());
-        let mut users = Self { known: HashMap::new(), salts, token: token.clone() };
+        let key = || hmac::Key::new(hmac::HMAC_SHA256, random_text().as_bytes());
+        let (salts, signatures, token) = (key(), key(), random_text());
+        let mut users =
+            Self { signed: Vec::new(), known: HashMap::new(), salts, signatures, token: token.clone() };
         for (name, password) in
             [(OWNER, Some(owner)), (LOCAL, Some(token)), (READER, given("WEIR_READER_PASSWORD"))]
         {
-            let salted =
-                password.map(|password| gen_salted_password(&password, &users.salt(name), SCRAM_ITERATIONS));
-            users.known.extend(salted.map(|salted| (name, salted)));
+            let Some(password) = password else { continue };
+            users.known.insert(name, gen_salted_password(&password, &users.salt(name), SCRAM_ITERATIONS));
+            users.signed.push((hmac::sign(&users.signatures, password.as_bytes()), Role::of(name)));
         }
         Ok(users)
+    }
+
+    pub fn role_of(&self, password: &[u8]) -> Option<Role> {
+        let fits = |tag: &hmac::Tag| hmac::verify(&self.signatures, password, tag.as_ref()).is_ok();
+        self.signed.iter().find(|(tag, _)| fits(tag)).map(|(_, role)| *role)
     }
 
     fn salt(&self, user: &str) -> Vec<u8> {

@@ -110,6 +110,19 @@ impl Statement {
         }
     }
 
+    /// Whether it is an `ALTER` of logic or columns, which `EXPLAIN` takes.
+    pub fn can_be_explained(&self) -> bool {
+        matches!(
+            self,
+            Self::Alter(
+                _,
+                Alteration::Rebuild(_) | Alteration::Clause(Clause::Transformations | Clause::Validations, _)
+            ) | Self::AlterQuery { .. }
+                | Self::AlterColumns(..)
+                | Self::Swap(..)
+        )
+    }
+
     /// Whether it gives rows and changes nothing.
     pub fn only_reads(&self) -> bool {
         matches!(

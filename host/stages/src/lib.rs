@@ -14,4 +14,4 @@ pub use isolate::{isolate, reason};
 pub use pipeline::{Logic, Pipeline, StageSpec};
 pub use plugin::PluginSpec;
 pub use streak::continue_streaks;
-pub use work::{Hidden, Rejection, Step, Work};
+pub use work::{Hidden, Rejection, Spent, Step, Work};

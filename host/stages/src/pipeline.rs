@@ -125,8 +125,10 @@ impl Pipeline {
                     return Ok(());
                 }
                 Transform::Sql(program) if program.looks_up() && !in_order => return Ok(()),
-                Transform::Plugin(transform) => transform.apply(name, work)?,
-                Transform::Sql(program) => run_query(name, program, work)?,
+                _ => work.timed(Step::Transformation, name, |work| match transform {
+                    Transform::Plugin(transform) => transform.apply(name, work),
+                    Transform::Sql(program) => run_query(name, program, work),
+                })?,
             }
             if !work.rejected.is_empty() {
                 work.retain(|_, _| true)?;

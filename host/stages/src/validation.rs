@@ -98,7 +98,8 @@ pub fn validate(validations: &[Validation], work: &mut Work) -> Result<()> {
     let (mask, mut breaches) = (BooleanArray::from(mask), Vec::new());
     for validation in validations {
         let before = breaches.len();
-        let streaks = validation.breaches(work, &checked, &mask, &mut breaches)?.into_iter().enumerate();
+        let check = |work: &mut Work| validation.breaches(work, &checked, &mask, &mut breaches);
+        let streaks = work.timed(Step::Validation, &validation.name, check)?.into_iter().enumerate();
         work.streaks.extend(streaks.map(|(nth, streak)| (format!("rule/{nth}/{}", validation.name), streak)));
         breaches[before..].sort_by_key(|breach| breach.row);
         let changes = breaches[before..].chunk_by(|a, b| work.origins[a.row] == work.origins[b.row]).count();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
@@ -48,6 +49,15 @@ pub struct Warning {
     pub first_change: u32,
 }
 
+/// The time that one stage took for a batch.
+pub struct Spent {
+    pub step: Step,
+    /// Empty, unless it is a transformation or a validation.
+    pub stage: String,
+    pub rows: usize,
+    pub time: Duration,
+}
+
 pub struct Work {
     pub changes: Changes,
     /// The record key of each change, if the source's columns give one; else empty.
@@ -65,6 +75,7 @@ pub struct Work {
     pub warnings: Vec<Warning>,
     /// For each validation, the changes that broke it.
     pub breaches: Vec<(String, usize)>,
+    pub spent: Vec<Spent>,
     /// For each place at which a plugin was called.
     pub(crate) streaks: Vec<(String, Streak)>,
     pub(crate) stages_done: usize,
@@ -83,9 +94,18 @@ impl Work {
             rejected: BTreeMap::new(),
             warnings: Vec::new(),
             breaches: Vec::new(),
+            spent: Vec::new(),
             streaks: Vec::new(),
             stages_done: 0,
         }
+    }
+
+    /// Runs a stage, and notes its time.
+    pub fn timed<T>(&mut self, step: Step, stage: &str, run: impl FnOnce(&mut Self) -> T) -> T {
+        let (began, rows) = (Instant::now(), self.origins.len());
+        let outcome = run(self);
+        self.spent.push(Spent { step, stage: stage.into(), rows, time: began.elapsed() });
+        outcome
     }
 
     /// Marks a change. Its rows stay until the next [`Self::retain`].

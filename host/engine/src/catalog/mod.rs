@@ -8,6 +8,7 @@ mod files;
 pub mod order;
 pub mod plugins;
 mod proposal;
+mod revisions;
 pub mod secrets;
 
 use std::collections::BTreeMap;
@@ -102,6 +103,8 @@ struct StoredEntry {
 #[derive(Default, Serialize, Deserialize)]
 struct Stored {
     key_secret: uuid::Bytes,
+    #[serde(default)]
+    committed_at: Option<i64>,
     objects: Vec<StoredEntry>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     plugins: Vec<plugins::Record>,
@@ -111,6 +114,8 @@ struct Stored {
 pub struct Catalog {
     log: Numbered,
     number: u64,
+    /// In microseconds. Early snapshots do not say.
+    committed_at: Option<i64>,
     /// Keys every hash of a record key in this lake.
     key_secret: [u8; 16],
     pub entries: Vec<Entry>,
@@ -138,7 +143,15 @@ impl Catalog {
             }
             latest => latest.unwrap_or_else(fresh),
         };
-        let (number, Stored { key_secret, objects, plugins }) = latest;
+        Self::of(log, latest, lake.child("_weir/plugins")?)
+    }
+
+    fn earlier(&self, number: u64) -> Result<Self> {
+        Self::of(self.log.clone(), (number, self.log.get(number)?), self.files.clone())
+    }
+
+    fn of(log: Numbered, (number, stored): (u64, Stored), files: Store) -> Result<Self> {
+        let Stored { key_secret, committed_at, objects, plugins } = stored;
         let entry = |StoredEntry { id, version, text, applied, restarts, paused, orders, notes }| {
             Ok(Entry {
                 id,
@@ -152,7 +165,7 @@ impl Catalog {
             })
         };
         let entries = objects.into_iter().map(entry).collect::<Result<_>>()?;
-        Ok(Self { log, number, key_secret, entries, plugins, files: lake.child("_weir/plugins")? })
+        Ok(Self { log, number, committed_at, key_secret, entries, plugins, files })
     }
 
     pub fn make_durable(&self) -> Result<()> {
@@ -181,9 +194,10 @@ impl Catalog {
         };
         let objects = self.entries.iter().map(stored).collect::<Result<_>>()?;
         self.store_new_plugins()?;
-        self.number += 1;
+        (self.number, self.committed_at) = (self.number + 1, Some(chrono::Utc::now().timestamp_micros()));
+        let Self { key_secret, committed_at, .. } = *self;
         self.log
-            .put(self.number, &Stored { key_secret: self.key_secret, objects, plugins: self.plugins.clone() })
+            .put(self.number, &Stored { key_secret, committed_at, objects, plugins: self.plugins.clone() })
     }
 
     pub fn hasher(&self) -> KeyHasher {

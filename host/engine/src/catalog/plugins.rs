@@ -170,7 +170,7 @@ impl Catalog {
     }
 
     /// `entry`, and what it names.
-    fn with_parts<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+    pub(super) fn with_parts<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
         let parts =
             entry.definition.references().into_iter().filter_map(|(kind, name)| self.find(kind, name));
         [entry].into_iter().chain(parts)

@@ -16,6 +16,7 @@ use super::status::Counts;
 use crate::Project;
 use crate::catalog::Entry;
 use crate::catalog::order::Task;
+use crate::monitor::meter::Committed;
 use crate::numbered::Numbered;
 use crate::tables::TableName;
 
@@ -227,6 +228,17 @@ impl Checkpoint {
             if let Task::Switch { .. } = order.task {
                 self.tables.iter_mut().for_each(TableRecord::vacate);
             }
+        }
+    }
+
+    pub fn for_meter(&self) -> Committed {
+        Committed {
+            counts: self.counts,
+            history: self.history.clone(),
+            destinations: self.tables.iter().map(|table| table.shape.destination.clone()).collect(),
+            has_quarantined: self.last_quarantine_id > 0,
+            is_reading: self.position.is_some(),
+            state: None,
         }
     }
 

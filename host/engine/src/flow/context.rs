@@ -13,6 +13,8 @@ use super::status::Report;
 use crate::Project;
 use crate::catalog::{Catalog, Entry};
 use crate::cluster::{self, Cluster};
+use crate::monitor::Monitor;
+use crate::monitor::meter::Meter;
 use crate::owner::Owner;
 use crate::tables::TableName;
 
@@ -27,6 +29,10 @@ pub struct Context {
     pub claims: Arc<Mutex<Vec<(TableName, String)>>>,
     pub report: Arc<Mutex<Report>>,
     pub reports: Reports,
+    /// Of a flow or a view. The sinks of a table have theirs in the monitor.
+    pub meter: Arc<Meter>,
+    /// Unless no one can look.
+    pub monitor: Option<Arc<Monitor>>,
     pub stop: AtomicBool,
     pub once: bool,
     /// Dropped when the definition is in force, which the statement that changed it waits for.
@@ -50,10 +56,17 @@ impl Context {
             reports: Arc::new(Mutex::new(
                 catalog.jobs().map(|other| (other.id.clone(), report(""))).collect(),
             )),
+            meter: Arc::default(),
+            monitor: None,
             stop: false.into(),
             once: true,
             starting: Mutex::default(),
         })
+    }
+
+    /// Of one of the job's views or sinks.
+    pub fn meter_of(&self, member: &Entry) -> Arc<Meter> {
+        self.monitor.as_ref().map(|monitor| monitor.meter(&member.id)).unwrap_or_default()
     }
 
     pub fn has_started(&self) {

@@ -30,9 +30,9 @@ pub fn apply(
     plan.mapping.cross(plan, work)?;
     finish_stages(plan, work, clock)?;
     plan.streaks.as_ref().map_or(Ok(()), |state| continue_streaks(work, &**state))?;
-    quarantine.record(plan, work)?;
-    let (read, written, quarantined) =
-        (work.changes.len() as u64, write(plan, work, table)? as u64, work.rejected.len() as u64);
+    let store = |work: &mut Work| quarantine.record(plan, work).and_then(|()| write(plan, work, table));
+    let written = work.timed(Step::Write, "", store)? as u64;
+    let (read, quarantined) = (work.changes.len() as u64, work.rejected.len() as u64);
     Ok(Counts { read, written, quarantined, dropped: read - written - quarantined })
 }
 
@@ -49,7 +49,7 @@ pub fn finish_stages(plan: &Plan, work: &mut Work, clock: &mut i64) -> Result<()
             time.max(*clock)
         };
         let times: Vec<i64> = work.changes.times.iter().map(tick).collect();
-        dedup.apply(work, &row_keys(plan, work)?, &times, state)?;
+        work.timed(Step::Deduplication, "", |work| dedup.apply(work, &row_keys(plan, work)?, &times, state))?;
     }
     Ok(())
 }

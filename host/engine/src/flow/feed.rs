@@ -12,6 +12,8 @@ use super::planner::{Planner, Route};
 use super::supervisor::Setbacks;
 use super::{Context, Flow};
 use crate::idle;
+use crate::monitor::meter::Meter;
+use crate::monitor::model::Step;
 
 /// How long the source is waited for at a time, before looking for a stop. Changes end the wait.
 const POLL: Duration = Duration::from_millis(50);
@@ -55,6 +57,7 @@ pub struct Feed<'a> {
 impl Feed<'_> {
     pub fn run(self, position: Option<serde_json::Value>, state: Arc<dyn State>, from_start: bool) {
         self.context.cluster.pool.enter();
+        let _named = tracing::error_span!("job", flow = self.flow.name.value).entered();
         let (planner, project, flow_id) =
             (self.planner.clone(), self.context.project.clone(), self.flow.id.clone());
         let request = ReadRequest {
@@ -122,7 +125,7 @@ impl Feed<'_> {
                     }
                     (at_boundary, last_job) = (false, Instant::now());
                     let places = (job.bytes / PLACE_BYTES).min(self.items.capacity().unwrap_or(0) + 1);
-                    items.push(spawn(job, self.planner.clone()));
+                    items.push(spawn(job, self.planner.clone(), self.context.meter.clone()));
                     items.extend(std::iter::repeat_with(|| Item::Padding).take(places));
                 }
                 Event::Boundary(boundary) => {
@@ -143,10 +146,13 @@ impl Feed<'_> {
     }
 }
 
-fn spawn(job: Job, planner: Arc<Planner>) -> Item {
+fn spawn(job: Job, planner: Arc<Planner>, meter: Arc<Meter>) -> Item {
     let (sender, receiver) = bounded(1);
     pool::spawn(move || {
+        let began = Instant::now();
         let begin = |batches: Vec<Changes>| {
+            let rows = batches.iter().map(Changes::len).sum();
+            meter.lock().spend(Step::Decode, String::new(), rows, began.elapsed());
             batches.into_iter().filter(|it| !it.is_empty()).map(|it| planner.begin(it)).collect()
         };
         let _ = sender.send((job.decode)().and_then(begin));

@@ -12,7 +12,7 @@ const KEPT: usize = 50;
 /// Fewer changes than this say little about a share.
 const SAMPLE: u64 = 100;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PastSync {
     pub sync: u64,
     /// In microseconds.
@@ -30,7 +30,7 @@ pub struct PastSync {
 }
 
 /// Newest first.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct History(pub VecDeque<PastSync>);
 
 impl History {

@@ -8,7 +8,7 @@ use weir_core::source::SourceTable;
 use weir_core::{Error, Op, Result, fault, names, types};
 use weir_lake::files::Format;
 use weir_lake::{Pace, Snapshot, StateStore, SyncNumber, Table};
-use weir_stages::{Step, Work};
+use weir_stages::{Spent, Step, Work};
 
 use super::checkpoint::{Checkpoint, LastSeen, Standing, TableRecord};
 use super::plan::Plan;
@@ -16,6 +16,7 @@ use super::quarantine::Quarantine;
 use super::shape::Shape;
 use super::status::Counts;
 use super::{Context, Flow, archive, collision, destination, seed, unchanged};
+use crate::monitor::meter::TableCounts;
 use crate::tables::TableName;
 
 const QUARANTINE_NOTICE_EVERY: Duration = Duration::from_secs(60);
@@ -36,6 +37,7 @@ pub struct Outputs<'a> {
     pub clock: i64,
     /// Since the last sync.
     pub counts: Counts,
+    pub by_table: TableCounts,
     /// For each stage, the changes that broke it or failed in it since then.
     pub rules: BTreeMap<String, u64>,
     /// For each rule that warned, the number of rows and the first one's position.
@@ -114,6 +116,7 @@ impl<'a> Outputs<'a> {
             quarantine_standing,
             clock: checkpoint.clock,
             counts: Counts::default(),
+            by_table: BTreeMap::new(),
             rules: BTreeMap::new(),
             warnings: BTreeMap::new(),
             last_quarantine_notice: None,
@@ -212,14 +215,20 @@ impl<'a> Outputs<'a> {
         if record.standing.reloaded {
             super::files::as_changes(&mut work.changes);
         }
-        self.counts += destination::apply(plan, &mut work, table, &mut self.quarantine, &mut self.clock)?;
+        let counts = destination::apply(plan, &mut work, table, &mut self.quarantine, &mut self.clock)?;
+        let nothing = || (record.shape.destination.clone(), Counts::default());
+        self.by_table.entry(plan.source.name.clone()).or_insert_with(nothing).1 += counts;
+        self.counts += counts;
         self.note_findings(&mut work);
         self.context.report.lock().uncommitted = self.counts.read;
         Ok(())
     }
 
-    /// Counts what the stages found wrong.
+    /// Counts what the stages found wrong, and the time that they took.
     pub fn note_findings(&mut self, work: &mut Work) {
+        for Spent { step, stage, rows, time } in work.spent.drain(..) {
+            self.context.meter.lock().spend(step.into(), stage, rows, time);
+        }
         let failures = work.rejected.values().filter(|rejection| rejection.step != Step::Validation);
         let failures =
             failures.map(|it| (it.rules.first().map_or(it.step.name(), String::as_str).to_owned(), 1));

@@ -13,6 +13,7 @@ use weir_core::{Error, Result, ResultExt};
 use super::delay::Delay;
 use super::notify::Hook;
 use crate::Project;
+use crate::monitor::meter::Meter;
 use crate::tables::TableName;
 
 const FAILURE: &str = "failure.txt";
@@ -63,7 +64,7 @@ impl Shown {
 }
 
 /// Source changes. Each that is read is then written, quarantined or dropped.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Counts {
     pub read: u64,
     pub written: u64,
@@ -119,6 +120,8 @@ pub struct Report {
     pub(crate) waiting_since: Option<i64>,
     pub(crate) stuck: u64,
     pub(crate) hook: Hook,
+    /// It is told all that is recorded.
+    pub(crate) meter: Arc<Meter>,
     /// Of the job of a view or a table: one for the view, or for each sink.
     pub(crate) parts: Option<Vec<Report>>,
 }
@@ -144,6 +147,7 @@ impl Report {
     pub(crate) fn record(&mut self, project: &Project, flow_id: &str) -> Result<()> {
         let (store, mut tables) = (project.flow_store(flow_id)?, self.tables.to_vec());
         if tables.is_empty() && self.has_failed() {
+            self.meter.lock().failure = self.failures().next();
             tables = self::tables(project, flow_id)?;
         }
         let fatal = self.error.iter().filter(|error| error.class != weir_core::Class::Retry);
@@ -154,8 +158,11 @@ impl Report {
             (tables[at].status.state, tables[at].status.error) =
                 (TableState::Failed, Some(error.to_string()));
         }
-        store.put(TABLES, serde_json::to_vec(&tables).or_bug()?)?;
         let failure = Some(self.failures().collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty());
+        let stored = serde_json::to_vec(&tables).or_bug()?;
+        // First, since what has failed may be the lake.
+        self.meter.lock().show(tables, failure.clone());
+        store.put(TABLES, stored)?;
         failure.clone().map_or_else(|| store.delete(FAILURE), |text| store.put(FAILURE, text))?;
         self.announce(project, flow_id, failure)
     }
@@ -197,6 +204,9 @@ impl Report {
         let (store, mut tables) = (project.flow_store(flow_id)?, tables(project, flow_id)?);
         tables.iter_mut().for_each(|table| table.status.error = None);
         store.put(TABLES, serde_json::to_vec(&tables).or_bug()?)?;
+        self.meter.lock().last_error = None;
+        self.meter.lock().show(tables, None);
+        project.account.forget_logs();
         Shown { last_error: None, ..shown(project, flow_id)? }.store(project, flow_id)?;
         store.delete(FAILURE)
     }
@@ -204,6 +214,7 @@ impl Report {
     /// For a flow that will meet its source's tables anew.
     pub(crate) fn forget_tables(&mut self, project: &Project, flow_id: &str) -> Result<()> {
         (self.error, self.failed_tables, self.tables) = Default::default();
+        self.meter.lock().show(Vec::new(), None);
         [TABLES, FAILURE].iter().try_for_each(|name| project.flow_store(flow_id)?.delete(name))
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use weir_core::{Class, Error};
+use weir_core::{Class, Error, Result};
 
 use super::rebuild::with_cancel_advice;
 use super::status::{self, State};
@@ -45,6 +45,10 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
     let (mut setbacks, mut failures, mut rounds, mut progress) = (Setbacks::default(), 0, 0, 0);
     context.cluster.pool.enter();
     take_up(context, entry);
+    if context.monitor.is_some() {
+        // What cannot be read will fail the flow, or is only for showing.
+        let _ = read_back(context, entry);
+    }
     if !entry.paused {
         upstream::wait(context, catalog, entry);
     }
@@ -126,6 +130,18 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
         failures += 1;
         context.sleep_until(Instant::now() + wait);
     }
+}
+
+/// Tells the meter what the lake has, for a flow that may be paused or unable to start.
+fn read_back(context: &Context, entry: &Entry) -> Result<()> {
+    let (project, id) = (&context.project, &entry.id);
+    let (tables, failure) = (status::tables(project, id)?, status::failure(project, id)?);
+    let last_error = status::shown(project, id)?.last_error;
+    context.meter.lock().last_error = last_error;
+    context.meter.lock().show(tables, failure);
+    let committed = Checkpoints::new(project, id)?.load()?.for_meter();
+    context.meter.lock().committed = committed;
+    Ok(())
 }
 
 /// Brings the flow's report in line with a definition that is new to it.

@@ -78,7 +78,7 @@ impl Project {
     /// Compiles a plugin and asks it what it is, under the limits in `record`.
     fn manifest_of(&self, bytes: &Bytes, hash: &str, record: &Record) -> Result<Manifest> {
         let code = self.sandbox.code(hash, || Ok(bytes.clone()))?;
-        let manifest = Manifest::of(&Plugin::new(&record.name, code, record.limits()?))?;
+        let manifest = Manifest::of(&Plugin::new(&record.name, code, record.limits()?, Default::default()))?;
         match manifest.functions.iter().find(|function| is_built_in(&function.name)) {
             Some(function) => {
                 Err(Error::new("plugin", format!("SQL has a function `{}` already", function.name))

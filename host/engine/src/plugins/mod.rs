@@ -51,6 +51,6 @@ impl Project {
     fn load_plugin(&self, files: &Store, record: &Record, version: &Version) -> Result<Arc<Plugin>> {
         let code = self.sandbox.code(&version.hash, || version.read(files));
         let code = code.map_err(|error| error.within(format!("plugin `{}`", record.name)))?;
-        Ok(Plugin::new(&record.name, code, record.limits()?))
+        Ok(Plugin::new(&record.name, code, record.limits()?, self.account.clone()))
     }
 }

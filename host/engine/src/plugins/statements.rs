@@ -21,6 +21,14 @@ impl Project {
         ))
     }
 
+    /// Why its file is not what is in force.
+    pub(crate) fn plugin_problem(&self, record: &Record) -> Option<String> {
+        let rolled_back = record
+            .is_rolled_back()
+            .then(|| "it was rolled back; ALTER PLUGIN … RELOAD takes its file again".into());
+        self.lacking_file(record).or(record.refusal.clone()).or(rolled_back)
+    }
+
     pub(crate) fn describe_plugin(&self, catalog: &Catalog, record: &Record) -> Result<Properties> {
         let mut all = Properties::default();
         all.add("name", &record.name);
@@ -53,13 +61,7 @@ impl Project {
             );
         }
         Limits::NAMES.iter().zip(record.limits()?.texts()).for_each(|(name, limit)| all.add(name, limit));
-        let rolled_back = record
-            .is_rolled_back()
-            .then(|| "it was rolled back; ALTER PLUGIN … RELOAD takes its file again".into());
-        self.lacking_file(record)
-            .or(record.refusal.clone())
-            .or(rolled_back)
-            .inspect(|why| all.add("problem", why));
+        self.plugin_problem(record).inspect(|why| all.add("problem", why));
         for (age, version) in record.versions.iter().rev().enumerate().skip(1) {
             let at = DateTime::from_timestamp(version.taken_at, 0).unwrap_or_default();
             all.add(

@@ -10,6 +10,8 @@ use super::{check, query_of, target_of};
 use crate::Project;
 use crate::catalog::{Catalog, Entry};
 use crate::listings::Properties;
+use crate::monitor::meter::{Committed, Meter};
+use crate::monitor::model::FlowState;
 
 const FILE: &str = "condition.json";
 
@@ -28,6 +30,16 @@ impl Condition {
             Some(error) if error.can_wait => Self::Waiting(error.message.clone()),
             Some(error) => Self::Failed(error.to_string()),
         }
+    }
+
+    pub fn tell(&self, meter: &Meter) {
+        let failure = match self {
+            Self::Sound => None,
+            Self::Waiting(why) | Self::Failed(why) => Some(why.clone()),
+        };
+        let mut readings = meter.lock();
+        readings.is_waiting = matches!(self, Self::Waiting(_));
+        readings.show(Vec::new(), failure);
     }
 
     pub fn store(&self, project: &Project, id: &str) -> Result<()> {
@@ -51,19 +63,37 @@ impl MemberRecord {
     pub fn is_built(&self, entry: &Entry) -> bool {
         self.next.is_none() && self.live.as_ref().is_some_and(|live| live.is_of(entry))
     }
+
+    /// While nothing is wrong.
+    fn state(&self, entry: &Entry) -> FlowState {
+        match self.live {
+            Some(_) if self.is_built(entry) => FlowState::Running,
+            Some(_) => FlowState::Rebuilding,
+            None => FlowState::Building,
+        }
+    }
+
+    pub fn for_meter(&self, entry: &Entry) -> Committed {
+        Committed {
+            counts: self.counts,
+            history: self.history.clone(),
+            destinations: Vec::new(),
+            has_quarantined: self.last_quarantine_id > 0,
+            is_reading: self.live.is_some(),
+            state: Some(self.state(entry)),
+        }
+    }
 }
 
 impl Project {
     pub(crate) fn describe_view(&self, catalog: &Catalog, entry: &Entry, all: &mut Properties) -> Result<()> {
         let (record, condition) = (self.member_record(catalog, entry)?, Condition::load(self, &entry.id)?);
         let state = match condition {
-            Condition::Failed(_) => "FAILED",
-            Condition::Waiting(_) => "WAITING",
-            Condition::Sound if record.is_built(entry) => "RUNNING",
-            Condition::Sound if record.live.is_some() => "REBUILDING",
-            Condition::Sound => "BUILDING",
+            Condition::Failed(_) => FlowState::Failed,
+            Condition::Waiting(_) => FlowState::Waiting,
+            Condition::Sound => record.state(entry),
         };
-        all.add("state", state);
+        all.add("state", state.name());
         all.add("table", target_of(entry)?);
         let input = |origin: &Origin| match origin {
             Origin::Table(table) if !table.is_intake() => table.to_string(),

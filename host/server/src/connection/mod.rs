@@ -25,11 +25,8 @@ use self::link::{BROKEN, Link};
 use self::portal::Cursor;
 use self::settings::Settings;
 use crate::catalogs::Catalogs;
-use crate::login::{Client, LOCAL, READER};
-use crate::{Shared, notices};
-
-/// Only what is used takes memory.
-const STACK_BYTES: usize = 256 << 20;
+use crate::login::{Client, LOCAL, Role};
+use crate::{STACK_BYTES, Shared, notices};
 
 enum Outcome {
     /// With the command's tag.
@@ -66,9 +63,8 @@ pub async fn serve(client: Client, shared: Arc<Shared>) {
     let Client { stream, unread, watched, user, parameters, key, cancelled, _place } = client;
     let (link, (end, ended)) =
         (Link::new(stream, unread, tokio::runtime::Handle::current()), tokio::sync::oneshot::channel::<()>());
-    let mut session = Session::new(shared.project.clone());
-    (session.memory, session.is_reader, session.cancelled) =
-        (shared.memory.clone(), user == READER, cancelled.clone());
+    let mut session = shared.session(Role::of(&user));
+    session.cancelled = cancelled.clone();
     let (settings, own) = (Settings::at_login(&parameters), shared.clone());
     let work = move || {
         let (statements, portals, text, transaction) = Default::default();

@@ -96,6 +96,7 @@ impl<'a> Driver<'a> {
     ) -> Result<Self> {
         let checkpoints = Checkpoints::new(&context.project, &flow.id)?;
         checkpoints.make_durable()?;
+        context.meter.lock().committed = checkpoint.for_meter();
         checkpoint.logic.follow(&flow.logic, &checkpoint.journals, checkpoint.last_quarantine_id);
         let journals =
             Journals::recover(context, flow.clone(), checkpoint.journals.clone(), checkpoint.sync)?;

@@ -13,6 +13,7 @@ use crate::flow::history::PastSync;
 use crate::flow::orders;
 use crate::flow::shape::Shape;
 use crate::flow::status::TableReport;
+use crate::monitor::model::Step;
 
 impl Driver<'_> {
     /// The tables whose reload is complete, and has yet to take effect.
@@ -45,6 +46,7 @@ impl Driver<'_> {
     pub fn commit(&self) -> Result<()> {
         self.context.owner.check()?;
         if self.checkpoints.commit(&self.checkpoint)? {
+            self.context.meter.lock().committed = self.checkpoint.for_meter();
             return Ok(());
         }
         self.context.owner.check()?;
@@ -81,7 +83,7 @@ impl Driver<'_> {
             at: now.timestamp_micros(),
             duration_ms,
             counts,
-            rules,
+            rules: rules.clone(),
             note,
             plugins: flow.plugins.clone(),
         });
@@ -92,6 +94,7 @@ impl Driver<'_> {
         let mut report = self.context.report.lock();
         report.committed += counts;
         (report.uncommitted, report.waiting_since) = (0, None);
+        self.context.meter.lock().count_sync(counts, std::mem::take(&mut self.outputs.by_table), &rules);
         report.progress += u64::from(std::mem::take(&mut self.advanced));
         drop(report);
         owner.check()?;
@@ -100,6 +103,8 @@ impl Driver<'_> {
         self.journals.publish(checkpoint.sync)?;
         self.outputs.publish(checkpoint.sync)?;
         self.context.report.lock().delay.end_sync(Instant::now());
+        let (rows, time) = (counts.read as usize, self.last_sync.elapsed());
+        self.context.meter.lock().spend(Step::Commit, String::new(), rows, time);
         self.acknowledge_position();
         fault::point("acknowledged")?;
 

@@ -10,6 +10,7 @@ use super::generation::{Generation, News, Outlet};
 use super::member::Member;
 use super::{Job, Setting};
 use crate::flow::status::Counts;
+use crate::monitor::model::Step;
 use crate::views::sink::Shared;
 
 /// A build commits what it has after this many of the job's intervals, and after this long at most.
@@ -25,6 +26,15 @@ impl Setting<'_> {
             required: &self.required,
             counts: Counts::default(),
         }
+    }
+
+    fn spend(&self, member: &Member, step: Step, rows: u64, began: Instant) {
+        self.context.meter_of(&member.entry).lock().spend(
+            step,
+            String::new(),
+            rows as usize,
+            began.elapsed(),
+        );
     }
 }
 
@@ -75,7 +85,9 @@ impl Job<'_> {
     ) -> Result<()> {
         let mut member = self.members.remove(index);
         self.troubles.blamed = Some((member.entry.id.clone(), builds));
+        let (began, before) = (Instant::now(), member.counts.read);
         work(self, &mut member)?;
+        self.setting.spend(&member, Step::Query, member.counts.read - before, began);
         (self.troubles.blamed, self.dirty) = (None, true);
         self.members.insert(index, member);
         Ok(())
@@ -87,15 +99,16 @@ impl Job<'_> {
         for (index, member) in self.members.iter_mut().enumerate() {
             let Some(next) = member.next.as_mut().filter(|next| next.running.is_some()) else { continue };
             self.troubles.blamed = Some((member.entry.id.clone(), true));
-            let mut outlet = self.setting.outlet(&mut self.record.writes);
-            if next.load(&mut outlet, deadline)? {
-                loaded.push(index);
-            } else if let Some(build) = &next.record.build {
-                backlog = Some(Backlog {
-                    what: format!("the build of {}", member.entry.title()),
-                    done: build.progress(),
-                });
-            }
+            let (mut outlet, began) = (self.setting.outlet(&mut self.record.writes), Instant::now());
+            let is_loaded = next.load(&mut outlet, deadline)?;
+            loaded.extend(is_loaded.then_some(index));
+            let own = next.record.build.as_ref().filter(|_| !is_loaded).map(|build| Backlog {
+                what: format!("the build of {}", member.entry.title()),
+                done: build.progress(),
+            });
+            backlog = own.clone().or(backlog);
+            self.setting.context.meter_of(&member.entry).lock().backlog = own;
+            self.setting.spend(member, Step::Query, outlet.counts.read, began);
             member.counts += outlet.counts;
             self.dirty = true;
         }
@@ -105,6 +118,9 @@ impl Job<'_> {
 
     fn follow(&mut self, member: &mut Member, news: News) -> Result<()> {
         let Some(live) = &mut member.live else { return Ok(()) };
+        if news.1 > 0 {
+            self.setting.context.meter_of(&member.entry).lock().waiting_since.get_or_insert(news.1 * 1000);
+        }
         let mut outlet = self.setting.outlet(&mut self.record.writes);
         outlet.live = Some((shared(&mut self.table, &self.members), &mut member.rejects));
         live.apply(news, &mut outlet)?;
@@ -142,6 +158,7 @@ impl Job<'_> {
 
     fn sync(&mut self, begun: Instant, lock: Option<&weir_lake::Lock>) -> Result<()> {
         let (Setting { context, job, .. }, record) = (&self.setting, &mut self.record);
+        let began = Instant::now();
         record.sync.0 += 1;
         record.table.pending = self.table.prepare()?;
         for member in &mut self.members {
@@ -164,6 +181,13 @@ impl Job<'_> {
         fault::point("view-published")?;
         self.dirty = false;
         for member in &mut self.members {
+            if let Some(own) = record.members.get(&member.entry.id).filter(|_| context.monitor.is_some()) {
+                let (meter, committed) = (context.meter_of(&member.entry), own.for_meter(&member.entry));
+                let mut readings = meter.lock();
+                readings.backlog.take_if(|_| own.next.is_none());
+                readings.committed = committed;
+            }
+            self.setting.spend(member, Step::Commit, member.counts.read, began);
             self.troubles.committed(context, &member.entry, std::mem::take(&mut member.counts));
         }
         context.owner.check()?;

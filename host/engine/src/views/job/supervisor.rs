@@ -59,6 +59,7 @@ impl Trouble {
             (None, _) => {}
         }
         with_report(context, entry, |report| report.error = error.filter(|it| !it.can_wait).cloned());
+        condition.tell(&context.meter_of(entry));
         self.shown.insert(condition).store(&context.project, &entry.id)
     }
 }
@@ -115,6 +116,7 @@ impl Troubles {
     pub fn committed(&mut self, context: &Context, entry: &Entry, counts: Counts) {
         self.failures = 0;
         with_report(context, entry, |report| report.committed += counts);
+        context.meter_of(entry).lock().count_sync(counts, Default::default(), &Default::default());
         let trouble = self.of(&entry.id);
         if counts.read > 0 && !trouble.holds_live() && trouble.failure.take_if(|(_, next)| !*next).is_some() {
             trouble.failures = 0;
@@ -169,6 +171,12 @@ pub fn supervise(context: &Context, catalog: &Catalog, job: &Entry) {
     };
     (report.parts, report.is_settled, report.error) = (Some(members.iter().map(part).collect()), false, None);
     drop(report);
+    // What cannot be read will fail the job.
+    for entry in members.iter().filter(|_| context.monitor.is_some()) {
+        let (project, meter) = (&context.project, context.meter_of(entry));
+        let _ = Condition::load(project, &entry.id).map(|condition| condition.tell(&meter));
+        let _ = project.member_record(catalog, entry).map(|it| meter.lock().committed = it.for_meter(entry));
+    }
     while !context.is_stopping() {
         let attempt = || {
             let mut setting = Setting::new(context, catalog, &job.id)?;
