@@ -1,4 +1,5 @@
 // Starts the console.
+import "@fontsource-variable/inter/wght.css";
 import { QueryClientProvider } from "@tanstack/preact-query";
 import { render } from "preact";
 import "./styles/base.css";

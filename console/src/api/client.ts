@@ -1,7 +1,7 @@
 // Requests to Weir, and how they fail.
 import createClient from "openapi-fetch";
 import { Store, useStore } from "../lib/store";
-import type { paths } from "./schema";
+import type { components, paths } from "./schema";
 import type { Result, Session } from "./types";
 
 export const api = createClient<paths>();
@@ -26,21 +26,19 @@ export class ApiError extends Error {
     readonly status = 0,
     readonly fix?: string,
     readonly place?: Place,
+    readonly code?: string,
   ) {
     super(message);
   }
 
+  /** Weir is starting, or gone: then there is no answer, or only that of a proxy. */
   get isOutage(): boolean {
-    return [0, 502, 503, 504].includes(this.status);
+    return this.code ? this.code === "starting" : [0, 502, 503, 504].includes(this.status);
   }
 }
 
 export const asApiError = (error: unknown) =>
   error instanceof ApiError ? error : new ApiError(error instanceof Error ? error.message : String(error));
-
-interface Refusal {
-  error?: { message: string; fix?: string | null; line?: number | null; column?: number | null };
-}
 
 /** The body of a successful answer. Anything else is thrown as an `ApiError`. */
 export async function answer<T>(
@@ -51,10 +49,10 @@ export async function answer<T>(
   });
   if (response.ok) return data as T;
   if (response.status === 401 && typeof login.value === "object") login.set("expired");
-  const said = (error as Refusal | undefined)?.error;
+  const said = (error as Partial<components["schemas"]["Refusal"]> | undefined)?.error;
   const place = said?.line ? { line: said.line, column: said.column ?? 1 } : undefined;
   const message = said?.message ?? `The server answered ${response.status} ${response.statusText}`;
-  throw new ApiError(message, response.status, said?.fix ?? undefined, place);
+  throw new ApiError(message, response.status, said?.fix ?? undefined, place, said?.code);
 }
 
 export const MAX_ROWS = 1000;

@@ -1,22 +1,19 @@
 // Short names for what the API answers. schema.d.ts is generated from docs/openapi.json.
-import type { paths } from "./schema";
+import type { components } from "./schema";
 
-type Json<Operation> = Operation extends { responses: { 200: { content: { "application/json": infer T } } } }
-  ? T
-  : never;
+type Schemas = components["schemas"];
 
-export type Session = Json<paths["/api/v1/session"]["get"]>;
-export type Overview = Json<paths["/api/v1/overview"]["get"]>;
-export type Flow = Overview["flows"][number];
-export type FlowDetail = Json<paths["/api/v1/flows/{name}"]["get"]>;
-export type SourceTable = FlowDetail["tables"][number];
-export type Cost = Omit<FlowDetail["plugin_costs"][number], "name">;
-export type Revision = Json<paths["/api/v1/flows/{name}/history"]["get"]>["revisions"][number];
-export type Quarantine = Json<paths["/api/v1/quarantine"]["get"]>["flows"][number];
-export type Plugin = Json<paths["/api/v1/plugins"]["get"]>["plugins"][number];
-export type Statement = Json<paths["/api/v1/parse"]["post"]>["statements"][number];
+export type Cost = Schemas["Cost"];
+export type Flow = Schemas["Flow"];
+export type FlowDetail = Schemas["FlowDetails"];
+export type LogLine = Schemas["LogLine"];
+export type Overview = Schemas["Overview"];
+export type Plugin = Schemas["Plugin"];
+export type Quarantine = Schemas["Quarantine"];
+export type Revision = Schemas["Revision"];
+export type Session = Schemas["Session"];
+export type SourceTable = Schemas["Table"];
+export type Statement = Schemas["ParsedStatement"];
 
 /** The console asks for values as text, which keeps large integers and decimals exact. */
-export type Result = Omit<Json<paths["/api/v1/sql"]["post"]>["results"][number], "rows"> & {
-  rows: (string | null)[][];
-};
+export type Result = Omit<Schemas["StatementResult"], "rows"> & { rows: (string | null)[][] };

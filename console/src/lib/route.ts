@@ -1,6 +1,6 @@
 // The page that the address names after its `#`, and links to pages.
 import { useEffect } from "preact/hooks";
-import { Store } from "./store";
+import { Store, useStore } from "./store";
 
 function read() {
   const [path = "", ...query] = location.hash.replace(/^#\/?/, "").split("?");
@@ -24,8 +24,12 @@ export const to = {
   plugins: (name?: string) => link("plugins", { name }),
 };
 
+/** What the tab's title begins with, on every page. */
+export const alarm = new Store("");
+
 export function useTitle(title: string) {
+  const whole = [useStore(alarm), title, "Weir"].filter(Boolean).join(" · ");
   useEffect(() => {
-    document.title = `${title} · Weir`;
-  }, [title]);
+    document.title = whole;
+  }, [whole]);
 }

@@ -1,14 +1,13 @@
 // What a plugin has logged. It follows the end, unless the user has scrolled away from there.
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useLogs } from "../api/queries";
+import type { LogLine } from "../api/types";
 import { clipped, matches } from "../lib/format";
 import { Filter } from "../ui/lists";
 import { Card, Scroll, Time } from "../ui/parts";
 import { Empty, Loaded } from "../ui/states";
 
-type Line = NonNullable<ReturnType<typeof useLogs>["data"]>["lines"][number];
-
-function Lines({ lines }: { lines: Line[] }) {
+function Lines({ lines }: { lines: LogLine[] }) {
   const list = useRef<HTMLOListElement>(null);
   const before = list.current?.parentElement;
   const follows = !before || before.scrollHeight - before.scrollTop - before.clientHeight < 24;

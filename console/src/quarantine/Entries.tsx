@@ -27,12 +27,13 @@ function useEntries({ key, flow: { table }, ...group }: Group) {
     placeholderData: keepPreviousData,
     async queryFn({ signal }) {
       const all = entries.ofGroup(group);
-      highest.current ??= (await measure(table, all, signal)).highest;
-      const where = entries.upTo(all, highest.current);
-      const [{ held }, rows] = await Promise.all([
-        measure(table, where, signal),
-        readEntries(table, where, PAGE, start, signal),
-      ]);
+      const upTo = highest.current;
+      const known = upTo === undefined ? undefined : await measure(table, entries.upTo(all, upTo), signal);
+      // Once none of those is left, the newer ones take their place.
+      const { held, ...last } = known?.held ? known : await measure(table, all, signal);
+      highest.current = last.highest;
+      const where = entries.upTo(all, last.highest);
+      const rows = await readEntries(table, where, PAGE, start, signal);
       setTotal(held);
       return { where, held, rows };
     },

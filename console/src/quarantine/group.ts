@@ -11,7 +11,13 @@ export const keyOf = (...parts: (string | null | undefined)[]) => JSON.stringify
 export const groupsOf = (flow: Quarantine): Group[] =>
   flow.groups.map((it) => ({ ...it, flow, key: keyOf(flow.name, it.stage, it.rule) }));
 
-export const titleOf = ({ rule, stage }: Group) => rule ?? `${stage} failed`;
+const WITHOUT_RULE: Record<string, string> = {
+  decode: "Could not be decoded",
+  write: "Could not be written",
+};
+
+export const titleOf = ({ rule, stage }: Pick<Group, "rule" | "stage">) =>
+  rule ?? WITHOUT_RULE[stage] ?? `Failed in ${stage}`;
 
 export async function measure(table: string, where: string, signal?: AbortSignal) {
   const [held, highest] = (await execute(countHeld(table, where), signal)).rows[0] ?? [];

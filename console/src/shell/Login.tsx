@@ -1,9 +1,13 @@
 // The login page.
 import { useMutation } from "@tanstack/preact-query";
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { answer, api, login } from "../api/client";
+import { ApiError, answer, api, asApiError, login } from "../api/client";
 import { useTitle } from "../lib/route";
 import { Callout, Failure, Spinner } from "../ui/states";
+
+/** The fix that comes with a wrong password is for programs. */
+const forPeople = (error: Error) =>
+  asApiError(error).code === "password" ? new ApiError("The password is wrong") : error;
 
 export function Login({ hasExpired }: { hasExpired: boolean }) {
   useTitle("Log in");
@@ -37,7 +41,7 @@ export function Login({ hasExpired }: { hasExpired: boolean }) {
           Password
           <input ref={field} type="password" autoComplete="current-password" required />
         </label>
-        {attempt.error && <Failure error={attempt.error} />}
+        {attempt.error && <Failure error={forPeople(attempt.error)} />}
         <button type="submit" class="primary">
           {attempt.isPending && <Spinner />}
           Log in

@@ -6,7 +6,7 @@ import { refresh, useOverview, useQuarantine } from "../api/queries";
 import type { Session } from "../api/types";
 import { clock, compact, sum } from "../lib/format";
 import { troubleOf } from "../lib/health";
-import { route, to } from "../lib/route";
+import { alarm, route, to } from "../lib/route";
 import { useStore } from "../lib/store";
 import { switchTheme, theme } from "../lib/theme";
 import { saveDraft } from "../sql/draft";
@@ -35,6 +35,10 @@ function focusFilter(event: KeyboardEvent) {
 function Navigation({ page }: { page: string }) {
   const stopped = useOverview().data?.flows.filter((it) => troubleOf(it)?.tone === "bad").length;
   const held = sum(useQuarantine().data?.flows ?? [], (flow) => sum(flow.groups, (it) => it.held));
+  useEffect(() => {
+    alarm.set(stopped ? `${stopped} failed` : "");
+    return () => alarm.set("");
+  }, [stopped]);
   const current = (...pages: string[]) => (pages.includes(page) ? "page" : undefined);
   return (
     <nav class="tabs" aria-label="Pages">
@@ -68,8 +72,8 @@ function Outage() {
   if (!error || !data || !asApiError(error).isOutage) return null;
   return (
     <Callout tone="bad" role="alert">
-      <strong>{asApiError(error).status === 503 ? "Weir is starting." : "Weir does not answer."}</strong> This
-      is how things stood at {clock(new Date(dataUpdatedAt))}. The console keeps trying.
+      <strong>{asApiError(error).code === "starting" ? "Weir is starting." : "Weir does not answer."}</strong>{" "}
+      This is how things stood at {clock(new Date(dataUpdatedAt))}. The console keeps trying.
     </Callout>
   );
 }
