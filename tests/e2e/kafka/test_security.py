@@ -77,6 +77,14 @@ def test_the_certificate_of_the_broker_is_verified(bus, mock, tls):
         bus.project.weir("check", ROOTS="authority.crt")
 
 
+def test_without_roots_of_its_own_a_source_trusts_those_of_the_system(bus, mock, tls):
+    with Proxy(mock.servers, tls) as proxy:
+        bus.source = {"bootstrap.servers": proxy.servers, "security.protocol": "SSL"}
+        bus.define("id INT")
+        assert "certificate" in bus.project.weir("check", status=1).stderr
+        bus.project.weir("check", SSL_CERT_FILE=str(bus.project.folder / "authority.crt"))
+
+
 @pytest.mark.parametrize(
     ("option", "form", "header"),
     [

@@ -115,6 +115,10 @@ pub fn validate(declaration: &Declaration) -> Result<()> {
 fn client_options(options: &Options, project: &Path, expand: bool) -> Result<ClientConfig> {
     let mut client = ClientConfig::new();
     DEFAULTS.iter().chain(&FIXED).for_each(|(key, value)| _ = client.set(*key, *value));
+    // An OpenSSL that is linked in knows only where the system that built it keeps its roots.
+    if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none()) {
+        client.set("ssl.ca.location", "probe");
+    }
     for Setting { key, value } in
         &options.filter(|key| !registry::is_option(key) && flow_option(key).is_none()).0
     {
