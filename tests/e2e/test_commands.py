@@ -9,7 +9,8 @@ from decimal import Decimal
 import pytest
 
 from harness import judge
-from harness.project import REPOSITORY, Project
+from harness.api import Api
+from harness.project import REPOSITORY, Project, wait_until
 
 SOURCE = "CREATE SOURCE inbox (id BIGINT, amount INT) TYPE = 'files' WITH 'path' = 'in/', 'format' = 'csv';\n"
 RULE = "CREATE VALIDATION positive CHECK (amount > 0);\n"
@@ -55,6 +56,22 @@ def test_the_demo_fills_tables_and_goes_on_when_run_again(project):
         orders = demo.rows("orders", "SELECT id, email, status, amount FROM t ORDER BY id")
         assert orders == valid_demo_orders(demo.folder / "changes")
     assert demo.rows("quarantine.orders") and demo.rows("status_history")
+
+
+def test_the_live_demo_keeps_orders_coming_and_names_the_console(project):
+    project.weir("demo", ".")
+    with project.running("--live", ".", verb="demo") as server:
+        api = Api(project)
+        wait_until(lambda: f"\n  http://127.0.0.1:{api.port}" in server.log, "it names the console")
+        for _ in range(2):
+            before = api.flow("orders")["counts"]["read"]
+            api.flow_once(lambda it, before=before: it["counts"]["read"] > max(before, 6000), "orders")
+        api.flow_once(lambda it: it["counts"]["written"], "revenue")
+        assert project.password() not in server.log and server.stop() == 0
+    project.run_once()
+    orders = project.rows("orders", "SELECT id, email, status, amount FROM t ORDER BY id")
+    assert orders == valid_demo_orders(project.folder / "changes")
+    assert "--live" in project.weir("demo", "--http-listen", "127.0.0.1:0", status=2).stderr
 
 
 def test_init_makes_a_project_that_runs(project):

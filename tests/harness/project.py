@@ -111,7 +111,7 @@ class Project:
         return [json.loads(line, parse_float=Decimal) for line in lines]
 
     @contextmanager
-    def running(self, *arguments: str, **environment: str) -> Iterator[Server]:
+    def running(self, *arguments: str, verb: str = "run", **environment: str) -> Iterator[Server]:
         """`weir run` in the background, on free ports. It is killed on leaving, if it still runs."""
         given = {argument.partition("=")[0] for argument in arguments}
         for option in ("--sql-listen", "--http-listen"):
@@ -120,7 +120,7 @@ class Project:
         leftover = self._announced_at()
         log = self.folder.parent / f"weir-{time.monotonic_ns()}.log"
         with log.open("wb") as output:
-            command = self._command(("run", *arguments))
+            command = self._command((verb, *arguments))
             process = subprocess.Popen(
                 command, env=self._environment(environment), stdout=output, stderr=output
             )

@@ -25,6 +25,7 @@ pub async fn asset(method: Method, uri: Uri) -> Reply<Response> {
         Some("js") => "text/javascript; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
         Some("svg") => "image/svg+xml",
+        Some("woff2") => "font/woff2",
         _ => "text/plain; charset=utf-8",
     };
     // Those have the hash of their content in their names.
