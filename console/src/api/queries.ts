@@ -36,15 +36,17 @@ export const useFlow = (name: string) =>
     ),
   );
 
-export const useSeries = (name: string, seconds: number) =>
-  useQuery({
-    ...polled(["series", name, seconds], seconds > 3600 ? 15 : 3, (signal) =>
-      answer(
-        api.GET("/api/v1/flows/{name}/series", { params: { ...named(name), query: { seconds } }, signal }),
-      ),
+const series = (name: string, seconds: number, every: number) =>
+  polled(["series", name, seconds], every, (signal) =>
+    answer(
+      api.GET("/api/v1/flows/{name}/series", { params: { ...named(name), query: { seconds } }, signal }),
     ),
-    placeholderData: keepPreviousData,
-  });
+  );
+
+export const useSeries = (name: string, seconds: number) =>
+  useQuery({ ...series(name, seconds, seconds > 3600 ? 15 : 3), placeholderData: keepPreviousData });
+
+export const useTrend = (name: string) => useQuery(series(name, 900, 10));
 
 export const useHistory = (name: string) =>
   useQuery(

@@ -2,7 +2,7 @@
 import { useState } from "preact/hooks";
 import { useSeries } from "../api/queries";
 import { duration, rate } from "../lib/format";
-import { Chart } from "../ui/Chart";
+import { Chart, DURATIONS } from "../ui/Chart";
 import { Card, Choice } from "../ui/parts";
 import { Empty, Loaded } from "../ui/states";
 
@@ -18,7 +18,7 @@ export function Charts({ name }: { name: string }) {
   const [seconds, setSeconds] = useState(900);
   const periods = <Choice label="Period" value={seconds} options={PERIODS} onChange={setSeconds} />;
   return (
-    <Card title="Over time" note="Kept since the server started" tools={periods}>
+    <Card title="Over time" note="Since the server started" tools={periods}>
       <div class="charts">
         <Loaded query={useSeries(name, seconds)} what="the charts">
           {(series) =>
@@ -27,7 +27,14 @@ export function Charts({ name }: { name: string }) {
             ) : (
               <>
                 <Chart title="Throughput" hue="accent" at={series.at} values={series.rate} format={rate} />
-                <Chart title="Lag" hue="busy" at={series.at} values={series.lag} format={duration} />
+                <Chart
+                  title="Greatest lag"
+                  hue="busy"
+                  at={series.at}
+                  values={series.lag}
+                  format={duration}
+                  steps={DURATIONS}
+                />
                 <Chart
                   title="Quarantine rate"
                   hue="warn"

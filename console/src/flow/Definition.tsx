@@ -32,7 +32,7 @@ function History({ revisions }: { revisions: Revision[] }) {
       <ol class="history">
         {shown.map(({ from, to, number }) => (
           <li key={number} class="stack">
-            <h3>
+            <h3 class="inline">
               Revision {number} <span class="muted">{to.at && <Time at={to.at} as="clock" />}</span>
             </h3>
             {from ? <Changes from={from} to={to} /> : <p class="muted">The earliest that is known.</p>}

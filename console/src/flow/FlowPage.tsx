@@ -2,10 +2,11 @@
 import { useIsReader } from "../api/client";
 import { useFlow } from "../api/queries";
 import type { FlowDetail } from "../api/types";
-import { clipped, count, duration, rate } from "../lib/format";
+import { count, duration, plural, rate } from "../lib/format";
 import { isLate, troubleOf } from "../lib/health";
 import { to, useTitle } from "../lib/route";
 import { StateBadge } from "../ui/Badge";
+import { Message } from "../ui/Message";
 import { Figure, Links, Progress, Time } from "../ui/parts";
 import { Callout, Loaded } from "../ui/states";
 import { Alter, CancelRebuild, PauseOrResume, Restart } from "./buttons";
@@ -44,16 +45,15 @@ function Condition({ flow }: { flow: FlowDetail }) {
     <>
       {trouble && (
         <Callout tone={trouble.tone}>
-          <p class="said">
-            <strong>{trouble.label}.</strong> {clipped(trouble.cause)}
-          </p>
+          <strong>{trouble.label}</strong>
+          <Message text={trouble.cause} />
           {trouble.advice && <p class="muted">{trouble.advice}</p>}
         </Callout>
       )}
       {flow.last_error && flow.last_error !== flow.error && (
         <details class="last-error">
           <summary>The last error that it had</summary>
-          <p class="said">{clipped(flow.last_error)}</p>
+          <Message text={flow.last_error} />
         </details>
       )}
     </>
@@ -68,11 +68,15 @@ function Figures({ flow }: { flow: FlowDetail }) {
       <Figure label="Read" note={rate(flow.rate)}>
         {count(read)}
       </Figure>
-      <Figure label="Written">{count(written)}</Figure>
+      <Figure label="Written" note={`to ${plural(flow.writes.length, "table")}`}>
+        {count(written)}
+      </Figure>
       <Figure label="Quarantined" note={review}>
         {count(quarantined)}
       </Figure>
-      <Figure label="Dropped">{count(dropped)}</Figure>
+      <Figure label="Dropped" note="Filtered or duplicate">
+        {count(dropped)}
+      </Figure>
       <Figure
         label="Lag"
         tone={isLate(flow) && "warn"}
@@ -102,7 +106,7 @@ function Details({ flow, isDefinition }: { flow: FlowDetail; isDefinition: boole
         <StateBadge state={flow.state} />
         {flow.backlog && (
           <span class="muted">
-            {flow.backlog.what} <Progress done={flow.backlog.done} label={flow.backlog.what} />
+            <Progress done={flow.backlog.done} label={flow.backlog.what} /> of {flow.backlog.what}
           </span>
         )}
         <div class="tools">

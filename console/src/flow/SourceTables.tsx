@@ -3,25 +3,27 @@ import { useState } from "preact/hooks";
 import { useIsReader } from "../api/client";
 import { restartTable } from "../api/statements";
 import type { FlowDetail, SourceTable } from "../api/types";
-import { clipped, count, duration, matches } from "../lib/format";
+import { count, duration, matches } from "../lib/format";
 import { severity, type Tone } from "../lib/health";
 import { to } from "../lib/route";
 import { useSteady } from "../lib/steady";
 import { ActionButton } from "../shell/actions";
 import { Badge, STATES } from "../ui/Badge";
 import { Filter, Table, usePaged } from "../ui/lists";
+import { Message } from "../ui/Message";
 import { Card, Progress } from "../ui/parts";
 import { Empty } from "../ui/states";
 
 const PAGE = 10;
 const look = (table: SourceTable): [Tone, string] =>
   table.is_waiting ? ["warn", "Waiting"] : STATES[table.state];
-const rank = (table: SourceTable) => severity(look(table)[0]) - (table.warnings.length ? 0.5 : 0);
+const isUnderWay = ({ progress }: SourceTable) => progress != null && progress > 0 && progress < 1;
+const rank = (it: SourceTable) => severity(look(it)[0]) - (it.warnings.length || isUnderWay(it) ? 0.5 : 0);
 
 const nameAndTrouble = ({ name, error, warnings }: SourceTable) => (
   <>
     <span class="name">{name}</span>
-    {error && <p class="said bad-text">{clipped(error)}</p>}
+    {error && <Message text={error} />}
     {warnings.map((it) => (
       <p key={it} class="said muted">
         Warning: {it}
@@ -31,14 +33,20 @@ const nameAndTrouble = ({ name, error, warnings }: SourceTable) => (
 );
 
 const state = (it: SourceTable) => (
-  <>
-    {" "}
-    <Badge tone={look(it)[0]}>{look(it)[1]}</Badge>{" "}
-    {it.state === "SNAPSHOT_REPLICATION" && it.progress !== null && (
+  <span class="inline">
+    <Badge tone={look(it)[0]}>{look(it)[1]}</Badge>
+    {it.state === "SNAPSHOT_REPLICATION" && it.progress != null && (
       <Progress done={it.progress} label="Copied" />
     )}
-  </>
+  </span>
 );
+
+const destination = ({ destination: it }: SourceTable) =>
+  it && (
+    <a class="cut" href={to.sql(it)} title={it}>
+      {it}
+    </a>
+  );
 
 export function SourceTables({ flow }: { flow: FlowDetail }) {
   const [filter, setFilter] = useState("");
@@ -76,11 +84,16 @@ export function SourceTables({ flow }: { flow: FlowDetail }) {
             columns={[
               { title: "Table", kind: "wide", cell: nameAndTrouble },
               { title: "State", cell: state },
-              { title: "Destination", cell: ({ destination: it }) => it && <a href={to.sql(it)}>{it}</a> },
+              { title: "Destination", isMinor: true, cell: destination },
               { title: "Lag", kind: "number", cell: (it) => duration(it.lag) },
               { title: "Read", kind: "number", cell: (it) => count(it.counts.read) },
-              { title: "Written", kind: "number", cell: (it) => count(it.counts.written) },
-              { title: "Quarantined", kind: "number", cell: (it) => count(it.counts.quarantined) },
+              { title: "Written", kind: "number", isMinor: true, cell: (it) => count(it.counts.written) },
+              {
+                title: "Quarantined",
+                kind: "number",
+                isMinor: true,
+                cell: (it) => count(it.counts.quarantined),
+              },
               canRestart && { title: "Action", kind: "number", cell: reload },
             ]}
           />

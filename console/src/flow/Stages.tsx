@@ -73,14 +73,14 @@ export function Stages({ flow: { stages, plugin_costs, rules } }: { flow: FlowDe
             </Card>
           )}
           {rules.length > 0 && (
-            <Card title="Broken rules">
+            <Card title="Rules">
               <Table
                 label="Rules"
                 rows={rules}
                 keyOf={(it) => it.name}
                 columns={[
                   { title: "Rule", kind: "wide", cell: (it) => it.name },
-                  { title: "Changes", kind: "number", cell: (it) => count(it.changes) },
+                  { title: "Changes that broke it", kind: "number", cell: (it) => count(it.changes) },
                 ]}
               />
             </Card>

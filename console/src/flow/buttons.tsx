@@ -20,7 +20,7 @@ export function Restart({ flow }: { flow: Flow }) {
   if (flow.kind !== "flow" || isIntake(flow)) return null;
   const confirm = {
     title: `Restart ${flow.name} from the beginning?`,
-    consequence: `This archives and empties ${flow.writes.length === 1 ? flow.writes[0] : "each of its tables"}, clears the flow's position, state and counts, and reads the source again from its start. The present rows are kept as TABLE_archive_EPOCHSECONDS. Held rows are superseded.`,
+    consequence: `This archives and empties ${flow.writes.length === 1 ? flow.writes[0] : "each of its tables"}, clears the flow's position, state and counts, and reads the source again from its start. The present rows are kept in a table whose name ends in _archive_ and the time. Held rows are superseded.`,
     isDangerous: true,
   };
   const sql = statements.setState(flow.name, "CLEAN_AND_RESTART");

@@ -8,7 +8,7 @@ export const NONE = "–";
 export const count = (n: number) => whole.format(n);
 export const compact = (n: number) => (n < 10 ? rough : n < 1000 ? whole : short).format(n);
 export const rate = (n: number) => (n > 0 && n < 0.01 ? "<0.01/s" : `${compact(n)}/s`);
-export const percent = (share: number) => `${Math.floor(share * 100)}%`;
+export const percent = (share: number) => (share > 0 && share < 0.01 ? "<1%" : `${Math.floor(share * 100)}%`);
 export const plural = (n: number, noun: string) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const sum = <T>(items: T[], value: (item: T) => number) =>
   items.reduce((all, it) => all + value(it), 0);

@@ -1,6 +1,6 @@
 // What counts as trouble in a flow, with its cause and what to do about it.
 import type { Flow } from "../api/types";
-import { duration, plural, rate } from "./format";
+import { duration, percent, plural, rate } from "./format";
 
 export type Tone = "bad" | "warn" | "idle" | "busy" | "good";
 
@@ -12,6 +12,7 @@ export interface Trouble {
 }
 
 const LATE_SECONDS = 60;
+const list = new Intl.ListFormat("en-GB");
 const SEVERITY: Tone[] = ["bad", "warn", "idle", "busy", "good"];
 
 export const severity = (tone: Tone | undefined) => SEVERITY.indexOf(tone ?? "good");
@@ -24,9 +25,9 @@ export function troubleOf(flow: Flow): Trouble | undefined {
   const behind = flow.lag ? `The oldest waiting change is ${duration(flow.lag)} old.` : "";
   const ofAll = (n: number) => `${n} of ${plural(total, "source table")}`;
   if (flow.state === "FAILED") {
-    const cause =
-      flow.error ?? (failed ? `${ofAll(failed)} failed.` : "Only the user weir may read its error.");
-    const advice = "Weir keeps trying, and it recovers by itself once the cause is mended.";
+    const cause = flow.error ?? "Only the user weir may read its error.";
+    const part = failed && failed < total ? `${ofAll(failed)} failed, and the others go on. ` : "";
+    const advice = `${part}Weir keeps trying, and it recovers by itself once the cause is mended.`;
     return { tone: "bad", label: "Failed", cause, advice };
   }
   if (flow.state === "PAUSED") {
@@ -50,14 +51,8 @@ export function troubleOf(flow: Flow): Trouble | undefined {
     return { tone: "warn", label: "Delayed", cause, advice: "Its time by stage shows what is slow." };
   }
   if (failed) return { tone: "bad", label: "Table failed", cause: `${ofAll(failed)} failed.` };
-  if (isLate(flow)) {
-    const advice = flow.backlog
-      ? `It is catching up: ${flow.backlog.what}.`
-      : "Its time by stage shows what is slow, and its definition any schedule.";
-    return { tone: "warn", label: "Late", cause: behind, advice };
-  }
   if (waiting) {
-    const advice = "Each starts by itself once the reason that it gives is mended.";
+    const advice = "The flow's source tables say why. Each starts by itself once that is mended.";
     return {
       tone: "warn",
       label: "Table waiting",
@@ -65,13 +60,19 @@ export function troubleOf(flow: Flow): Trouble | undefined {
       advice,
     };
   }
+  if (isLate(flow)) {
+    const advice = flow.backlog
+      ? `It has read ${percent(flow.backlog.done)} of ${flow.backlog.what}.`
+      : "Its time by stage shows what is slow, and its definition any schedule.";
+    return { tone: "warn", label: "Late", cause: behind, advice };
+  }
   return undefined;
 }
 
 export function quarantineTrouble(flow: Flow, held: number, rules: string[]): Trouble | undefined {
   if (!held && !flow.quarantine_rate) return undefined;
   const by = rules.length
-    ? ` by ${rules.slice(0, 3).join(", ")}${rules.length > 3 ? " and others" : ""}`
+    ? ` for ${list.format([...rules.slice(0, 3), ...(rules.length > 3 ? ["more"] : [])])}`
     : "";
   const holding = held ? `${plural(held, "row")} held${by}. ` : "";
   const rising = flow.quarantine_rate ? `Changes are being rejected at ${rate(flow.quarantine_rate)}.` : "";

@@ -4,12 +4,13 @@ import { useIsReader } from "../api/client";
 import { usePlugins, useQuarantine } from "../api/queries";
 import type { Flow } from "../api/types";
 import { PauseOrResume } from "../flow/buttons";
-import { clipped, count, sum } from "../lib/format";
+import { count, sum } from "../lib/format";
 import { quarantineTrouble, severity, type Trouble, troubleOf } from "../lib/health";
 import { to } from "../lib/route";
 import { useSteady } from "../lib/steady";
 import { Badge } from "../ui/Badge";
 import { usePaged } from "../ui/lists";
+import { Message } from "../ui/Message";
 import { Card } from "../ui/parts";
 import { Callout } from "../ui/states";
 
@@ -38,7 +39,7 @@ function useItems(flows: Flow[]): Item[] {
     const action = flow.state === "PAUSED" ? <PauseOrResume flow={flow} /> : go(href, "Inspect");
     add("state", name, href, action, troubleOf(flow));
     const { groups = [], error } = quarantines.get(name) ?? {};
-    const rules = groups.toSorted((a, b) => b.held - a.held).map((it) => it.rule ?? it.stage);
+    const rules = groups.toSorted((a, b) => b.held - a.held).map((it) => it.rule ?? `${it.stage} errors`);
     const trouble: Trouble | undefined = error
       ? { tone: "warn", label: "Unreadable", cause: `Its quarantine cannot be read: ${error}` }
       : quarantineTrouble(
@@ -53,7 +54,9 @@ function useItems(flows: Flow[]): Item[] {
     if (problem)
       add("plugin", name, href, go(href, "Inspect"), { tone: "warn", label: "Plugin", cause: problem });
   }
-  return items.sort((a, b) => severity(a.tone) - severity(b.tone));
+  // A flow that is not current, even a paused one, matters more than some held rows.
+  const rank = (it: Item) => (it.key.startsWith("rows") ? severity("good") : severity(it.tone));
+  return items.sort((a, b) => rank(a) - rank(b));
 }
 
 export function Attention({ flows }: { flows: Flow[] }) {
@@ -70,7 +73,7 @@ export function Attention({ flows }: { flows: Flow[] }) {
               {item.name}
             </a>
             <div>
-              <p class="said">{clipped(item.cause, 600)}</p>
+              <Message text={item.cause} most={600} />
               {item.advice && <p class="muted">{item.advice}</p>}
             </div>
             <div class="tools">{item.action}</div>

@@ -1,13 +1,15 @@
 // The graph from sources through flows to tables and views. Its boxes are links.
 import { Database, Files, Layers, Radio, Table2 } from "lucide-preact";
-import { useMemo } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Flow, Overview } from "../api/types";
-import { duration, percent, plural, rate } from "../lib/format";
+import { duration, plural, rate } from "../lib/format";
 import { troubleOf } from "../lib/health";
 import { to } from "../lib/route";
 import { STATES, ToneIcon } from "../ui/Badge";
 import { Scroll } from "../ui/parts";
 import { type Box, place, shapeOf } from "./layout";
+
+const LEAST_ZOOM = 0.78;
 
 const pixels = (frame: Record<string, number>) =>
   Object.fromEntries(Object.entries(frame).map(([side, value]) => [side, `${value}px`]));
@@ -26,9 +28,10 @@ function FlowBox({ flow }: { flow: Flow }) {
           <ToneIcon tone={tone} />
           {label}
         </span>
-        <span>{flow.backlog ? percent(flow.backlog.done) : rate(flow.rate)}</span>
+        <span>{rate(flow.rate)}</span>
         {flow.lag != null && <span>lag {duration(flow.lag)}</span>}
       </span>
+      {flow.backlog && <progress value={flow.backlog.done} aria-label={flow.backlog.what} />}
     </a>
   );
 }
@@ -54,15 +57,28 @@ function PlainBox({ box: { kind, name, folded = 0 }, type }: { box: Box; type?: 
   );
 }
 
+/** Shrinks the canvas to the width that it has, as far as it stays legible. */
+function useFit(width: number) {
+  const canvas = useRef<HTMLDivElement>(null);
+  const [room, setRoom] = useState(width);
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([seen]) => seen && setRoom(seen.contentRect.width));
+    if (canvas.current?.parentElement) observer.observe(canvas.current.parentElement);
+    return () => observer.disconnect();
+  }, []);
+  return { canvas, zoom: Math.max(LEAST_ZOOM, Math.min(1, room / width)) };
+}
+
 export function Graph(props: { flows: Flow[]; sources: Overview["sources"]; filter: string }) {
   // Only a change of the shape lays the graph out again.
   const shape = JSON.stringify(shapeOf(props.flows, props.filter));
   const { size, boxes, arrows } = useMemo(() => place(JSON.parse(shape)), [shape]);
+  const { canvas, zoom } = useFit(size.width);
   const flows = new Map(props.flows.map((it) => [it.name, it]));
   const types = new Map(props.sources.map((it) => [it.name, it.type]));
   return (
     <Scroll label="Graph" class="graph">
-      <div class="canvas" style={pixels(size)}>
+      <div ref={canvas} class="canvas" style={{ ...pixels(size), zoom: `${zoom}` }}>
         <svg aria-hidden="true" {...size}>
           <marker
             id="head"

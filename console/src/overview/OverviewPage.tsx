@@ -23,6 +23,8 @@ function Totals({ flows, tables }: Overview) {
   const current = flows.filter((it) => !troubleOf(it)).length;
   const [latest] = flows.filter((it) => it.lag).sort((a, b) => (b.lag ?? 0) - (a.lag ?? 0));
   const rejecting = sum(flows, (it) => it.quarantine_rate);
+  const read = sum(own, (it) => it.counts.read);
+  const rejected = sum(flows, (it) => it.counts.quarantined);
   const kinds = (["flow", "view", "sink"] as const).flatMap((kind) => {
     const n = flows.filter((it) => it.kind === kind).length;
     return n ? plural(n, kind) : [];
@@ -32,29 +34,17 @@ function Totals({ flows, tables }: Overview) {
       <Figure label="Healthy" note={kinds.join(", ")}>
         {count(current)} <small>of {count(flows.length)}</small>
       </Figure>
-      <Figure
-        label="Reading"
-        note={`${plural(
-          sum(own, (it) => it.counts.read),
-          "change",
-        )} in all`}
-      >
+      <Figure label="Reading" note={`${plural(read, "change")} in all`}>
         {rate(sum(own, (it) => it.rate))}
       </Figure>
       <Figure
         label="Greatest lag"
-        note={latest?.name ?? "No change is known to wait"}
+        note={latest?.name ?? "Nothing is known to wait"}
         tone={latest && isLate(latest) && "warn"}
       >
         {duration(latest?.lag ?? 0)}
       </Figure>
-      <Figure
-        label="Quarantining"
-        note={`${plural(
-          sum(flows, (it) => it.counts.quarantined),
-          "change",
-        )} in all`}
-      >
+      <Figure label="Quarantining" note={`${plural(rejected, "change")} in all`}>
         {rate(rejecting)}
       </Figure>
       <Figure
@@ -112,8 +102,8 @@ export function OverviewPage() {
         {(overview) =>
           overview.flows.length ? (
             <>
-              <Totals {...overview} />
               <Attention flows={overview.flows} />
+              <Totals {...overview} />
               <Pipelines overview={overview} />
             </>
           ) : (

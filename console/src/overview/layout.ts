@@ -26,7 +26,7 @@ export interface Shape {
 }
 
 const MOST_TABLES = 3;
-const SIZES = { source: [136, 48], flow: [216, 56], table: [168, 34], tables: [168, 34] } as const;
+const SIZES = { source: [136, 48], flow: [232, 60], table: [184, 36], tables: [184, 36] } as const;
 
 /** A table that another of these flows reads, or one of a few that `filter` finds, is never folded. */
 export function shapeOf(flows: Flow[], filter: string): Shape {
@@ -71,7 +71,7 @@ function curve(points: Point[]): string {
 }
 
 export function place({ boxes, arrows }: Shape) {
-  const graph = new Graph().setGraph({ rankdir: "LR", nodesep: 12, edgesep: 8, ranksep: 56 });
+  const graph = new Graph().setGraph({ rankdir: "LR", nodesep: 16, edgesep: 8, ranksep: 56 });
   for (const { id, kind } of boxes) graph.setNode(id, { width: SIZES[kind][0], height: SIZES[kind][1] });
   for (const { from, to, isLookup } of arrows) graph.setEdge(from, to, { weight: isLookup ? 1 : 4 });
   layout(graph);

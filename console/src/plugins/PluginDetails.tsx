@@ -3,11 +3,11 @@ import { RefreshCw, Undo2 } from "lucide-preact";
 import { useIsReader } from "../api/client";
 import { alterPlugin } from "../api/statements";
 import type { Plugin } from "../api/types";
-import { clipped } from "../lib/format";
 import { to } from "../lib/route";
 import { ActionButton } from "../shell/actions";
 import { Badge } from "../ui/Badge";
 import { Table, usePaged } from "../ui/lists";
+import { Message } from "../ui/Message";
 import { Card, Fields, Time } from "../ui/parts";
 import { Callout, Empty } from "../ui/states";
 import { costColumns } from "./costs";
@@ -76,9 +76,9 @@ function Users({ plugin: { used_by, costs } }: { plugin: Plugin }) {
 
 function Versions({ versions }: { versions: Version[] }) {
   const hash = (it: Version) => (
-    <>
+    <span class="inline">
       <code title={it.hash}>{short(it)}</code> {it === versions[0] && <Badge tone="good">In force</Badge>}
-    </>
+    </span>
   );
   return (
     <Card title="Versions" note="Newest first">
@@ -127,7 +127,7 @@ export function PluginDetails({ plugin }: { plugin: Plugin }) {
       </header>
       {problem && (
         <Callout tone="warn">
-          <p class="said">{clipped(problem)}</p>
+          <Message text={problem} />
         </Callout>
       )}
       <Versions versions={plugin.versions} />

@@ -3,7 +3,7 @@ import { Puzzle } from "lucide-preact";
 import { useRef, useState } from "preact/hooks";
 import { usePlugins } from "../api/queries";
 import type { Plugin } from "../api/types";
-import { matches, perRow, plural } from "../lib/format";
+import { matches, perRow } from "../lib/format";
 import { to, useTitle } from "../lib/route";
 import { useSteady } from "../lib/steady";
 import { Badge } from "../ui/Badge";
@@ -35,7 +35,7 @@ function Plugins(props: { plugins: Plugin[]; name: string | null }) {
                   <span>
                     <strong>{it.name}</strong>
                     <span class="muted">
-                      {it.used_by.length ? plural(it.used_by.length, "user") : "Not in use"}
+                      {it.used_by.length ? `In ${it.used_by.join(", ")}` : "Not in use"}
                     </span>
                   </span>
                   {it.problem ? (

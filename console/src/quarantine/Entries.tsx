@@ -176,7 +176,7 @@ export function Entries({ group }: { group: Group }) {
                     isTicked={ticked.includes(it.id)}
                     onTick={canAct ? () => tick(it.id) : undefined}
                   >
-                    {buttons(targetOf([it]), "", `row ${it.id}`)}
+                    {buttons(targetOf([it]), "", `entry ${it.id}`)}
                   </EntryRow>
                 ))}
               </ul>

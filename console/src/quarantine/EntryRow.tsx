@@ -1,15 +1,21 @@
 // One held row: its record beside the reason.
 import type { ComponentChildren } from "preact";
-import { clipped } from "../lib/format";
+import { Message } from "../ui/Message";
 import { Fields, Scroll, Time } from "../ui/parts";
 import type { Entry } from "./group";
 
 export const Record = ({ entry: { id, fields, raw } }: { entry: Entry }) => (
-  <Scroll label={`Record of row ${id}`} class="record">
+  <Scroll label={`Record of entry ${id}`} class="record">
     {fields.length > 0 && <Fields fields={fields} />}
     {raw && <Fields fields={[["as it came", raw]]} />}
     {!fields.length && !raw && <span class="muted">Nothing of it could be read.</span>}
   </Scroll>
+);
+
+export const Reason = ({ text }: { text: string }) => (
+  <div class="reason">
+    <Message text={text} />
+  </div>
 );
 
 interface Props {
@@ -22,12 +28,12 @@ interface Props {
 export const EntryRow = ({ entry, isTicked, onTick, children }: Props) => (
   <li>
     {onTick && (
-      <input type="checkbox" aria-label={`Select row ${entry.id}`} checked={isTicked} onChange={onTick} />
+      <input type="checkbox" aria-label={`Select entry ${entry.id}`} checked={isTicked} onChange={onTick} />
     )}
     <div class="why">
-      <p class="said reason">{clipped(entry.reason)}</p>
+      <Reason text={entry.reason} />
       <p class="said muted">
-        Row {`${entry.id}`} · <Time at={entry.at} as="clock" />
+        Entry {`${entry.id}`} · <Time at={entry.at} as="clock" />
         {entry.origin && ` · ${entry.origin}`}
       </p>
       {children}

@@ -3,14 +3,15 @@ import { useMutation } from "@tanstack/preact-query";
 import { useState } from "preact/hooks";
 import { assignments, replay } from "../api/statements";
 import type { Quarantine } from "../api/types";
-import { clipped, plural } from "../lib/format";
+import { plural } from "../lib/format";
 import type { Field } from "../lib/record";
 import { change, tell } from "../shell/actions";
 import { Code } from "../ui/Code";
 import { Dialog } from "../ui/Dialog";
+import { Message } from "../ui/Message";
 import { Choice } from "../ui/parts";
 import { Callout, Failure } from "../ui/states";
-import { Record } from "./EntryRow";
+import { Reason, Record } from "./EntryRow";
 import { type Entry, readEntries } from "./group";
 
 /** The rows that an action is for. */
@@ -83,13 +84,13 @@ export function Repair({ flow, target, onClose }: { flow: Quarantine; target: Ta
   const submit = () => attempt.mutate(undefined, { onSuccess: ({ left }) => left || onClose() });
   return (
     <Dialog
-      title={rows === 1 ? `Repair row ${example?.id}` : `Repair ${plural(rows, "row")}`}
+      title={rows === 1 ? `Repair entry ${example?.id}` : `Repair ${plural(rows, "row")}`}
       verb="Replay"
       isBusy={attempt.isPending}
       onSubmit={submit}
       onClose={onClose}
     >
-      <p class="said reason">{clipped(example?.reason ?? "")}</p>
+      {example && <Reason text={example.reason} />}
       {hasFields && (
         <Choice
           label="Way to repair"
@@ -127,8 +128,8 @@ export function Repair({ flow, target, onClose }: { flow: Quarantine; target: Ta
       {attempt.error && <Failure error={attempt.error} />}
       {attempt.data?.left && (
         <Callout tone="warn" role="alert">
-          <p class="said">{attempt.data.answer}</p>
-          <p class="said muted">{clipped(attempt.data.left.reason)}</p>
+          <Message text={attempt.data.answer} />
+          <Reason text={attempt.data.left.reason} />
         </Callout>
       )}
     </Dialog>

@@ -3,9 +3,11 @@ import { type LucideIcon, X } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { asApiError, execute, useIsReader } from "../api/client";
 import { refresh } from "../api/queries";
+import { route } from "../lib/route";
 import { Store, useStore } from "../lib/store";
 import { Code } from "../ui/Code";
 import { Dialog } from "../ui/Dialog";
+import { Message } from "../ui/Message";
 import { Callout, Failure, Spinner } from "../ui/states";
 
 export interface Action {
@@ -25,6 +27,9 @@ const SHOWN_MS = 12_000;
 const asked = new Store<Action | undefined>(undefined);
 const outcomes = new Store<Outcome[]>([]);
 const running = new Store<string[]>([]);
+
+// A question belongs to the page on which it was asked.
+route.subscribe(() => asked.set(undefined));
 
 const dismiss = (outcome: Outcome) => outcomes.set(outcomes.value.filter((it) => it !== outcome));
 const leavesRowsHeld = (answer = "") => /\b[1-9]\d* still held/.test(answer);
@@ -112,7 +117,7 @@ export function Actions() {
               <Failure error={outcome.error} />
             ) : (
               <Callout tone={leavesRowsHeld(outcome.answer) ? "warn" : "good"}>
-                <p class="said">{outcome.answer}</p>
+                <Message text={outcome.answer ?? ""} />
               </Callout>
             )}
             <Code sql={outcome.sql} />

@@ -5,6 +5,7 @@ import { clipped, duration, plural } from "../lib/format";
 import type { Tone } from "../lib/health";
 import { Badge } from "../ui/Badge";
 import { usePaged } from "../ui/lists";
+import { Message } from "../ui/Message";
 import { Scroll, Value } from "../ui/parts";
 import { Callout, Failure } from "../ui/states";
 import { isExplanation, Preview } from "./Preview";
@@ -108,7 +109,7 @@ export function StepView({ step, onApply, onCancel, onGoTo }: Props) {
           )}
           {answers.length > 0 && (
             <Callout tone={phase === "done" ? "good" : "idle"} role="status">
-              <p class="said">{answers.join("\n")}</p>
+              <Message text={answers.join("\n")} />
             </Callout>
           )}
         </div>

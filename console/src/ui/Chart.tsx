@@ -13,11 +13,25 @@ interface Props {
   at: number[];
   values: (number | null)[];
   format: (value: number) => string;
+  /** The distances that the values' axis may have between its lines. */
+  steps?: number[];
 }
 
 const HEIGHT = 150;
 
-function options(host: HTMLElement, { hue, format }: Pick<Props, "hue" | "format">): UPlot.Options {
+/** Round lengths of time, in seconds. */
+export const DURATIONS = [
+  ...[0.001, 0.01, 0.1, 1].flatMap((unit) => [1, 2, 5].map((it) => it * unit)),
+  ...[10, 15, 30],
+  ...[1, 2, 5, 10, 15, 30].map((minutes) => minutes * 60),
+  ...[1, 2, 3, 6, 12].map((hours) => hours * 3600),
+  ...[1, 2, 5, 10, 30, 100, 1000, 10_000].map((days) => days * 86_400),
+];
+
+function options(
+  host: HTMLElement,
+  { hue, format, steps }: Pick<Props, "hue" | "format" | "steps">,
+): UPlot.Options {
   // A canvas knows no variables, so the element resolves them.
   const colour = (name: string) => {
     host.style.color = `var(--${name})`;
@@ -42,14 +56,16 @@ function options(host: HTMLElement, { hue, format }: Pick<Props, "hue" | "format
       {
         ...axis,
         size: 26,
-        space: 80,
+        space: 64,
+        incrs: DURATIONS.filter((it) => it >= 5),
         grid: { show: false },
         values: (_, ticks, _a, _s, step) => ticks.map((it) => time(it, step)),
       },
       {
         ...axis,
         size: 54,
-        space: 32,
+        space: 26,
+        ...(steps && { incrs: steps }),
         grid: { stroke: colour("line"), width: 1 },
         values: (_, ticks) => ticks.map(format),
       },
@@ -58,7 +74,7 @@ function options(host: HTMLElement, { hue, format }: Pick<Props, "hue" | "format
   };
 }
 
-export function Chart({ title, hue, at, values, format }: Props) {
+export function Chart({ title, hue, at, values, format, steps }: Props) {
   const host = useRef<HTMLDivElement>(null);
   const [plot, setPlot] = useState<UPlot>();
   const [pointed, setPointed] = useState<number | null>();
@@ -68,7 +84,7 @@ export function Chart({ title, hue, at, values, format }: Props) {
     const element = host.current;
     if (!element) return;
     const hooks = { setCursor: [(it: UPlot) => setPointed(it.cursor.idx)] };
-    const made = new UPlot({ ...options(element, { hue, format }), hooks }, [[], []], element);
+    const made = new UPlot({ ...options(element, { hue, format, steps }), hooks }, [[], []], element);
     const observer = new ResizeObserver(() => made.setSize({ width: element.clientWidth, height: HEIGHT }));
     observer.observe(element);
     setPlot(made);
@@ -76,7 +92,7 @@ export function Chart({ title, hue, at, values, format }: Props) {
       observer.disconnect();
       made.destroy();
     };
-  }, [hue, format, look]);
+  }, [hue, format, steps, look]);
   useEffect(() => plot?.setData([at, values]), [plot, at, values]);
 
   const say = (value: number | null | undefined) => (value == null ? NONE : format(value));

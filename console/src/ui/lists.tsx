@@ -10,6 +10,8 @@ export interface Column<T> {
   cell: (row: T) => ComponentChildren;
   /** `number` aligns right, and `wide` takes the spare width and wraps. */
   kind?: "number" | "wide";
+  /** A narrow window does without it. */
+  isMinor?: boolean;
 }
 
 interface TableProps<T> {
@@ -20,14 +22,16 @@ interface TableProps<T> {
 }
 
 export function Table<T>({ label, rows, keyOf, ...props }: TableProps<T>) {
-  const columns = props.columns.filter((it) => it !== false);
+  const columns = props.columns
+    .filter((it) => it !== false)
+    .map((it) => ({ ...it, look: `${it.kind ?? ""} ${it.isMinor ? "minor" : ""}` }));
   return (
     <Scroll label={`${label}, scrollable`}>
       <table aria-label={label}>
         <thead>
           <tr>
-            {columns.map(({ title, kind }) => (
-              <th key={title} scope="col" class={kind}>
+            {columns.map(({ title, look }) => (
+              <th key={title} scope="col" class={look}>
                 {title}
               </th>
             ))}
@@ -36,8 +40,8 @@ export function Table<T>({ label, rows, keyOf, ...props }: TableProps<T>) {
         <tbody>
           {rows.map((row) => (
             <tr key={keyOf(row)}>
-              {columns.map(({ title, cell, kind }) => (
-                <td key={title} class={kind}>
+              {columns.map(({ title, cell, look }) => (
+                <td key={title} class={look}>
                   {cell(row)}
                 </td>
               ))}

@@ -4,9 +4,9 @@ import { LoaderCircle, type LucideIcon } from "lucide-preact";
 import type { ComponentChildren } from "preact";
 import { useRef } from "preact/hooks";
 import { asApiError } from "../api/client";
-import { clipped } from "../lib/format";
 import type { Tone } from "../lib/health";
 import { ToneIcon } from "./Badge";
+import { Message } from "./Message";
 
 export const Spinner = () => <LoaderCircle class="spin" />;
 
@@ -38,8 +38,7 @@ export function Failure({ error, children }: { error: unknown; children?: Compon
   const { message, fix } = asApiError(error);
   return (
     <Callout tone="bad" role="alert">
-      <p class="said">{clipped(message)}</p>
-      {fix && <p class="said muted">Fix: {fix}</p>}
+      <Message text={message} fix={fix} />
       {children}
     </Callout>
   );
