@@ -12,7 +12,7 @@ import { Time } from "../ui/parts";
 import { Callout, Empty, Loaded } from "../ui/states";
 import { EntryRow } from "./EntryRow";
 import { type Entry, type Group, measure, readEntries, titleOf } from "./group";
-import { Repair, type Target } from "./Repair";
+import type { Target } from "./Repair";
 
 const PAGE = 20;
 
@@ -46,13 +46,13 @@ function useEntries({ key, flow: { table }, ...group }: Group) {
 }
 
 function Buttons(props: {
-  flow: string;
   target: Target;
   suffix?: string;
   of?: string;
   onRepair: (target: Target) => void;
 }) {
-  const { flow, target, suffix = "", of } = props;
+  const { target, suffix = "", of } = props;
+  const flow = target.flow.name;
   const rows = plural(target.rows, "row");
   const discarding = {
     title: `Discard ${rows}?`,
@@ -87,21 +87,21 @@ function Buttons(props: {
   );
 }
 
-export function Entries({ group }: { group: Group }) {
+export function Entries({ group, onRepair }: { group: Group; onRepair: (target: Target) => void }) {
   const { query, pager, showNewer } = useEntries(group);
   const [ticked, setTicked] = useState<bigint[]>([]);
-  const [repairing, setRepairing] = useState<Target>();
   const { flow } = group;
   const canAct = flow.kind === "flow";
   const { rows = [], held = 0, where = "" } = query.data ?? {};
   const selected = rows.filter((it) => ticked.includes(it.id));
   const targetOf = (some: Entry[]): Target => ({
+    flow,
     where: entries.withIds(some.map((it) => it.id)),
     rows: some.length,
     example: some[0],
   });
   const buttons = (target: Target, suffix?: string, of?: string) =>
-    canAct && <Buttons flow={flow.name} target={target} suffix={suffix} of={of} onRepair={setRepairing} />;
+    canAct && <Buttons target={target} suffix={suffix} of={of} onRepair={onRepair} />;
   const tick = (id: bigint) =>
     setTicked(ticked.includes(id) ? ticked.filter((it) => it !== id) : [...ticked, id]);
   return (
@@ -111,7 +111,7 @@ export function Entries({ group }: { group: Group }) {
         <span class="muted">{group.rule && group.stage}</span>
         {selected.length
           ? buttons(targetOf(selected), ` ${selected.length} selected`)
-          : held > 1 && buttons({ where, rows: held, example: rows[0] }, ` all ${count(held)}`)}
+          : held > 1 && buttons({ flow, where, rows: held, example: rows[0] }, ` all ${count(held)}`)}
         {!canAct && (
           <div class="tools">
             <Alter flow={flow} />
@@ -186,7 +186,6 @@ export function Entries({ group }: { group: Group }) {
           }
         </Loaded>
       </section>
-      {repairing && <Repair flow={flow} target={repairing} onClose={() => setRepairing(undefined)} />}
     </div>
   );
 }

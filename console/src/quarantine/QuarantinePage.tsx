@@ -12,6 +12,7 @@ import { Time } from "../ui/parts";
 import { Callout, Empty, Loaded } from "../ui/states";
 import { Entries } from "./Entries";
 import { type Group, groupsOf, keyOf, titleOf } from "./group";
+import { Repair, type Target } from "./Repair";
 import "./quarantine.css";
 
 function GroupList({ groups, chosen }: { groups: Group[]; chosen?: Group }) {
@@ -41,7 +42,13 @@ function GroupList({ groups, chosen }: { groups: Group[]; chosen?: Group }) {
   );
 }
 
-function Groups({ flows, params }: { flows: Quarantine[]; params: URLSearchParams }) {
+interface GroupsProps {
+  flows: Quarantine[];
+  params: URLSearchParams;
+  onRepair: (target: Target) => void;
+}
+
+function Groups({ flows, params, onRepair }: GroupsProps) {
   const groups = useSteady(flows.flatMap(groupsOf), (it) => it.key);
   const [flow, stage, rule] = ["flow", "stage", "rule"].map((it) => params.get(it));
   // A group that the address leaves open is chosen once, so that no new one takes its place.
@@ -62,7 +69,7 @@ function Groups({ flows, params }: { flows: Quarantine[]; params: URLSearchParam
     <div class="split">
       <GroupList groups={groups} chosen={chosen} />
       {chosen ? (
-        <Entries key={chosen.key} group={chosen} />
+        <Entries key={chosen.key} group={chosen} onRepair={onRepair} />
       ) : (
         <Empty icon={ShieldCheck} title={`${flow} holds no rows${stage ? ` for ${rule ?? stage}` : ""}`}>
           <p>The list has the rules that still hold some.</p>
@@ -75,6 +82,8 @@ function Groups({ flows, params }: { flows: Quarantine[]; params: URLSearchParam
 export function QuarantinePage({ params }: { params: URLSearchParams }) {
   useTitle("Quarantine");
   const query = useQuarantine(5);
+  // It outlasts its group: a repaired row may break another rule, and so leave the group empty.
+  const [repairing, setRepairing] = useState<Target>();
   return (
     <>
       <h1 class="unseen">Quarantine</h1>
@@ -95,11 +104,12 @@ export function QuarantinePage({ params }: { params: URLSearchParams }) {
                     </p>
                   </Callout>
                 ))}
-              <Groups flows={flows} params={params} />
+              <Groups flows={flows} params={params} onRepair={setRepairing} />
             </>
           )}
         </Loaded>
       )}
+      {repairing && <Repair target={repairing} onClose={() => setRepairing(undefined)} />}
     </>
   );
 }

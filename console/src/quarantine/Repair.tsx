@@ -16,6 +16,7 @@ import { type Entry, readEntries } from "./group";
 
 /** The rows that an action is for. */
 export interface Target {
+  flow: Quarantine;
   where: string;
   rows: number;
   example?: Entry;
@@ -59,8 +60,8 @@ function FieldEditor(props: { fields: Field[]; original: Field[]; onChange: (fie
   );
 }
 
-export function Repair({ flow, target, onClose }: { flow: Quarantine; target: Target; onClose: () => void }) {
-  const { where, rows, example } = target;
+export function Repair({ target, onClose }: { target: Target; onClose: () => void }) {
+  const { flow, where, rows, example } = target;
   const original = example?.fields ?? [];
   const hasFields = rows === 1 && original.length > 0;
   const [fields, setFields] = useState(original);

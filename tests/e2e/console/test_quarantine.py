@@ -1,0 +1,86 @@
+"""Held rows: found by their rule, then repaired and replayed, or discarded."""
+
+import re
+from decimal import Decimal
+
+from playwright.sync_api import expect
+
+from e2e.console.common import order
+from harness.flows import quarantined, send
+
+
+def held(console):
+    return console.card("Held rows").get_by_role("listitem")
+
+
+def rules(console):
+    return console.page.get_by_role("navigation", name="Rules").get_by_role("link")
+
+
+def states(project):
+    return dict(quarantined(project, "row_id, state", "orders"))
+
+
+def amounts(project):
+    return dict(project.rows("orders", "SELECT id, amount FROM t WHERE id > 3"))
+
+
+def test_a_row_is_repaired_and_replayed(own, console):
+    console.link("Review rows").click()
+    expect(rules(console)).to_contain_text(["not_negative", "Could not be decoded"])
+    row = held(console).filter(has_text="Cy")
+    expect(row).to_contain_text("amount >= 0")
+    row.get_by_role("button", name="Repair").click()
+
+    amount = console.dialog.get_by_label("amount", exact=True)
+    expect(amount).to_have_value("-4.00")
+    amount.fill("4.25")
+    console.confirm("Replay")
+    expect(held(console)).to_contain_text(["Dora"])
+    expect(row).to_have_count(0)
+
+    rules(console).filter(has_text="Could not be decoded").click()
+    held(console).filter(has_text="6,50").get_by_role("button", name="Repair").click()
+    amount.fill("-6.50")
+    amount.press("Enter")
+    expect(console.dialog.get_by_role("alert")).to_contain_text(re.compile("1 still held.*amount >= 0"))
+    expect(console.text("Could not be decoded")).to_have_count(0)
+    amount.fill("6.50")
+    console.confirm("Replay")
+    assert amounts(own) == {4: Decimal("4.25"), 6: Decimal("6.50")}
+    assert states(own) == {4: "replayed", 5: "held", 6: "replayed"}
+
+
+def test_a_repair_of_all_spares_rows_that_came_later(own, console):
+    console.go("quarantine")
+    expect(held(console)).to_have_count(2)
+    send(own, order(7, "Flo", -7))
+    expect(console.button("Show 1 newer")).to_be_visible()
+
+    console.button("Repair all 2").click()
+    console.dialog.get_by_label("SET").fill("amount = abs(amont)")
+    console.dialog.get_by_role("button", name="Replay").click()
+    expect(console.dialog.get_by_role("alert")).to_contain_text("amont")
+    console.dialog.get_by_label("SET").fill("amount = abs(amount) -- the sign slipped")
+    console.confirm("Replay")
+    assert amounts(own) == {4: 4, 5: 5}
+    expect(held(console)).to_contain_text(["Flo"])
+
+
+def test_rows_are_discarded_or_replayed_as_they_are(own, console):
+    console.go("quarantine")
+    held(console).filter(has_text="Dora").get_by_role("checkbox").check()
+    console.button("Discard 1 selected").click()
+    console.confirm("Discard")
+    expect(held(console)).to_have_count(1)
+    assert states(own) == {4: "held", 5: "discarded", 6: "held"}
+
+    own.sql("ALTER FLOW orders SET VALIDATIONS = ()")
+    held(console).get_by_role("button", name="Replay").click()
+    expect(console.card("Answers")).to_contain_text("1 replayed")
+    assert amounts(own) == {4: -4}
+
+    held(console).filter(has_text="Emil").get_by_role("button", name="Discard").click()
+    console.confirm("Discard")
+    expect(console.text("No rows are held")).to_be_visible()
+    assert states(own) == {4: "replayed", 5: "discarded", 6: "discarded"}
