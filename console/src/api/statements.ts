@@ -1,4 +1,6 @@
 // Every statement that the console writes. Names and values enter SQL here, and nowhere else.
+import { type Node, type ParseError, parseTree } from "jsonc-parser";
+import type { Field } from "../lib/record";
 import type { Flow } from "./types";
 
 export const quoted = (name: string) => `"${name.replaceAll('"', '""')}"`;
@@ -49,8 +51,26 @@ export const listHeld = (table: string, where: string, limit: number, offset = 0
   `SELECT id, to_unixtime(quarantined_at) AS at, source_table, position, op, reason, record,
     left(encode(raw, 'hex'), 8192) AS raw ${held(table, where)} ORDER BY id DESC LIMIT ${limit} OFFSET ${offset}`;
 
-export const assignments = (values: [column: string, value: string | null][]) =>
-  values.map(([column, value]) => `${quoted(column)} = ${literal(value)}`).join(", ");
+/** A list or a struct is edited as JSON, which Weir does not convert. It does convert the texts within. */
+function nested(json: string): string {
+  const errors: ParseError[] = [];
+  const root = parseTree(json, errors);
+  const write = ({ type, value, children = [], offset, length }: Node): string => {
+    const parts = children.map(write).join(", ");
+    if (type === "array") return `[${parts}]`;
+    if (type === "object") return `named_struct(${parts})`;
+    if (type === "property") return parts;
+    return literal(type === "string" || type === "null" ? value : json.slice(offset, offset + length));
+  };
+  return root && !errors.length ? write(root) : literal(json);
+}
+
+export const assignments = (fields: Field[]) =>
+  fields
+    .map(
+      ([name, value, isNested]) => `${quoted(name)} = ${isNested && value ? nested(value) : literal(value)}`,
+    )
+    .join(", ");
 
 /** `set` is SQL. The line ends after it, so that a comment in it cannot swallow the WHERE. */
 export const replay = (flow: string, where: string, set = "") =>

@@ -29,7 +29,7 @@ export function Stages({ flow: { stages, plugin_costs, rules } }: { flow: FlowDe
   return (
     <div class="columns">
       <Card title="Time by stage" note="Since the server started">
-        {total ? (
+        {total && stages.some((it) => it.rows) ? (
           <Table
             label="Stages"
             rows={stages}

@@ -47,12 +47,15 @@ export function Alter({
   transformations?: string[];
 }) {
   async function open() {
-    if (flow.kind === "flow")
-      return openInEditor(statements.alterTransformations(flow.name, transformations));
     const sql = statements.describe(flow);
     try {
-      const query = records<"property" | "value">(await execute(sql)).find((it) => it.property === "query");
-      openInEditor(statements.alterQuery(flow, query?.value ?? ""));
+      const described = records<"property" | "value">(await execute(sql));
+      const value = (property: string) => described.find((it) => it.property === property)?.value ?? "";
+      if (flow.kind !== "flow") return openInEditor(statements.alterQuery(flow, value("query")));
+      // Only the description has a stage twice if it runs twice, but its list hides a comma in a name.
+      const listed = value("transformations");
+      const names = listed === transformations.join(", ") ? transformations : listed.split(", ");
+      openInEditor(statements.alterTransformations(flow.name, names.filter(Boolean)));
     } catch (error) {
       tell({ sql, error });
     }

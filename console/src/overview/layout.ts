@@ -43,10 +43,7 @@ export function shapeOf(flows: Flow[], filter: string): Shape {
   );
   const table = (name: string) => (views.has(name) ? box("flow", views.get(name) ?? "") : box("table", name));
   const read = new Set(flows.flatMap((it) => it.reads));
-  // By name, so that a change of state moves nothing.
-  for (const { name: flow, kind, sources, reads, writes } of flows.toSorted((a, b) =>
-    a.name < b.name ? -1 : 1,
-  )) {
+  for (const { name: flow, kind, sources, reads, writes } of flows) {
     const id = box("flow", flow);
     for (const it of sources) arrows.push({ from: box("source", it), to: id, flow });
     for (const it of reads) arrows.push({ from: table(it), to: id, flow, isLookup: kind === "flow" });
@@ -74,7 +71,8 @@ export function place({ boxes, arrows }: Shape) {
   const graph = new Graph().setGraph({ rankdir: "LR", nodesep: 16, edgesep: 8, ranksep: 56 });
   for (const { id, kind } of boxes) graph.setNode(id, { width: SIZES[kind][0], height: SIZES[kind][1] });
   for (const { from, to, isLookup } of arrows) graph.setEdge(from, to, { weight: isLookup ? 1 : 4 });
-  layout(graph);
+  // The boxes keep the order of their flows, so that trouble is at the top.
+  layout(graph, { disableOptimalOrderHeuristic: true });
   const side = (id: string, sign: number) => {
     const { x, y, width } = graph.node(id);
     return { x: x + (sign * width) / 2, y };

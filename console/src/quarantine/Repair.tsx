@@ -25,9 +25,9 @@ export interface Target {
 function FieldEditor(props: { fields: Field[]; original: Field[]; onChange: (fields: Field[]) => void }) {
   return (
     <div class="field-editor">
-      {props.fields.map(([name, value], at) => {
+      {props.fields.map(([name, value, isNested], at) => {
         const was = props.original[at]?.[1] ?? null;
-        const set = (to: string | null) => props.onChange(props.fields.with(at, [name, to]));
+        const set = (to: string | null) => props.onChange(props.fields.with(at, [name, to, isNested]));
         return (
           <div key={name} class={value === was ? "" : "edited"}>
             <label for={`field-${at}`}>{name}</label>

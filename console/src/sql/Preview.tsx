@@ -2,8 +2,10 @@
 import { records } from "../api/client";
 import type { Result } from "../api/types";
 import { clipped, count } from "../lib/format";
-import { readRecord } from "../lib/record";
+import { type Field, readRecord } from "../lib/record";
+import { Message } from "../ui/Message";
 import { Figure, Scroll, Value } from "../ui/parts";
+import { Callout } from "../ui/states";
 
 type Line = Record<"change" | "object" | "rows" | "detail", string | null>;
 
@@ -18,12 +20,14 @@ const about = (lines: Line[], noun: string) =>
     it.change?.startsWith(`${noun} `) ? { ...it, how: it.change.slice(noun.length + 1) } : [],
   );
 
+const byName = (fields: Field[]) => new Map(fields.map(([name, value]) => [name, value]));
+
 /** A changed row is `OLD -> NEW`, and a quarantined one `RECORD: reason`. */
 function sampleOf({ how, detail }: { how: string; detail: string | null }) {
   const { fields, rest } = readRecord(detail ?? "");
   const after = how === "changed" ? readRecord(rest.replace(/^ -> /, "")) : undefined;
   const reason = (after?.rest ?? rest).replace(/^: /, "");
-  return { how, old: after && new Map(fields), values: new Map(after?.fields ?? fields), reason };
+  return { how, old: after && byName(fields), values: byName(after?.fields ?? fields), reason };
 }
 
 function Samples({ samples }: { samples: ReturnType<typeof sampleOf>[] }) {
@@ -110,6 +114,7 @@ function Table({ name, lines }: { name: string; lines: Line[] }) {
 export function Preview({ result }: { result: Result }) {
   const lines: Line[] = records(result);
   const tables = new Map<string, Line[]>();
+  const notes: Line[] = [];
   const remarks: Line[] = [];
   for (const line of lines) {
     // What would be quarantined belongs with the table, if there is only one.
@@ -119,10 +124,17 @@ export function Preview({ result }: { result: Result }) {
         : (line.object ?? "");
     if (/^(column|rows|sample) /.test(line.change ?? ""))
       tables.set(name, [...(tables.get(name) ?? []), line]);
-    else remarks.push(line);
+    else (line.change === "note" ? notes : remarks).push(line);
   }
   return (
     <div class="preview stack padded">
+      {notes.length > 0 && (
+        <Callout tone="warn">
+          {notes.map(({ object, detail }) => (
+            <Message key={`${object} ${detail}`} text={`${object}: ${detail}`} />
+          ))}
+        </Callout>
+      )}
       {[...tables].map(([name, own]) => (
         <Table key={name} name={name} lines={own} />
       ))}

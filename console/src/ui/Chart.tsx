@@ -48,7 +48,7 @@ function options(
   return {
     width: host.clientWidth,
     height: HEIGHT,
-    padding: [8, 8, 0, 0],
+    padding: [8, 22, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false, y: false }, sync: { key: "time" } },
     scales: { y: { range: (_, __, most) => [0, most > 0 ? most * 1.15 : 1] } },

@@ -33,6 +33,8 @@ def test_trouble_comes_first_with_its_cause_and_goes_when_it_is_mended(project, 
         trouble = console.card("Needs attention").get_by_role("listitem")
         expect(trouble).to_have_text([re.compile(f"^Failed.*c_strict.*{bad.name}"), re.compile("^Paused")])
         expect(console.rows("Flows")).to_contain_text(["c_strict", "b_resting", "a_sound"])
+        boxes = console.page.get_by_role("group", name="Graph").locator(".box.flow")
+        expect(boxes).to_contain_text(["c_strict", "b_resting", "a_sound"])
         expect(console.page).to_have_title(re.compile("1 failed"))
 
         console.button("Resume b_resting").click()

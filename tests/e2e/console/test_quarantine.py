@@ -1,12 +1,13 @@
 """Held rows: found by their rule, then repaired and replayed, or discarded."""
 
 import re
+from datetime import datetime
 from decimal import Decimal
 
 from playwright.sync_api import expect
 
 from e2e.console.common import order
-from harness.flows import quarantined, send
+from harness.flows import flow, quarantined, send, source
 
 
 def held(console):
@@ -49,6 +50,30 @@ def test_a_row_is_repaired_and_replayed(own, console):
     console.confirm("Replay")
     assert amounts(own) == {4: Decimal("4.25"), 6: Decimal("6.50")}
     assert states(own) == {4: "replayed", 5: "held", 6: "replayed"}
+
+
+def test_values_of_every_shape_are_repaired_and_the_others_keep_their_digits(project, console):
+    columns = "big BIGINT, tags TEXT[], size STRUCT<w INT, unit TEXT>, at TIMESTAMP, note TEXT, n INT"
+    project.define(source(columns) + "CREATE VALIDATION v CHECK (n > 0);" + flow("VALIDATIONS = ('v')"))
+    send(project, {"big": 2**53 + 1, "tags": ["a"], "size": {"w": 1, "unit": "m"}, "note": "x", "n": 0})
+    edits = {
+        "tags": """["it's", null]""",
+        "size": '{"w": 2, "unit": "cm"}',
+        "at": "2026-02-03 04:05:06",
+        "n": "1",
+    }
+    project.run_once()
+    with project.running():
+        console.log_in(project)
+        console.go("quarantine")
+        held(console).get_by_role("button", name="Repair").click()
+        expect(console.dialog.get_by_label("big", exact=True)).to_have_value(str(2**53 + 1))
+        for name, value in edits.items():
+            console.dialog.get_by_label(name, exact=True).fill(value)
+        console.dialog.get_by_label("NULL for note").check()
+        console.confirm("Replay")
+    at = datetime(2026, 2, 3, 4, 5, 6)
+    assert project.rows("items") == [(2**53 + 1, ["it's", None], {"w": 2, "unit": "cm"}, at, None, 1)]
 
 
 def test_a_repair_of_all_spares_rows_that_came_later(own, console):
