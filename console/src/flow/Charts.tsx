@@ -18,7 +18,7 @@ export function Charts({ name }: { name: string }) {
   const [seconds, setSeconds] = useState(900);
   const periods = <Choice label="Period" value={seconds} options={PERIODS} onChange={setSeconds} />;
   return (
-    <Card title="Over time" note="Since the server started" tools={periods}>
+    <Card title="Over time" note="Kept since the server started" tools={periods}>
       <div class="charts">
         <Loaded query={useSeries(name, seconds)} what="the charts">
           {(series) =>

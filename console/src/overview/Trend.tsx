@@ -1,17 +1,26 @@
 // A flow's throughput over the last minutes, in the room of a word.
 import { useTrend } from "../api/queries";
-import { rate } from "../lib/format";
+import { rate, sum } from "../lib/format";
 
 const [WIDTH, HEIGHT] = [200, 22];
+const MOST_POINTS = 45;
+
+function smoothed(values: number[]): number[] {
+  const size = Math.ceil(values.length / MOST_POINTS) || 1;
+  return Array.from({ length: Math.ceil(values.length / size) }, (_, at) => {
+    const part = values.slice(at * size, (at + 1) * size);
+    return sum(part, (it) => it) / part.length;
+  });
+}
 
 export function Trend({ name }: { name: string }) {
-  const rates = useTrend(name).data?.rate ?? [];
+  const rates = smoothed(useTrend(name).data?.rate ?? []);
   const peak = Math.max(0, ...rates);
   const y = (value: number) => HEIGHT - 1 - (peak ? value / peak : 0) * (HEIGHT - 2);
   const points = rates.map((it, at) => `${(at / (rates.length - 1)) * WIDTH},${y(it)}`).join(" ");
   return (
-    <svg class="trend" width={WIDTH} height={HEIGHT} role="img">
-      <title>At most {rate(peak)} in the last 15 minutes</title>
+    <svg class="trend" viewBox={`0 0 ${WIDTH} ${HEIGHT}`} preserveAspectRatio="none" role="img">
+      <title>The last 15 minutes, up to about {rate(peak)}</title>
       {rates.length > 1 && (
         <>
           <polygon points={`0,${HEIGHT} ${points} ${WIDTH},${HEIGHT}`} />
