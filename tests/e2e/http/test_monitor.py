@@ -198,6 +198,14 @@ def test_held_rows_are_counted_by_rule_until_they_are_dealt_with(project):
         assert groups() == []
 
 
+def test_a_repair_can_learn_the_types_of_a_record(api, reader):
+    (entry,) = api.sql("SELECT source_table FROM quarantine.orders")
+    path = f"flows/orders/columns?source_table={entry['source_table']}"
+    types = {it["name"]: it["type"] for it in api.get(path)["columns"]}
+    assert types == {"id": "BIGINT", "Customer": "TEXT", "amount": "DECIMAL(12,2)", "tags": "TEXT[]"}
+    assert reader.request("GET", path).status == 403
+
+
 def test_a_plugin_has_its_versions_users_and_costs(project):
     project.write("plugins/stage.wasm", MASK)
     project.define(
@@ -248,6 +256,8 @@ def test_the_log_of_a_plugin_says_why_calls_failed_until_a_purge(project):
         ("flows/ordres", 404),
         ("flows/ordres/history", 404),
         ("plugins/none/logs", 404),
+        ("flows/orders/columns?source_table=ordres", 404),
+        ("flows/orders/columns", 400),
         ("flows/%ff", 400),
         ("flows/orders/series?seconds=0", 400),
         ("flows/orders/series?seconds=86401", 400),

@@ -1,14 +1,15 @@
-//! The rows that the quarantines hold, counted by rule.
+//! The rows that the quarantines hold, counted by rule, and the columns of their records.
 
 use std::collections::HashMap;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 use parking_lot::Mutex;
-use weir_core::{Located, Place, Result};
+use weir_core::{Error, Located, Place, Result};
 use weir_lake::{Point, Snapshot};
+use weir_sql::Kind;
 
-use super::model::{HeldGroup, Quarantine, Quarantines, Time};
+use super::model::{Column, HeldGroup, Quarantine, Quarantines, RecordColumns, Time};
 use super::outline::Node;
 use crate::Session;
 use crate::flow::quarantine::{HELD, texts};
@@ -34,6 +35,16 @@ impl Session {
             }
         }
         Ok(Quarantines { flows })
+    }
+
+    /// It reads the lake, and may ask the source.
+    pub fn record_columns(&self, flow: &str, source_table: &str) -> Result<RecordColumns> {
+        self.refuse_reader("quarantines")?;
+        let catalog = self.monitor()?.outline().catalog.clone();
+        let flows = catalog.all(Kind::Flow).map(|it| &it.definition.name.value);
+        let entry = catalog.find(Kind::Flow, flow).ok_or_else(|| Error::unknown("flow", flow, flows))?;
+        let columns = self.project.record_columns(&catalog, entry, source_table)?;
+        Ok(RecordColumns { columns: Column::all(&columns) })
     }
 
     fn held(&self, node: &Node, cache: &Cache) -> Result<Vec<HeldGroup>> {

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use arrow::datatypes::{FieldRef, Schema};
 use chrono::{DateTime, SecondsFormat};
 use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
+use weir_core::types;
 
 pub use crate::flow::status::Counts;
 
@@ -291,6 +293,24 @@ pub struct HeldGroup {
     pub held: u64,
     pub first_at: Time,
     pub last_at: Time,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Column {
+    pub name: String,
+    pub r#type: String,
+}
+
+impl Column {
+    pub fn all(schema: &Schema) -> Vec<Self> {
+        let column = |it: &FieldRef| Self { name: it.name().clone(), r#type: types::name(it.data_type()) };
+        schema.fields().iter().map(column).collect()
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct RecordColumns {
+    pub columns: Vec<Column>,
 }
 
 #[derive(Serialize, ToSchema)]

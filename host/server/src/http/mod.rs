@@ -76,6 +76,7 @@ impl Service {
             .route("/api/v1/flows/{name}", get(watch::flow))
             .route("/api/v1/flows/{name}/series", get(watch::series))
             .route("/api/v1/flows/{name}/history", get(watch::history))
+            .route("/api/v1/flows/{name}/columns", get(watch::columns))
             .route("/api/v1/quarantine", get(watch::quarantine))
             .route("/api/v1/plugins", get(watch::plugins))
             .route("/api/v1/plugins/{name}/logs", get(watch::logs))

@@ -18,6 +18,7 @@ use super::{access, metrics, statements, watch};
         watch::flow,
         watch::series,
         watch::history,
+        watch::columns,
         watch::quarantine,
         watch::plugins,
         watch::logs,

@@ -10,7 +10,8 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
-use weir_core::{Error, Located, Result, ResultExt, types};
+use weir_core::{Error, Located, Result, ResultExt};
+use weir_engine::model::Column;
 use weir_engine::{Answer, Rows, Session};
 use weir_sql::Statement;
 
@@ -44,12 +45,6 @@ struct SqlRequest {
     max_rows: Option<usize>,
     #[serde(default)]
     values: Values,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Column {
-    name: String,
-    r#type: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -123,10 +118,7 @@ fn execute(
     let (mut columns, mut rows, mut truncated, mut message) = (Vec::new(), String::new(), false, None);
     match answer? {
         Answer::Rows(all) => {
-            let fields = all.schema.fields().iter();
-            columns = fields
-                .map(|it| Column { name: it.name().clone(), r#type: types::name(it.data_type()) })
-                .collect();
+            columns = Column::all(&all.schema);
             truncated = append(all, request, room, &mut rows)?;
         }
         Answer::Done(said) | Answer::Changed(said, _) => {

@@ -8,7 +8,9 @@ use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 use weir_core::{Error, Result};
-use weir_engine::model::{FlowDetails, History, Overview, PluginLog, Plugins, Quarantines, Series};
+use weir_engine::model::{
+    FlowDetails, History, Overview, PluginLog, Plugins, Quarantines, RecordColumns, Series,
+};
 use weir_engine::{LONGEST_SECONDS, Session};
 
 use super::failure::{Failure, Reply};
@@ -91,6 +93,32 @@ pub async fn history(app: App, asker: Asker, name: Name) -> Reply<Response> {
 pub async fn quarantine(app: App, asker: Asker) -> Reply<Response> {
     let place = app.place()?;
     tell(app, asker, |session| (session.quarantines(), place).0).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct OfTable {
+    /// As in the quarantine's column.
+    source_table: String,
+}
+
+/// The columns of a flow's held records, which a repair may set
+///
+/// A record has bytes as hex. The reader is refused.
+#[utoipa::path(get, path = "/api/v1/flows/{name}/columns", params(("name" = String, Path), OfTable), responses(
+    (status = OK, description = "In the source's order", body = RecordColumns),
+))]
+pub async fn columns(
+    app: App,
+    asker: Asker,
+    name: Name,
+    table: Result<Query<OfTable>, QueryRejection>,
+) -> Reply<Response> {
+    let table = table.map_err(|_| Error::new("request", "give `source_table`, and no other parameter"))?;
+    let place = app.place()?;
+    tell(app, asker, move |session| (session.record_columns(&decoded(name)?, &table.source_table), place).0)
+        .await
 }
 
 /// Every plugin, with its versions, users and costs

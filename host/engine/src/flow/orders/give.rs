@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use arrow::datatypes::SchemaRef;
 use weir_core::{Error, Located, Result, ResultExt};
 use weir_sql::{KeyOf, Kind};
 
@@ -33,6 +34,17 @@ impl Project {
             self.flow_store(&flow.id)?.child(REQUESTS)?.put(&file, serde_json::to_vec(&request).or_bug()?)?;
             Ok(Task::Settle(file))
         })
+    }
+
+    /// What the `SET` of a replay may name, in the rows of this source table.
+    pub(crate) fn record_columns(&self, catalog: &Catalog, flow: &Entry, table: &str) -> Result<SchemaRef> {
+        let flow = Flow::resolve(self, catalog, flow)?;
+        let checkpoint = Checkpoints::new(self, &flow.id)?.load()?;
+        let known = Known::find(&flow, &checkpoint.tables, checkpoint.position.as_ref())?;
+        let unknown =
+            || Error::unknown("source table", table, known.tables.iter().map(|it| &*it.source.name));
+        let found = known.filled_by(table).ok_or_else(|| known.trouble.clone().unwrap_or_else(unknown))?;
+        Ok(flow.split(&found.source, false).0)
     }
 
     pub(crate) fn purge(&self, key: &KeyOf, cancelled: &AtomicBool) -> Result<String> {
