@@ -70,7 +70,8 @@ export function Repair({ target, onClose }: { target: Target; onClose: () => voi
   const sql = replay(flow.name, where, expression ?? edits);
   const attempt = useMutation({
     networkMode: "always",
-    async mutationFn() {
+    // The function is renewed only after the next paint, which a quick Enter precedes. So it is given the text.
+    async mutationFn(sql: string) {
       const answer = await change(sql).catch((error) => {
         // The dialog may have been closed meanwhile.
         if (!document.querySelector("dialog[open]")) tell({ sql, error });
@@ -82,7 +83,7 @@ export function Repair({ target, onClose }: { target: Target; onClose: () => voi
       return { answer, left };
     },
   });
-  const submit = () => attempt.mutate(undefined, { onSuccess: ({ left }) => left || onClose() });
+  const submit = () => attempt.mutate(sql, { onSuccess: ({ left }) => left || onClose() });
   return (
     <Dialog
       title={rows === 1 ? `Repair entry ${example?.id}` : `Repair ${plural(rows, "row")}`}

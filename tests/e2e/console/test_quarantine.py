@@ -35,8 +35,16 @@ def test_a_row_is_repaired_and_replayed(own, console):
 
     amount = console.dialog.get_by_label("amount", exact=True)
     expect(amount).to_have_value("-4.00")
-    amount.fill("4.25")
-    console.confirm("Replay")
+    # Enter sends the last edit, also if nothing has been drawn since.
+    amount.evaluate(
+        """async (field) => {
+          field.value = "4.25";
+          field.dispatchEvent(new Event("input"));
+          await Promise.resolve();
+          field.dispatchEvent(new KeyboardEvent("keydown", { key: "Enter" }));
+        }"""
+    )
+    expect(console.dialog).to_have_count(0)
     expect(held(console)).to_contain_text(["Dora"])
     expect(row).to_have_count(0)
 
