@@ -63,6 +63,22 @@ export const useQuarantine = (seconds = 15) =>
     staleTime: 5000,
   });
 
+/** Those of the records that a flow holds from one of its source's tables. */
+export const useColumns = (name: string, source_table: string, enabled: boolean) =>
+  useQuery({
+    queryKey: ["columns", name, source_table],
+    enabled,
+    staleTime: "static",
+    gcTime: 0,
+    queryFn: ({ signal }) =>
+      answer(
+        api.GET("/api/v1/flows/{name}/columns", {
+          params: { ...named(name), query: { source_table } },
+          signal,
+        }),
+      ),
+  });
+
 export const usePlugins = () =>
   useQuery(polled(["plugins"], 4, (signal) => answer(api.GET("/api/v1/plugins", { signal }))));
 

@@ -21,6 +21,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/flows/{name}/columns": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * The columns of a flow's held records, which a repair may set
+         * @description A record has bytes as hex. The reader is refused.
+         */
+        get: operations["columns"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/flows/{name}/history": {
         parameters: {
             query?: never;
@@ -534,6 +554,9 @@ export interface components {
             /** @description Those that hold rows, or cannot be read. */
             flows: components["schemas"]["Quarantine"][];
         };
+        RecordColumns: {
+            columns: components["schemas"]["Column"][];
+        };
         Refusal: {
             error: components["schemas"]["Problem"];
         };
@@ -690,6 +713,40 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["FlowDetails"];
+                };
+            };
+            /** @description 401: no or a wrong password. 403: not for this user, origin or host. 404: no such name. 413: too large. 429: wait as `Retry-After` says. 503: starting, or the lake is away. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Refusal"];
+                };
+            };
+        };
+    };
+    columns: {
+        parameters: {
+            query: {
+                /** @description As in the quarantine's column. */
+                source_table: string;
+            };
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description In the source's order */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RecordColumns"];
                 };
             };
             /** @description 401: no or a wrong password. 403: not for this user, origin or host. 404: no such name. 413: too large. 429: wait as `Retry-After` says. 503: starting, or the lake is away. */

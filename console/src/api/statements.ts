@@ -1,6 +1,5 @@
 // Every statement that the console writes. Names and values enter SQL here, and nowhere else.
 import { type Node, type ParseError, parseTree } from "jsonc-parser";
-import type { Field } from "../lib/record";
 import type { Flow } from "./types";
 
 export const quoted = (name: string) => `"${name.replaceAll('"', '""')}"`;
@@ -65,12 +64,26 @@ function nested(json: string): string {
   return root && !errors.length ? write(root) : literal(json);
 }
 
-export const assignments = (fields: Field[]) =>
-  fields
-    .map(
-      ([name, value, isNested]) => `${quoted(name)} = ${isNested && value ? nested(value) : literal(value)}`,
-    )
-    .join(", ");
+/** A column, and a value for it as a record would spell it. */
+export interface Cell {
+  name: string;
+  type: string;
+  value: string | null;
+}
+
+const isNested = (type: string) => /^(STRUCT|MAP)\b|\[\]$/.test(type);
+
+/** JSON tells neither bytes from text, nor a map from a struct. */
+export const isAssignable = (type: string) => !(isNested(type) && /\b(BYTEA|MAP)\b/.test(type));
+
+function expression({ type, value }: Cell): string {
+  if (value === null) return literal(value);
+  if (type === "BYTEA") return `decode(${literal(value)}, 'hex')`;
+  return isNested(type) ? nested(value) : literal(value);
+}
+
+export const assignments = (cells: Cell[]) =>
+  cells.map((it) => `${quoted(it.name)} = ${expression(it)}`).join(", ");
 
 /** `set` is SQL. The line ends after it, so that a comment in it cannot swallow the WHERE. */
 export const replay = (flow: string, where: string, set = "") =>

@@ -1,7 +1,7 @@
 // The fields of a row that is given as JSON. Numbers keep their digits, which JSON.parse would round.
 import { parseTree } from "jsonc-parser";
 
-export type Field = [name: string, value: string | null, isNested?: boolean];
+export type Field = [name: string, value: string | null];
 
 /** The object that `text` starts with, and the text after it. */
 export function readRecord(text: string): { fields: Field[]; rest: string } {
@@ -9,8 +9,7 @@ export function readRecord(text: string): { fields: Field[]; rest: string } {
   const fields = (root?.children ?? []).flatMap(({ children: [name, value] = [] }): Field[] => {
     if (!name || !value) return [];
     const isPlain = value.type === "string" || value.type === "null";
-    const shown = isPlain ? value.value : text.slice(value.offset, value.offset + value.length);
-    return [[name.value, shown, value.type === "array" || value.type === "object"]];
+    return [[name.value, isPlain ? value.value : text.slice(value.offset, value.offset + value.length)]];
   });
   return { fields, rest: text.slice(root?.length ?? 0) };
 }

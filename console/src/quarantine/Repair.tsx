@@ -1,17 +1,18 @@
 // Mends held rows and replays them: one by editing its fields, or any number by a SET expression.
 import { useMutation } from "@tanstack/preact-query";
 import { useState } from "preact/hooks";
+import { useColumns } from "../api/queries";
 import { assignments, replay } from "../api/statements";
 import type { Quarantine } from "../api/types";
 import { plural } from "../lib/format";
-import type { Field } from "../lib/record";
 import { change, tell } from "../shell/actions";
 import { Code } from "../ui/Code";
 import { Dialog } from "../ui/Dialog";
 import { Message } from "../ui/Message";
 import { Choice } from "../ui/parts";
-import { Callout, Failure } from "../ui/states";
+import { Callout, Failure, Loaded } from "../ui/states";
 import { Reason, Record } from "./EntryRow";
+import { FieldEditor } from "./FieldEditor";
 import { type Entry, readEntries } from "./group";
 
 /** The rows that an action is for. */
@@ -22,52 +23,21 @@ export interface Target {
   example?: Entry;
 }
 
-function FieldEditor(props: { fields: Field[]; original: Field[]; onChange: (fields: Field[]) => void }) {
-  return (
-    <div class="field-editor">
-      {props.fields.map(([name, value, isNested], at) => {
-        const was = props.original[at]?.[1] ?? null;
-        const set = (to: string | null) => props.onChange(props.fields.with(at, [name, to, isNested]));
-        return (
-          <div key={name} class={value === was ? "" : "edited"}>
-            <label for={`field-${at}`}>{name}</label>
-            <textarea
-              id={`field-${at}`}
-              rows={1}
-              spellcheck={false}
-              value={value ?? ""}
-              placeholder={value === null ? "NULL" : ""}
-              onInput={(event) => set(event.currentTarget.value)}
-              onKeyDown={(event) => {
-                if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-                event.preventDefault();
-                event.currentTarget.form?.requestSubmit();
-              }}
-            />
-            <label class="muted">
-              <input
-                type="checkbox"
-                aria-label={`NULL for ${name}`}
-                checked={value === null}
-                onChange={() => set(value === null ? (was ?? "") : null)}
-              />
-              NULL
-            </label>
-          </div>
-        );
-      })}
-    </div>
-  );
-}
-
 export function Repair({ target, onClose }: { target: Target; onClose: () => void }) {
   const { flow, where, rows, example } = target;
-  const original = example?.fields ?? [];
-  const hasFields = rows === 1 && original.length > 0;
-  const [fields, setFields] = useState(original);
+  const original = new Map(example?.fields);
+  const hasFields = rows === 1;
+  const columns = useColumns(flow.name, example?.sourceTable ?? "", hasFields);
+  const [edited, setEdited] = useState(new Map<string, string | null>());
   const [expression, setExpression] = useState(hasFields ? undefined : "");
-  const edits = assignments(fields.filter(([, value], at) => value !== original[at]?.[1]));
+  const cells = (columns.data?.columns ?? []).map(({ name, type }) => {
+    const [was, now] = [original.get(name) ?? null, edited.get(name)];
+    return { name, type, was, value: now === undefined ? was : now };
+  });
+  // A row without a record needs every column set.
+  const edits = assignments(cells.filter((it) => it.value !== it.was || !original.size));
   const sql = replay(flow.name, where, expression ?? edits);
+  const isReady = expression !== undefined || columns.isSuccess;
   const attempt = useMutation({
     networkMode: "always",
     // The function is renewed only after the next paint, which a quick Enter precedes. So it is given the text.
@@ -88,11 +58,13 @@ export function Repair({ target, onClose }: { target: Target; onClose: () => voi
     <Dialog
       title={rows === 1 ? `Repair entry ${example?.id}` : `Repair ${plural(rows, "row")}`}
       verb="Replay"
+      isReady={isReady}
       isBusy={attempt.isPending}
       onSubmit={submit}
       onClose={onClose}
     >
       {example && <Reason text={example.reason} />}
+      {example && (expression !== undefined || !original.size) && <Record entry={example} />}
       {hasFields && (
         <Choice
           label="Way to repair"
@@ -105,10 +77,16 @@ export function Repair({ target, onClose }: { target: Target; onClose: () => voi
         />
       )}
       {expression === undefined ? (
-        <FieldEditor fields={fields} original={original} onChange={setFields} />
+        <Loaded query={columns} what="the columns">
+          {() => (
+            <FieldEditor
+              cells={cells}
+              onChange={(name, value) => setEdited(new Map(edited).set(name, value))}
+            />
+          )}
+        </Loaded>
       ) : (
         <>
-          {example && <Record entry={example} />}
           <label class="labelled">
             SET
             <textarea
@@ -120,7 +98,7 @@ export function Repair({ target, onClose }: { target: Target; onClose: () => voi
             />
           </label>
           <p class="muted">
-            {original.length
+            {original.size
               ? "Expressions may read the record's columns, and its JSON as _record."
               : "A row without a record needs every column set."}
           </p>

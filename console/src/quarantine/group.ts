@@ -35,6 +35,7 @@ export async function readEntries(
   return records<Name>(await execute(listHeld(table, where, limit, offset), signal)).map((it) => ({
     id: BigInt(it.id ?? 0),
     at: Number(it.at) * 1000,
+    sourceTable: it.source_table,
     origin: [it.op, it.source_table, it.position].filter(Boolean).join(" · "),
     reason: it.reason ?? "",
     fields: readRecord(it.record ?? "").fields,

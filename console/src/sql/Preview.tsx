@@ -2,7 +2,7 @@
 import { records } from "../api/client";
 import type { Result } from "../api/types";
 import { clipped, count } from "../lib/format";
-import { type Field, readRecord } from "../lib/record";
+import { readRecord } from "../lib/record";
 import { Message } from "../ui/Message";
 import { Figure, Scroll, Value } from "../ui/parts";
 import { Callout } from "../ui/states";
@@ -20,14 +20,12 @@ const about = (lines: Line[], noun: string) =>
     it.change?.startsWith(`${noun} `) ? { ...it, how: it.change.slice(noun.length + 1) } : [],
   );
 
-const byName = (fields: Field[]) => new Map(fields.map(([name, value]) => [name, value]));
-
 /** A changed row is `OLD -> NEW`, and a quarantined one `RECORD: reason`. */
 function sampleOf({ how, detail }: { how: string; detail: string | null }) {
   const { fields, rest } = readRecord(detail ?? "");
   const after = how === "changed" ? readRecord(rest.replace(/^ -> /, "")) : undefined;
   const reason = (after?.rest ?? rest).replace(/^: /, "");
-  return { how, old: after && byName(fields), values: byName(after?.fields ?? fields), reason };
+  return { how, old: after && new Map(fields), values: new Map(after?.fields ?? fields), reason };
 }
 
 function Samples({ samples }: { samples: ReturnType<typeof sampleOf>[] }) {

@@ -7,13 +7,23 @@ interface Props {
   title: string;
   verb: string;
   isDangerous?: boolean;
+  isReady?: boolean;
   isBusy?: boolean;
   onSubmit: () => void;
   onClose: () => void;
   children: ComponentChildren;
 }
 
-export function Dialog({ title, verb, isDangerous, isBusy, onSubmit, onClose, children }: Props) {
+export function Dialog({
+  title,
+  verb,
+  isDangerous,
+  isReady = true,
+  isBusy,
+  onSubmit,
+  onClose,
+  children,
+}: Props) {
   const ref = useRef<HTMLDialogElement>(null);
   const id = useId();
   useLayoutEffect(() => {
@@ -28,7 +38,7 @@ export function Dialog({ title, verb, isDangerous, isBusy, onSubmit, onClose, ch
       <form
         onSubmit={(event) => {
           event.preventDefault();
-          if (!isBusy) onSubmit();
+          if (isReady && !isBusy) onSubmit();
         }}
       >
         <h2 id={id}>{title}</h2>
@@ -37,7 +47,7 @@ export function Dialog({ title, verb, isDangerous, isBusy, onSubmit, onClose, ch
           <button type="button" onClick={() => ref.current?.close()}>
             {isBusy ? "Close" : "Cancel"}
           </button>
-          <button type="submit" class={isDangerous ? "danger" : "primary"} aria-disabled={isBusy}>
+          <button type="submit" class={isDangerous ? "danger" : "primary"} aria-disabled={isBusy || !isReady}>
             {isBusy && <Spinner />}
             {verb}
           </button>

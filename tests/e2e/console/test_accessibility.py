@@ -97,7 +97,7 @@ def visit_all(console, project):
     expect(console.button("Repair all 2")).to_be_visible()
     yield "quarantine"
     console.page.get_by_role("button", name="Repair entry").first.click()
-    expect(console.dialog).to_be_visible()
+    expect(console.dialog.get_by_label("amount", exact=True)).to_be_visible()
     yield "repair"
     console.go("plugins")
     expect(console.card("Log")).to_contain_text("logged nothing")

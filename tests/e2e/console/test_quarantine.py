@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from playwright.sync_api import expect
 
-from e2e.console.common import order
+from e2e.console.common import order, wait_for_rows
 from harness.flows import flow, quarantined, send, source
 
 
@@ -16,6 +16,10 @@ def held(console):
 
 def rules(console):
     return console.page.get_by_role("navigation", name="Rules").get_by_role("link")
+
+
+def field(console, name):
+    return console.dialog.get_by_label(name, exact=True)
 
 
 def states(project):
@@ -33,7 +37,7 @@ def test_a_row_is_repaired_and_replayed(own, console):
     expect(row).to_contain_text("amount >= 0")
     row.get_by_role("button", name="Repair").click()
 
-    amount = console.dialog.get_by_label("amount", exact=True)
+    amount = field(console, "amount")
     expect(amount).to_have_value("-4.00")
     # Enter sends the last edit, also if nothing has been drawn since.
     amount.evaluate(
@@ -60,14 +64,16 @@ def test_a_row_is_repaired_and_replayed(own, console):
     assert states(own) == {4: "replayed", 5: "held", 6: "replayed"}
 
 
-def test_values_of_every_shape_are_repaired_and_the_others_keep_their_digits(project, console):
-    columns = "big BIGINT, tags TEXT[], size STRUCT<w INT, unit TEXT>, at TIMESTAMP, note TEXT, n INT"
+def test_values_of_every_shape_are_repaired_and_the_others_stay_as_they_were(project, console):
+    columns = """big BIGINT, tags TEXT[], size STRUCT<w INT, unit TEXT>, at TIMESTAMP, note TEXT,
+      code BYTEA, codes BYTEA[], n INT"""
     project.define(source(columns) + "CREATE VALIDATION v CHECK (n > 0);" + flow("VALIDATIONS = ('v')"))
-    send(project, {"big": 2**53 + 1, "tags": ["a"], "size": {"w": 1, "unit": "m"}, "note": "x", "n": 0})
+    send(project, {"big": 2**53 + 1, "size": {"w": 1}, "note": "x", "code": "a", "codes": ["b"], "n": 0})
     edits = {
         "tags": """["it's", null]""",
         "size": '{"w": 2, "unit": "cm"}',
         "at": "2026-02-03 04:05:06",
+        "code": "00ff",
         "n": "1",
     }
     project.run_once()
@@ -75,13 +81,32 @@ def test_values_of_every_shape_are_repaired_and_the_others_keep_their_digits(pro
         console.log_in(project)
         console.go("quarantine")
         held(console).get_by_role("button", name="Repair").click()
-        expect(console.dialog.get_by_label("big", exact=True)).to_have_value(str(2**53 + 1))
+        expect(field(console, "big")).to_have_value(str(2**53 + 1))
+        expect(field(console, "big")).to_be_focused()
+        expect(field(console, "code")).to_have_value("61")
+        expect(field(console, "codes")).not_to_be_editable()
         for name, value in edits.items():
-            console.dialog.get_by_label(name, exact=True).fill(value)
+            field(console, name).fill(value)
         console.dialog.get_by_label("NULL for note").check()
         console.confirm("Replay")
-    at = datetime(2026, 2, 3, 4, 5, 6)
-    assert project.rows("items") == [(2**53 + 1, ["it's", None], {"w": 2, "unit": "cm"}, at, None, 1)]
+    size, at = {"w": 2, "unit": "cm"}, datetime(2026, 2, 3, 4, 5, 6)
+    assert project.rows("items") == [(2**53 + 1, ["it's", None], size, at, None, b"\x00\xff", [b"b"], 1)]
+
+
+def test_a_line_without_a_record_is_filled_in_once_the_columns_are_known(own, console):
+    send(own, '{"id": 7, "amou')
+    wait_for_rows(own, "SELECT count(*) FROM quarantine.orders", [(4,)])
+    console.page.route("**/columns?*", lambda route: route.abort(), times=1)
+    console.go("quarantine", flow="orders", stage="decode")
+    held(console).filter(has_text='"id": 7').get_by_role("button", name="Repair").click()
+    expect(console.dialog.get_by_role("alert")).to_be_visible()
+    expect(console.dialog.get_by_role("button", name="Replay")).to_be_disabled()
+
+    console.button("Try again").click()
+    field(console, "id").fill("7")
+    field(console, "amount").fill("7.70")
+    console.confirm("Replay")
+    assert own.rows("orders", "SELECT * FROM t WHERE id > 3") == [(7, None, Decimal("7.70"))]
 
 
 def test_a_repair_of_all_spares_rows_that_came_later(own, console):
