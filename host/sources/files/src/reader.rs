@@ -47,6 +47,8 @@ pub struct FileReader {
     complete: bool,
     caught_up: bool,
     files_read: Option<u64>,
+    /// The last position, if files may have been waiting at it. They may go unread, and take their lag along.
+    behind_at: Option<serde_json::Value>,
 }
 
 impl FileReader {
@@ -61,6 +63,7 @@ impl FileReader {
         let (queue, next_poll) = (VecDeque::new(), Instant::now());
         Ok(Self {
             files_read: request.position.as_ref().map_or(Some(0), |position| position[FILES_READ].as_u64()),
+            behind_at: request.position.clone(),
             config,
             request,
             arrivals,
@@ -171,14 +174,21 @@ impl FileReader {
         }
         self.progress.1 += file.stamp.size;
         let behind_since = self.queue.iter().take(1000).map(|file| file.stamp.modified_nanos / 1000).min();
-        let tables = vec![TableStatus {
-            behind_since,
-            ..TableStatus::new(self.config.name.clone(), TableState::Incremental)
-        }];
         let mut position = self.columns.position();
         self.files_read = self.files_read.map(|files| files + 1);
         position[FILES_READ] = self.files_read.into();
-        Ok(Boundary { position, state, tables, urgent: false })
+        self.behind_at = behind_since.map(|_| position.clone());
+        Ok(Boundary { state, ..self.boundary(position, behind_since) })
+    }
+
+    fn boundary(&self, position: serde_json::Value, behind_since: Option<i64>) -> Boundary {
+        let status = TableStatus::new(self.config.name.clone(), TableState::Incremental);
+        Boundary {
+            position,
+            state: Vec::new(),
+            tables: vec![TableStatus { behind_since, ..status }],
+            urgent: false,
+        }
     }
 }
 
@@ -200,6 +210,8 @@ impl Reader for FileReader {
                 (self.complete, self.next_poll) = (false, Instant::now());
                 self.queue.clear();
             }
+        } else if let Some(position) = self.behind_at.take_if(|_| self.complete) {
+            return Ok(Event::Boundary(self.boundary(position, None)));
         } else if self.complete && !self.caught_up {
             self.caught_up = true;
             return Ok(Event::CaughtUp);
