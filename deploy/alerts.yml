@@ -30,7 +30,7 @@ groups:
           description: The console and SHOW FLOWS have the error and its fix. Weir keeps trying.
 
       - alert: WeirTableFailed
-        expr: weir_table_failed == 1
+        expr: weir_table_failed == 1 unless ignoring (table, source_table, kind, state) weir_flow_state{state="PAUSED"} == 1
         for: 5m
         labels:
           severity: warning
@@ -39,13 +39,22 @@ groups:
           description: The console and SHOW FLOW TABLES have the error and its fix.
 
       - alert: WeirFlowHeldUp
-        expr: weir_flow_state{state=~"DELAYED|WAITING"} == 1
+        expr: weir_flow_state{state=~"DELAYED|WAITING"} == 1 or weir_flow_state{kind="flow", state="REBUILDING"} == 1
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: The {{ $labels.kind }} {{ $labels.flow }} is {{ $labels.state }}.
-          description: A delayed flow's syncs take too long. A view or a sink that waits lacks an input.
+          description: Its table is falling behind. The console says why.
+
+      - alert: WeirFlowPaused
+        expr: weir_flow_state{state="PAUSED"} == 1
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: The flow {{ $labels.flow }} is still paused.
+          description: Postgres keeps its log for it, which fills a disk. Other sources drop changes in time.
 
       # A flow that is meant to sync less often needs a larger threshold.
       - alert: WeirLagHigh

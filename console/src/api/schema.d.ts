@@ -368,6 +368,8 @@ export interface components {
             counts: components["schemas"]["Counts"];
             /** @description Why it or one of its tables has failed or waits. The reader gets none. */
             error: string | null;
+            /** @description Also while it is paused or has failed. A flow's tables take no new changes meanwhile. */
+            is_rebuilding: boolean;
             kind: components["schemas"]["FlowKind"];
             /**
              * Format: double
@@ -417,7 +419,7 @@ export interface components {
         /** @enum {string} */
         FlowKind: "flow" | "view" | "sink";
         /**
-         * @description Only a flow is `PAUSED`, `DELAYED` or `COMPLETED`, and only a view or a sink has one of the last three states.
+         * @description Only a flow is `PAUSED`, `DELAYED` or `COMPLETED`, and only a view or a sink is `WAITING` or `BUILDING`.
          * @enum {string}
          */
         FlowState: "RUNNING" | "PAUSED" | "DELAYED" | "FAILED" | "COMPLETED" | "WAITING" | "BUILDING" | "REBUILDING";

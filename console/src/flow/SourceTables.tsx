@@ -15,10 +15,19 @@ import { Card, Progress } from "../ui/parts";
 import { Empty } from "../ui/states";
 
 const PAGE = 10;
-const look = (table: SourceTable): [Tone, string] =>
-  table.is_waiting ? ["warn", "Waiting"] : STATES[table.state];
+
+type Shown = SourceTable & { tone: Tone; label: string };
+
+/** A table keeps its state while its flow reads nothing. */
+function look(flow: FlowDetail, table: SourceTable): [Tone, string] {
+  if (table.is_waiting) return ["warn", "Waiting"];
+  const isStopped = flow.state === "PAUSED" || (flow.state === "FAILED" && !flow.source_tables.failed);
+  const isFollowed = table.state === "INCREMENTAL_REPLICATION";
+  return isFollowed && (isStopped || flow.is_rebuilding) ? ["idle", "On hold"] : STATES[table.state];
+}
+
 const isUnderWay = ({ progress }: SourceTable) => progress != null && progress > 0 && progress < 1;
-const rank = (it: SourceTable) => severity(look(it)[0]) - (it.warnings.length || isUnderWay(it) ? 0.5 : 0);
+const rank = (it: Shown) => severity(it.tone) - (it.warnings.length || isUnderWay(it) ? 0.5 : 0);
 
 const nameAndTrouble = ({ name, error, warnings }: SourceTable) => (
   <>
@@ -32,9 +41,9 @@ const nameAndTrouble = ({ name, error, warnings }: SourceTable) => (
   </>
 );
 
-const state = (it: SourceTable) => (
+const state = (it: Shown) => (
   <span class="inline">
-    <Badge tone={look(it)[0]}>{look(it)[1]}</Badge>
+    <Badge tone={it.tone}>{it.label}</Badge>
     {it.state === "SNAPSHOT_REPLICATION" && it.progress != null && (
       <Progress done={it.progress} label="Copied" />
     )}
@@ -51,13 +60,17 @@ const destination = ({ destination: it }: SourceTable) =>
 export function SourceTables({ flow }: { flow: FlowDetail }) {
   const [filter, setFilter] = useState("");
   const canRestart = !useIsReader() && flow.can_restart_tables;
+  const labelled = flow.tables.map((it) => {
+    const [tone, label] = look(flow, it);
+    return { ...it, tone, label };
+  });
   const tables = useSteady(
-    flow.tables.toSorted((a, b) => rank(a) - rank(b)),
+    labelled.toSorted((a, b) => rank(a) - rank(b)),
     (it) => it.name,
   );
-  const found = tables.filter((it) => matches(filter, it.name, it.destination, look(it)[1]));
+  const found = tables.filter((it) => matches(filter, it.name, it.destination, it.label));
   const { shown, pager } = usePaged("tables", found, PAGE, filter);
-  const labels = tables.map((it) => look(it)[1].toLowerCase());
+  const labels = tables.map((it) => it.label.toLowerCase());
   const tally = [...new Set(labels)].map(
     (label) => `${count(labels.filter((it) => it === label).length)} ${label}`,
   );

@@ -27,8 +27,8 @@ export function Restart({ flow }: { flow: Flow }) {
   return <ActionButton verb="Restart" of={flow.name} icon={RotateCcw} sql={sql} confirm={confirm} />;
 }
 
-export function CancelRebuild({ flow: { name, state } }: { flow: Flow }) {
-  if (state !== "REBUILDING") return null;
+export function CancelRebuild({ flow: { name, is_rebuilding } }: { flow: Flow }) {
+  if (!is_rebuilding) return null;
   const confirm = {
     title: `Cancel the rebuild of ${name}?`,
     consequence: "It goes back to its earlier query or list of stages, and to that result.",

@@ -27,7 +27,9 @@ export function troubleOf(flow: Flow): Trouble | undefined {
   if (flow.state === "FAILED") {
     const cause = flow.error ?? "Only the user weir may read its error.";
     const part = failed && failed < total ? `${ofAll(failed)} failed, and the others go on. ` : "";
-    const advice = `${part}Weir keeps trying, and it recovers by itself once the cause is mended.`;
+    const advice = flow.is_rebuilding
+      ? "Its rebuild is under way. Mend the cause, or cancel the rebuild."
+      : `${part}Weir keeps trying, and it recovers by itself once the cause is mended.`;
     return { tone: "bad", label: "Failed", cause, advice };
   }
   if (flow.state === "PAUSED") {
@@ -36,6 +38,10 @@ export function troubleOf(flow: Flow): Trouble | undefined {
       label: "Paused",
       cause: `Changes wait in the source until it is resumed. ${behind}`,
     };
+  }
+  if (flow.kind === "flow" && flow.is_rebuilding) {
+    const cause = "Readers see its earlier rows, and no new changes, until the rebuild is complete.";
+    return { tone: "busy", label: "Rebuilding", cause };
   }
   if (flow.state === "WAITING") {
     const cause = flow.error ?? `An input does not exist yet. It reads ${flow.reads.join(", ")}.`;

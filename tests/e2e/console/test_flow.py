@@ -28,6 +28,7 @@ def test_a_paused_flow_reads_nothing_until_it_is_resumed(own, console):
     console.button("Pause orders").click()
     expect(console.button("Resume orders")).to_be_visible()
     expect(console.text("Changes wait in the source")).to_be_visible()
+    expect(console.rows("Source tables")).to_contain_text(["On hold"])
     send(own, order(7))
     assert state(own) == "PAUSED" and counts(own, "orders")[0] == 6
 
@@ -58,6 +59,19 @@ def test_a_restart_asks_first_and_then_archives_the_table(own, console):
     (archive,) = archives()
     assert len(own.rows(archive)) == 4
     wait_for_rows(own, "SELECT id FROM orders ORDER BY id", [(1,), (2,), (3,), (7,)])
+
+
+def test_a_rebuild_that_has_failed_is_cancelled(own, console):
+    own.sql("CREATE VALIDATION small CHECK (amount < 15) ON VIOLATION FAIL")
+    own.sql("ALTER FLOW orders SET VALIDATIONS = ('small') WITH 'backfill' = 'true'")
+    console.go("flow", name="orders")
+    expect(console.text("Mend the cause, or cancel the rebuild")).to_be_visible()
+    console.button("Cancel rebuild").click()
+    console.confirm("Cancel rebuild")
+    expect(console.button("Cancel rebuild")).to_have_count(0)
+    send(own, order(7, amount=99))
+    wait_for_rows(own, "SELECT id FROM orders ORDER BY id", [(1,), (2,), (3,), (7,)])
+    expect(console.rows("Source tables")).to_contain_text(["Following"])
 
 
 def test_the_history_shows_what_each_revision_changed(own, console):

@@ -26,6 +26,10 @@ tests:
       - { series: 'weir_flow_state{flow="waits", kind="view", state="WAITING"}', values: 1x20 }
       - { series: 'weir_table_failed{flow="many", source_table="shop.public.a"}', values: 1x20 }
       - { series: 'weir_table_failed{flow="many", source_table="shop.public.b"}', values: 0x20 }
+      - { series: 'weir_table_failed{flow="paused", source_table="shop.public.a"}', values: 1x20 }
+      - { series: 'weir_flow_state{flow="paused", kind="flow", state="PAUSED"}', values: 1x20 }
+      - { series: 'weir_flow_state{flow="frozen", kind="flow", state="REBUILDING"}', values: 1x20 }
+      - { series: 'weir_flow_state{flow="live", kind="view", state="REBUILDING"}', values: 1x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 4m }
       - expr: *firing
@@ -33,6 +37,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="WeirFlowFailed", flow="broken"}', value: 1 }
           - { labels: '{alertname="WeirFlowHeldUp", flow="waits"}', value: 1 }
+          - { labels: '{alertname="WeirFlowHeldUp", flow="frozen"}', value: 1 }
           - { labels: '{alertname="WeirTableFailed", flow="many"}', value: 1 }
 
   - name: lag, unless someone has paused the flow
@@ -53,6 +58,17 @@ tests:
             exp_annotations:
               summary: late is 12m 0s behind.
               description: Its page in the console shows which table is late, and where the time goes.
+
+  - name: a pause that was forgotten
+    interval: 1m
+    input_series:
+      - { series: 'weir_flow_state{flow="forgotten", kind="flow", state="PAUSED"}', values: 1x130 }
+      - { series: 'weir_flow_state{flow="resumed", kind="flow", state="PAUSED"}', values: 1x100 0x29 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 125m
+        exp_samples:
+          - { labels: '{alertname="WeirFlowPaused", flow="forgotten"}', value: 1 }
 
   - name: the share that is quarantined
     interval: 1m

@@ -135,6 +135,40 @@ def test_lag_is_the_age_of_what_waits(project):
         assert api.metrics()("flow_lag_seconds", flow="items") > 2
 
 
+def test_a_flow_that_is_stuck_on_a_row_falls_behind_until_it_recovers(project):
+    project.define(ITEMS + flow("QUARANTINE_ENABLED = 'false'", SYNC_PER_FILE))
+    send(project, *rows(2))
+    bad = send(project, {"id": 1, "v": "two"})
+    with project.running():
+        api = Api(project)
+        api.flow_once(lambda it: it["state"] == "FAILED")
+        lags = [api.metrics()("flow_lag_seconds", flow="items") for _ in range(20)]
+        assert None not in lags and lags == sorted(lags) and lags[0] >= 10
+        bad.unlink()
+        api.flow_once(lambda it: it["state"] == "RUNNING" and it["lag"] == 0)
+        assert [it["lag"] for it in project.sql("SHOW FLOWS")] == [0]
+
+
+@pytest.mark.parametrize("has_journal", [True, False])
+def test_a_flow_that_is_rebuilt_does_not_pass_for_current(project, has_journal):
+    project.add_plugins("misbehave")
+    endless = plugin("TRANSFORMATION", "misbehave", column="id", when=0, how="loop")
+    project.define(ITEMS + endless + flow(f"JOURNAL_ENABLED = '{str(has_journal).lower()}'"))
+    send(project, *rows(2))
+    project.run_once()
+    with project.running(WEIR_PLUGIN_TIMEOUT_MS="600000"):
+        api = Api(project)
+        assert not api.flow_once(lambda it: it["lag"] == 0)["is_rebuilding"]
+        api.sql("ALTER FLOW items SET TRANSFORMATIONS = ('misbehave') WITH 'backfill' = 'true'")
+        details = api.flow_once(lambda it: it["state"] == "REBUILDING")
+        assert details["is_rebuilding"] and details["lag"] != 0
+        assert api.metrics()("flow_state", flow="items", state="REBUILDING") == 1
+    project.sql("CANCEL REBUILD items")
+    with project.running():
+        api = Api(project)
+        assert not api.flow_once(lambda it: it["state"] == "RUNNING" and it["lag"] == 0)["is_rebuilding"]
+
+
 def test_each_table_of_a_database_has_its_state_and_counts(database, project):
     database.execute(
         """CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1), (2);

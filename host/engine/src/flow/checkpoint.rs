@@ -17,6 +17,7 @@ use crate::Project;
 use crate::catalog::Entry;
 use crate::catalog::order::Task;
 use crate::monitor::meter::Committed;
+use crate::monitor::model::FlowState;
 use crate::numbered::Numbered;
 use crate::tables::TableName;
 
@@ -237,8 +238,8 @@ impl Checkpoint {
             history: self.history.clone(),
             destinations: self.tables.iter().map(|table| table.shape.destination.clone()).collect(),
             has_quarantined: self.last_quarantine_id > 0,
-            is_reading: self.position.is_some(),
-            state: None,
+            is_reading: self.position.is_some() && self.rebuild.is_none(),
+            state: self.rebuild.as_ref().map(|_| FlowState::Rebuilding),
         }
     }
 

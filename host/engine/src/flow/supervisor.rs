@@ -88,7 +88,8 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
             return;
         }
         let mut report = context.report.lock();
-        (report.uncommitted, report.backlog, report.waiting_since) = (0, None, None);
+        context.meter.lock().give_up(report.waiting_since.take());
+        (report.uncommitted, report.backlog) = (0, None);
         let lasting = error.table.as_ref().filter(|_| error.class != Class::Retry && !has_orders);
         if let Some(table) = lasting.filter(|table| setbacks.isolate(table, abilities.0, abilities.1)) {
             let known = report.failed_tables.extract_if(.., |known| known.table == error.table).next();

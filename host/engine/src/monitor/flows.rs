@@ -8,8 +8,8 @@ use weir_sql::{Body, DEFAULT_DATABASE, Kind};
 
 use super::meter::{Readings, seconds};
 use super::model::{
-    Backlog, Definition, Flow, FlowDetails, History, Overview, PastSync, Revision, Rule, Series, Source,
-    Stage, Step, Table, TableState, TableTally, Time,
+    Backlog, Definition, Flow, FlowDetails, FlowState, History, Overview, PastSync, Revision, Rule, Series,
+    Source, Stage, Step, Table, TableState, TableTally, Time,
 };
 use super::outline::{Node, Outline};
 use super::{Monitor, now, plugins};
@@ -78,6 +78,7 @@ impl<'a> Look<'a> {
             name: node.name.clone(),
             kind: node.kind,
             state: readings.state(node.paused),
+            is_rebuilding: readings.committed.state == Some(FlowState::Rebuilding),
             error: self.error(&readings.failure),
             sources: node.sources.clone(),
             reads: Vec::from_iter(BTreeSet::from_iter(node.reads.iter().map(|parts| self.spelled(parts)))),

@@ -27,7 +27,7 @@ pub struct Committed {
     pub has_quarantined: bool,
     /// It has a place in its source, and so has caught up unless it knows otherwise.
     pub is_reading: bool,
-    /// Of a view or a sink, while nothing is wrong.
+    /// While nothing is wrong, unless it just runs.
     pub state: Option<FlowState>,
 }
 
@@ -40,6 +40,8 @@ pub struct Readings {
     pub last_error: Option<String>,
     /// The failure is that of a view or a sink that waits for an input.
     pub is_waiting: bool,
+    /// `waiting_since` as the failure found it. The change is read again only now and then.
+    stuck_since: Option<i64>,
     /// The earliest among the tables, in microseconds.
     behind_since: Option<i64>,
     is_complete: bool,
@@ -87,6 +89,7 @@ impl Readings {
 
     pub fn show(&mut self, tables: Vec<TableReport>, failure: Option<String>) {
         self.last_error = failure.clone().or(self.last_error.take());
+        self.stuck_since.take_if(|_| failure.is_none());
         self.failure = failure;
         self.behind_since = tables.iter().filter_map(|it| it.status.behind_since).min();
         self.is_complete = State::of(false, false, false, &tables) == State::Completed;
@@ -99,6 +102,10 @@ impl Readings {
         (self.uncommitted, self.waiting_since) = (report.uncommitted, report.waiting_since);
     }
 
+    pub fn give_up(&mut self, waiting_since: Option<i64>) {
+        self.stuck_since = self.stuck_since.into_iter().chain(waiting_since).min();
+    }
+
     pub fn spend(&mut self, step: Step, stage: String, rows: usize, time: Duration) {
         let spent = self.spent.entry((step, stage)).or_default();
         *spent = (spent.0 + rows as u64, spent.1 + time);
@@ -106,6 +113,7 @@ impl Readings {
 
     pub fn count_sync(&mut self, counts: Counts, by_table: TableCounts, rules: &BTreeMap<String, u64>) {
         self.counts += counts;
+        self.stuck_since.take_if(|_| self.failure.is_none());
         (self.syncs, self.uncommitted, self.waiting_since) = (self.syncs + 1, 0, None);
         for (table, (destination, counts)) in by_table {
             self.by_table.entry(table).or_insert((destination, Counts::default())).1 += counts;
@@ -130,7 +138,8 @@ impl Readings {
     pub(super) fn lag(&self, paused: bool, now: i64) -> Option<f64> {
         let is_reading = self.committed.is_reading
             && matches!(self.state(paused), FlowState::Running | FlowState::Delayed | FlowState::Rebuilding);
-        let since = self.behind_since.into_iter().chain(self.waiting_since).min();
+        let stuck_since = self.stuck_since.filter(|_| self.failure.is_some());
+        let since = [self.behind_since, self.waiting_since, stuck_since].into_iter().flatten().min();
         since.map(|since| seconds((now - since).max(0))).or(is_reading.then_some(0.0))
     }
 

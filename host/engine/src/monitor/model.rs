@@ -22,7 +22,7 @@ impl Serialize for Time {
     }
 }
 
-/// Only a flow is `PAUSED`, `DELAYED` or `COMPLETED`, and only a view or a sink has one of the last three states.
+/// Only a flow is `PAUSED`, `DELAYED` or `COMPLETED`, and only a view or a sink is `WAITING` or `BUILDING`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum FlowState {
@@ -107,6 +107,8 @@ pub struct Flow {
     pub name: String,
     pub kind: FlowKind,
     pub state: FlowState,
+    /// Also while it is paused or has failed. A flow's tables take no new changes meanwhile.
+    pub is_rebuilding: bool,
     /// Why it or one of its tables has failed or waits. The reader gets none.
     pub error: Option<String>,
     pub sources: Vec<String>,

@@ -41,7 +41,10 @@ impl Project {
             let mut error = Error::unknown("plugin", name, known.collect::<std::collections::BTreeSet<_>>());
             let nearest = error.fix.take().map_or(String::new(), |nearest| nearest + "\n");
             let folder = self.plugins_folder();
-            return Err(error.fix(format!("{nearest}a plugin is a file NAME.wasm in {}", folder.display())));
+            return Err(error.fix(format!(
+                "{nearest}a plugin is a file NAME.wasm in {}; `weir init DIR` writes the bundled ones",
+                folder.display()
+            )));
         };
         let record = catalog.clone().plugin_mut(&file.name).clone();
         let version = self.version_of(file, file.read()?, &record)?;
