@@ -186,6 +186,7 @@ impl Project {
             }
             let examine = |table| {
                 self.check_fit(
+                    &entry.id,
                     &flow.plan(table, known.iter().map(|it| &it.shape), None)?,
                     known,
                     &checkpoint.cleaned,
@@ -196,7 +197,13 @@ impl Project {
         find().unwrap_or_else(|error| vec![error])
     }
 
-    fn check_fit(&self, plan: &Plan, known: &[TableRecord], cleaned: &[TableName]) -> Result<()> {
+    fn check_fit(
+        &self,
+        flow_id: &str,
+        plan: &Plan,
+        known: &[TableRecord],
+        cleaned: &[TableName],
+    ) -> Result<()> {
         let record = known.iter().find(|record| record.shape.is_for(&plan.shape));
         // A table that is being reloaded is about to be replaced.
         if record.is_some_and(|record| record.standing.branch.is_some() && !record.shape.yields)
@@ -205,6 +212,12 @@ impl Project {
             return Ok(());
         }
         let stored = weir_lake::Snapshot::load(plan.shape.destination.store(&self.lake)?)?;
+        // A running flow may have written its first rows since `known` was read.
+        let later = match record {
+            None if stored.has_rows() => flow::Checkpoints::new(self, flow_id)?.load()?.tables,
+            _ => Vec::new(),
+        };
+        let record = record.or_else(|| later.iter().find(|record| record.shape.is_for(&plan.shape)));
         plan.check_fit(&stored, record.map(|record| &record.shape))?;
         record.map_or_else(
             || plan.shape.destination.refuse_foreign_files(&self.lake, plan.shape.layout.format),
@@ -278,7 +291,7 @@ impl Project {
                         names::list(&masked)
                     ));
                 }
-                self.check_fit(&plan, &known, &checkpoint.cleaned)
+                self.check_fit(&entry.id, &plan, &known, &checkpoint.cleaned)
             };
             let outcome = examine();
             findings.errors.extend(outcome.err());
