@@ -35,9 +35,12 @@ def test_a_server_logs_so_by_the_variable(project):
     with project.running(WEIR_LOG_FORMAT="json") as server:
         project.address()
         project.sql("ALTER FLOW items SET STATE = PAUSE")
+        project.sql("DISCARD QUARANTINE items")
         wait_until(lambda: "PAUSED" in server.log, "the state is logged")
         logged = entries(server.log)
     assert any("the console is at http://" in it["message"] for it in logged)
+    (discard,) = (it for it in logged if "0 discarded" in it["message"])
+    assert discard["flow"] == "items" and "`items`" in discard["message"]
     assert {it.get("flow") for it in logged if "PAUSED" in it["message"]} >= {"items"}
 
 

@@ -373,7 +373,7 @@ export interface components {
             kind: components["schemas"]["FlowKind"];
             /**
              * Format: double
-             * @description The age in seconds of the oldest change known to be waiting.
+             * @description The age in seconds of the oldest change known to be waiting, or the `silence` if that is longer.
              */
             lag: number | null;
             last_sync_at: components["schemas"]["Time"] | null;
@@ -391,6 +391,11 @@ export interface components {
             rate: number;
             /** @description The inputs of a view or a sink, or the tables that a flow joins. */
             reads: string[];
+            /**
+             * Format: double
+             * @description The seconds for which its source has not answered, from 30 on.
+             */
+            silence: number | null;
             source_tables: components["schemas"]["TableTally"];
             sources: string[];
             state: components["schemas"]["FlowState"];
@@ -454,6 +459,8 @@ export interface components {
             at: components["schemas"]["Time"];
             /** @description With views and sinks, by name. */
             flows: components["schemas"]["Flow"][];
+            /** @description Why no flow can commit, as `/readyz` says it. */
+            hindrance: string | null;
             sources: components["schemas"]["Source"][];
             started_at: components["schemas"]["Time"];
             /** @description Those that are declared or written, spelled as SQL takes them. */

@@ -52,6 +52,11 @@ export function troubleOf(flow: Flow): Trouble | undefined {
       advice: "It starts by itself once its inputs are there.",
     };
   }
+  if (flow.silence) {
+    const cause = `Its source has not answered for ${duration(flow.silence)}, though it is still connected.`;
+    const advice = "Look at the server, and at any proxy on the way. Weir goes on when it answers.";
+    return { tone: "warn", label: "No answer", cause, advice };
+  }
   if (flow.state === "DELAYED") {
     const cause = `A sync takes longer than its threshold allows. ${behind}`;
     return { tone: "warn", label: "Delayed", cause, advice: "Its time by stage shows what is slow." };

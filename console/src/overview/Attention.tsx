@@ -2,7 +2,7 @@
 import type { ComponentChildren } from "preact";
 import { useIsReader } from "../api/client";
 import { usePlugins, useQuarantine } from "../api/queries";
-import type { Flow } from "../api/types";
+import type { Flow, Overview } from "../api/types";
 import { PauseOrResume } from "../flow/buttons";
 import { count, sum } from "../lib/format";
 import { quarantineTrouble, severity, type Trouble, troubleOf } from "../lib/health";
@@ -59,10 +59,10 @@ function useItems(flows: Flow[]): Item[] {
   return items.sort((a, b) => rank(a) - rank(b));
 }
 
-export function Attention({ flows }: { flows: Flow[] }) {
+export function Attention({ flows, hindrance }: Overview) {
   const items = useSteady(useItems(flows), (it) => it.key, true);
   const { shown, pager } = usePaged("trouble", items, 5);
-  if (!items.length) return <Callout tone="good">Nothing is late or broken.</Callout>;
+  if (!items.length) return hindrance ? null : <Callout tone="good">Nothing is late or broken.</Callout>;
   return (
     <Card title="Needs attention" note={count(items.length)} tools={pager}>
       <ul class="attention steady">

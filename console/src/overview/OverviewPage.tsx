@@ -18,9 +18,9 @@ import "./overview.css";
 
 const PAGE = 12;
 
-function Totals({ flows, tables }: Overview) {
+function Totals({ flows, tables, hindrance }: Overview) {
   const own = flows.filter((it) => it.kind === "flow");
-  const current = flows.filter((it) => !troubleOf(it)).length;
+  const current = hindrance ? 0 : flows.filter((it) => !troubleOf(it)).length;
   const [latest] = flows.filter((it) => it.lag).sort((a, b) => (b.lag ?? 0) - (a.lag ?? 0));
   const rejecting = sum(flows, (it) => it.quarantine_rate);
   const read = sum(own, (it) => it.counts.read);
@@ -102,7 +102,7 @@ export function OverviewPage() {
         {(overview) =>
           overview.flows.length ? (
             <>
-              <Attention flows={overview.flows} />
+              <Attention {...overview} />
               <Totals {...overview} />
               <Pipelines overview={overview} />
             </>

@@ -69,6 +69,14 @@ function Connection() {
 
 function Outage() {
   const { error, data, dataUpdatedAt } = useOverview();
+  if (!error && data?.hindrance) {
+    return (
+      <Callout tone="bad" role="alert">
+        <strong>No flow can commit: {data.hindrance}.</strong> Changes wait in their sources, whatever the
+        states below say. Weir's log has more.
+      </Callout>
+    );
+  }
   if (!error || !data || !asApiError(error).isOutage) return null;
   return (
     <Callout tone="bad" role="alert">

@@ -313,6 +313,11 @@ pub trait Reader: Send {
     /// What is waiting to be read, if that is known to be more than a trickle.
     fn backlog(&self) -> Option<Backlog>;
 
+    /// How long a server that should speak every few seconds has not. A call that blocks need not be counted.
+    fn silence(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// `position` is durable, so the source may forget what lies before it. After a crash, a
     /// position may be durable without ever being acknowledged.
     fn acknowledge(&mut self, position: &serde_json::Value) -> Result<()>;

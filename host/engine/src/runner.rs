@@ -54,10 +54,13 @@ impl Project {
         latches.into_iter().flatten().flatten().for_each(drop);
     }
 
-    /// The source's time of the oldest change that a flow of this process has read and not committed.
+    /// The source's time of the oldest change that a flow of this process has read and not committed, or may
+    /// have been unable to read.
     pub(crate) fn uncommitted_since(&self, flow_id: &str) -> Option<i64> {
-        let report = self.link.as_ref()?.reports.lock().get(flow_id)?.clone();
-        report.lock().waiting_since
+        let link = self.link.as_ref()?;
+        let report = link.reports.lock().get(flow_id)?.clone();
+        let held_up = link.monitor.meter(flow_id).lock().held_up_since(chrono::Utc::now().timestamp_micros());
+        report.lock().waiting_since.into_iter().chain(held_up).min()
     }
 }
 
@@ -144,9 +147,8 @@ impl Runner {
             }
             polled = Instant::now();
             match flows.owner.check() {
-                Ok(()) => flows.link.monitor.lake_has_answered(),
                 Err(error) if error.code == FENCED => break,
-                Err(_) => {}
+                outcome => flows.link.monitor.hear_lake(outcome),
             }
             if !once && catalog.is_outdated().unwrap_or(false) {
                 let followed = Catalog::load(&project.lake)

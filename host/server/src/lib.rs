@@ -23,6 +23,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use weir_core::{Result, ResultExt};
 use weir_engine::{Project, QueryMemory, Session};
+use weir_sql::Statement;
 
 pub use self::announcement::Announcement;
 use self::listen::Service;
@@ -128,6 +129,13 @@ impl Server {
         tracing::info!("the console is at {}", self.console);
         Ok(announcement)
     }
+}
+
+/// What a statement has done. Its text stays out, since it may hold a secret or a row's values.
+fn log_answer(statement: &Statement, said: &str) {
+    let flow = statement.changed_flow();
+    let about = flow.map_or(String::new(), |flow| format!("{} on flow `{flow}`: ", statement.verb()));
+    said.lines().for_each(|line| tracing::info!(flow, "statement: {about}{line}"));
 }
 
 async fn accept(listener: tokio::net::TcpListener, shared: Arc<Shared>) {

@@ -88,6 +88,11 @@ impl Users {
     pub fn load(project: &Project) -> Result<Self> {
         let given = |variable| std::env::var(variable).ok().filter(|password| !password.is_empty());
         let owner = given("WEIR_PASSWORD").map_or_else(|| made_password(project), Ok)?;
+        if given("WEIR_READER_PASSWORD").is_some_and(|reader| reader == owner) {
+            tracing::warn!(
+                "WEIR_READER_PASSWORD is also the password of `weir`, so over HTTP it only reads; choose another"
+            );
+        }
         let key = || hmac::Key::new(hmac::HMAC_SHA256, random_text().as_bytes());
         let (salts, signatures, token) = (key(), key(), random_text());
         let mut users =
@@ -102,9 +107,10 @@ impl Users {
         Ok(users)
     }
 
+    /// One that both users have is the reader's.
     pub fn role_of(&self, password: &[u8]) -> Option<Role> {
         let fits = |tag: &hmac::Tag| hmac::verify(&self.signatures, password, tag.as_ref()).is_ok();
-        self.signed.iter().find(|(tag, _)| fits(tag)).map(|(_, role)| *role)
+        self.signed.iter().rfind(|(tag, _)| fits(tag)).map(|(_, role)| *role)
     }
 
     fn salt(&self, user: &str) -> Vec<u8> {

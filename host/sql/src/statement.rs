@@ -110,6 +110,18 @@ impl Statement {
         }
     }
 
+    /// The flow that it changes, if it can only be about a flow.
+    pub fn changed_flow(&self) -> Option<&str> {
+        match self {
+            Self::Alter(flow, _)
+            | Self::RestartTable { flow, .. }
+            | Self::Replay { flow, .. }
+            | Self::Discard { flow, .. }
+            | Self::Purge(KeyOf { flow, .. }) => Some(&flow.value),
+            _ => None,
+        }
+    }
+
     /// Whether it is an `ALTER` of logic or columns, which `EXPLAIN` takes.
     pub fn can_be_explained(&self) -> bool {
         matches!(

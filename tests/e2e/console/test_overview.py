@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from e2e.console.common import order, state
 from harness.flows import SYNC_PER_FILE, flow, send, source
+from harness.project import wait_until
 
 
 def test_counts_rise_without_a_reload(own, console):
@@ -41,6 +42,26 @@ def test_trouble_comes_first_with_its_cause_and_goes_when_it_is_mended(project, 
         project.write(f"doubtful/{bad.name}", '{"id": 1}\n')
         expect(console.text("Nothing is late or broken")).to_be_visible()
         assert [state(project, it) for it in ("b_resting", "c_strict")] == ["RUNNING"] * 2
+
+
+def test_a_lake_that_is_away_is_shown_and_logged(project, console):
+    project.define(source("id BIGINT") + flow())
+    send(project, {"id": 1})
+    project.run_once()
+    with project.running() as server:
+        console.log_in(project)
+        expect(console.text("Nothing is late or broken")).to_be_visible()
+        away = project.lake.rename(project.folder / "away")
+        project.lake.touch()
+        expect(console.text("No flow can commit: the lake does not answer")).to_be_visible()
+        expect(console.figure("Healthy")).to_have_text("0 of 1")
+        expect(console.text("Nothing is late or broken")).to_have_count(0)
+        wait_until(lambda: "error: the lake does not answer" in server.log, "it is logged")
+        project.lake.unlink()
+        away.rename(project.lake)
+        expect(console.text("Nothing is late or broken")).to_be_visible()
+        wait_until(lambda: "the lake answers again" in server.log, "its return is logged")
+        assert server.log.count("the lake does not answer") == 1
 
 
 def test_an_empty_project_says_what_to_do_and_shows_its_first_flow(project, console):

@@ -77,6 +77,12 @@ def test_the_reader_changes_nothing_and_sees_no_rejected_row(reader):
     assert reader.flow("orders")["state"] == "RUNNING"
 
 
+def test_a_password_that_both_users_have_only_reads(own):
+    with own.running(WEIR_PASSWORD="one-for-both", WEIR_READER_PASSWORD="one-for-both") as server:
+        assert Api(own).get("session")["is_reader"]
+        assert "WEIR_READER_PASSWORD" in server.log and "one-for-both" not in server.log
+
+
 def test_wrong_passwords_are_slowed_down_and_those_logged_in_go_on(own):
     with own.running() as server:
         api, stranger = Api(own), Api(own, None)

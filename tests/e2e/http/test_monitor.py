@@ -1,6 +1,8 @@
 """What the API tells of flows, views, quarantines and plugins."""
 
 import hashlib
+import os
+import signal
 
 import pytest
 
@@ -188,10 +190,33 @@ def test_each_table_of_a_database_has_its_state_and_counts(database, project):
         assert [it["state"] for it in details["tables"]] == [it["state"] for it in database.tables()]
         (big,) = api.flow_once(lambda it: it["tables"] and it["tables"][0]["progress"], "slow")["tables"]
         assert big["state"] == "SNAPSHOT_REPLICATION" and 0 < big["progress"] < 1
+        first = api.flow_once(lambda it: it["lag"], "slow")["recent_syncs"]
+        assert api.flow_once(lambda it: not it["lag"] or it["recent_syncs"] > first + 1, "slow")["lag"]
         metrics = api.metrics()
         assert metrics("table_changes_written_total", flow="items", table="copy.items") == 2
         assert [metrics("table_failed", source_table=it["name"]) for it in (items, keyless)] == [0, 1]
         assert 0 < metrics("table_snapshot_progress_ratio", flow="slow") < 1
+
+
+def test_a_database_that_hangs_does_not_pass_for_an_idle_one(database, project):
+    database.execute("CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1)")
+    database.define(stages=flow("", {"source.table": "public.items"}, "healthy", "shop"))
+    with project.running():
+        api = Api(project)
+        senders = "SELECT active_pid FROM pg_replication_slots WHERE database = current_database() AND active"
+        wait_until(lambda: len(database.query(senders)) == 2, "both flows stream")
+        for name in ("items", "healthy"):
+            api.flow_once(lambda it: it["counts"]["read"] == 1 and it["lag"] == 0, name)
+        sender = database.value(f"{senders} AND slot_name LIKE '%items%'")
+        os.kill(sender, signal.SIGSTOP)
+        try:
+            details = api.flow_once(lambda it: it["silence"])
+            assert details["lag"] >= 30 and details["tables"][0]["lag"] >= 30
+            lags = {it["name"]: it["lag"] for it in project.sql("SHOW FLOWS")}
+            assert lags["items"] >= 30 > lags["healthy"] and api.flow("healthy")["silence"] is None
+        finally:
+            os.kill(sender, signal.SIGCONT)
+        api.flow_once(lambda it: it["silence"] is None and it["lag"] == 0)
 
 
 def test_the_history_has_each_change_of_a_flow_or_its_stages_and_no_secret(project):

@@ -71,16 +71,26 @@ impl Feed<'_> {
             peers: Arc::new(move || super::peer_positions(&project, &flow_id)),
             once: self.context.once,
         };
-        match self.flow.source.open(request) {
+        match self.ask(Duration::ZERO, || self.flow.source.open(request)) {
             Err(error) => drop(self.items.send(Item::End(Err(error)))),
             Ok(mut reader) => {
                 self.context.has_started();
                 let outcome = self.read(&mut *reader);
+                self.context.meter.lock().asking_since = None;
                 let _ = self.items.send(Item::End(outcome));
                 // If this fails, the source keeps a little more until the next run.
                 let _ = self.acknowledged.iter().try_for_each(|position| reader.acknowledge(&position));
             }
         }
+    }
+
+    /// Tells the meter since when the source is waited for, which shows if it hangs.
+    fn ask<T>(&self, silence: Duration, call: impl FnOnce() -> T) -> T {
+        let since = chrono::Utc::now().timestamp_micros() - silence.as_micros() as i64;
+        self.context.meter.lock().asking_since = Some(since);
+        let answer = call();
+        self.context.meter.lock().asking_since.take_if(|_| silence.is_zero());
+        answer
     }
 
     fn read(&self, reader: &mut dyn Reader) -> Result<()> {
@@ -110,7 +120,7 @@ impl Feed<'_> {
                 idle::release_memory();
                 beat::until_next(IDLE_POLL)
             };
-            let event = reader.next(wait)?;
+            let event = self.ask(reader.silence(), || reader.next(wait))?;
             let backlog = reader.backlog();
             let behind = backlog.as_ref().map(|backlog| backlog.done);
             report.lock().backlog = backlog;

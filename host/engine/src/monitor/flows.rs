@@ -87,6 +87,7 @@ impl<'a> Look<'a> {
             rate,
             quarantine_rate,
             lag: readings.lag(node.paused, self.now),
+            silence: readings.silent_since(self.now).map(|since| seconds(self.now - since)),
             last_sync_at: readings.committed.history.last_read().map(Time),
             backlog: readings.backlog.clone().map(|it| Backlog { what: it.what, done: it.done }),
             source_tables: TableTally {
@@ -106,6 +107,7 @@ impl<'a> Look<'a> {
         flow: &Flow,
     ) -> Table {
         let is_current = status.state == SourceState::Incremental && flow.lag.is_some();
+        let usual_lag = is_current.then_some(flow.silence.unwrap_or(0.0));
         Table {
             name: status.name.to_string(),
             state: match status.state {
@@ -117,7 +119,7 @@ impl<'a> Look<'a> {
             },
             is_waiting: status.state == SourceState::New && status.error.is_some(),
             progress: status.progress,
-            lag: status.behind_since.map(|it| seconds((self.now - it).max(0))).or(is_current.then_some(0.0)),
+            lag: status.behind_since.map(|it| seconds((self.now - it).max(0))).or(usual_lag),
             error: self.error(&status.error),
             warnings: status.warnings.clone(),
             destination: destination.as_ref().map(TableName::to_string),
@@ -171,6 +173,7 @@ impl Session {
         Ok(Overview {
             at: Time(look.now),
             started_at: Time(look.monitor.started_at),
+            hindrance: look.monitor.hindrance(),
             sources: outline.catalog.entries.iter().filter_map(source).collect(),
             tables: Vec::from_iter(BTreeSet::from_iter(look.tables.iter().map(TableName::to_string))),
             flows: outline.nodes(&self.project).iter().map(flow).collect(),

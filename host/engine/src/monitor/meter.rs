@@ -15,6 +15,9 @@ use crate::tables::TableName;
 
 pub type Meter = Mutex<Readings>;
 
+/// A source that has not answered for so many microseconds may have any changes since.
+const SILENCE: i64 = 30_000_000;
+
 /// By the name of the source table, with its destination.
 pub type TableCounts = BTreeMap<Arc<str>, (TableName, Counts)>;
 
@@ -52,6 +55,10 @@ pub struct Readings {
     uncommitted: u64,
     pub waiting_since: Option<i64>,
     pub backlog: Option<Backlog>,
+    /// The last `waiting_since` within that backlog, for the moments after a commit.
+    backlog_since: Option<i64>,
+    /// Since when its source has been asked without an answer.
+    pub asking_since: Option<i64>,
 
     /// By this process.
     pub counts: Counts,
@@ -100,6 +107,7 @@ impl Readings {
         (self.paused, self.is_late, self.backlog) =
             (report.paused, report.delay.is_late, report.backlog.clone());
         (self.uncommitted, self.waiting_since) = (report.uncommitted, report.waiting_since);
+        self.backlog_since = self.waiting_since.or(self.backlog_since).filter(|_| self.backlog.is_some());
     }
 
     pub fn give_up(&mut self, waiting_since: Option<i64>) {
@@ -113,6 +121,8 @@ impl Readings {
 
     pub fn count_sync(&mut self, counts: Counts, by_table: TableCounts, rules: &BTreeMap<String, u64>) {
         self.counts += counts;
+        // What a failed table had read must not hide the changes of the others.
+        self.sampled.0 = self.sampled.0.min(self.counts.read);
         self.stuck_since.take_if(|_| self.failure.is_none());
         (self.syncs, self.uncommitted, self.waiting_since) = (self.syncs + 1, 0, None);
         for (table, (destination, counts)) in by_table {
@@ -134,12 +144,22 @@ impl Readings {
         found.or(self.committed.state).unwrap_or(FlowState::Running)
     }
 
+    pub(super) fn silent_since(&self, now: i64) -> Option<i64> {
+        self.asking_since.filter(|since| now - since > SILENCE)
+    }
+
+    /// By a row that fails, or by a source that does not answer.
+    pub fn held_up_since(&self, now: i64) -> Option<i64> {
+        self.stuck_since.filter(|_| self.failure.is_some()).into_iter().chain(self.silent_since(now)).min()
+    }
+
     /// The age of the oldest change that is known to wait. One that is not being read may know of none.
     pub(super) fn lag(&self, paused: bool, now: i64) -> Option<f64> {
         let is_reading = self.committed.is_reading
             && matches!(self.state(paused), FlowState::Running | FlowState::Delayed | FlowState::Rebuilding);
-        let stuck_since = self.stuck_since.filter(|_| self.failure.is_some());
-        let since = [self.behind_since, self.waiting_since, stuck_since].into_iter().flatten().min();
+        let since =
+            [self.behind_since, self.waiting_since, self.held_up_since(now)].into_iter().flatten().min();
+        let since = since.or(self.backlog_since);
         since.map(|since| seconds((now - since).max(0))).or(is_reading.then_some(0.0))
     }
 

@@ -12,6 +12,7 @@ mod series;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -25,6 +26,7 @@ use crate::{Project, Session};
 
 /// A lake that has not answered for this long counts as away.
 const SILENCE: Duration = Duration::from_secs(30);
+const LAKE_IS_AWAY: &str = "the lake does not answer";
 
 pub struct Monitor {
     /// In microseconds.
@@ -36,6 +38,7 @@ pub struct Monitor {
     held: held::Cache,
     /// When the lake last answered, or why no work is being taken.
     pulse: Mutex<Result<Instant, &'static str>>,
+    has_told_of_lake: AtomicBool,
 }
 
 fn now() -> i64 {
@@ -50,6 +53,7 @@ impl Monitor {
             meters: Mutex::default(),
             held: held::Cache::default(),
             pulse: Mutex::new(Ok(Instant::now())),
+            has_told_of_lake: AtomicBool::new(false),
         }
     }
 
@@ -69,8 +73,24 @@ impl Monitor {
         self.meters.lock().values().for_each(|meter| meter.lock().sample(now));
     }
 
-    pub(crate) fn lake_has_answered(&self) {
-        *self.pulse.lock() = Ok(Instant::now());
+    /// Logs when it has been away for long, and when it is back.
+    pub(crate) fn hear_lake(&self, outcome: Result<()>) {
+        let is_away = self.hindrance().is_some();
+        let was_told = self.has_told_of_lake.swap(is_away && outcome.is_err(), Ordering::Relaxed);
+        match outcome {
+            Err(error) if is_away && !was_told => tracing::error!("{LAKE_IS_AWAY}: {error}"),
+            Err(_) => {}
+            Ok(()) => {
+                *self.pulse.lock() = Ok(Instant::now());
+                if is_away {
+                    tracing::info!("the lake answers again");
+                }
+            }
+        }
+    }
+
+    fn hindrance(&self) -> Option<&'static str> {
+        self.pulse.lock().map_or_else(Some, |heard| (heard.elapsed() > SILENCE).then_some(LAKE_IS_AWAY))
     }
 
     pub(crate) fn stop(&self) {
@@ -85,10 +105,7 @@ impl Monitor {
 impl Project {
     /// Why its flows cannot work, if they cannot. One that fails by itself is no such reason.
     pub fn hindrance(&self) -> Option<&'static str> {
-        match self.link.as_ref().map_or(Err("not running"), |link| *link.monitor.pulse.lock()) {
-            Ok(heard) => (heard.elapsed() > SILENCE).then_some("the lake does not answer"),
-            Err(why) => Some(why),
-        }
+        self.link.as_ref().map_or(Some("not running"), |link| link.monitor.hindrance())
     }
 }
 

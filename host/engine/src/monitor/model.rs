@@ -88,6 +88,8 @@ pub enum TableState {
 pub struct Overview {
     pub at: Time,
     pub started_at: Time,
+    /// Why no flow can commit, as `/readyz` says it.
+    pub hindrance: Option<&'static str>,
     pub sources: Vec<Source>,
     /// Those that are declared or written, spelled as SQL takes them.
     pub tables: Vec<String>,
@@ -121,8 +123,10 @@ pub struct Flow {
     pub rate: f64,
     /// Changes quarantined, likewise.
     pub quarantine_rate: f64,
-    /// The age in seconds of the oldest change known to be waiting.
+    /// The age in seconds of the oldest change known to be waiting, or the `silence` if that is longer.
     pub lag: Option<f64>,
+    /// The seconds for which its source has not answered, from 30 on.
+    pub silence: Option<f64>,
     /// When it last committed changes.
     pub last_sync_at: Option<Time>,
     pub backlog: Option<Backlog>,

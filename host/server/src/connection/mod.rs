@@ -230,8 +230,8 @@ impl Connection {
             };
             self.link.send(errors::notice(severity, &line))?;
         }
+        said.iter().for_each(|said| crate::log_answer(statement, said));
         for line in said.iter().flat_map(|message| message.lines()) {
-            tracing::info!("statement: {line}");
             self.transaction.iter_mut().for_each(|transaction| transaction.has_changed = true);
             self.link.send(errors::notice("NOTICE", line))?;
         }

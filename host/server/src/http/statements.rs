@@ -122,7 +122,7 @@ fn execute(
             truncated = append(all, request, room, &mut rows)?;
         }
         Answer::Done(said) | Answer::Changed(said, _) => {
-            said.lines().for_each(|line| tracing::info!("statement: {line}"));
+            crate::log_answer(statement, &said);
             message = Some(said);
         }
     }

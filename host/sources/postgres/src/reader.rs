@@ -422,6 +422,10 @@ impl Reader for PostgresReader {
         }
     }
 
+    fn silence(&self) -> Duration {
+        self.stream.as_ref().and_then(|stream| stream.quiet_since).map_or(Duration::ZERO, |it| it.elapsed())
+    }
+
     fn acknowledge(&mut self, position: &serde_json::Value) -> Result<()> {
         // A copy may have begun, or the stream gone back, since that position.
         let preparing = if let Some(Copying::Preparing { after, .. }) = self.copy { after } else { u64::MAX };

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use weir_core::Result;
 use weir_core::source::Job;
@@ -56,6 +56,8 @@ pub enum Message<'a> {
 pub struct Stream {
     connection: Connection,
     acknowledged: u64,
+    /// The server answers each report, unless it hangs or is deep in a transaction that it does not send.
+    pub quiet_since: Option<Instant>,
 }
 
 impl Stream {
@@ -69,12 +71,14 @@ impl Stream {
         while connection.next_message()?.0 != b'W' {}
         // Postgres sends each change by itself, and spends half its time on that unless they back up.
         connection.paced().pause = config.poll.unwrap_or(gather / 2);
-        Ok(Self { connection, acknowledged: 0 })
+        Ok(Self { connection, acknowledged: 0, quiet_since: None })
     }
 
     #[inline]
     pub fn receive(&mut self, wait: Duration) -> Result<Option<Message<'_>>> {
-        let mut fields = match self.connection.receive(Some(wait))? {
+        let received = self.connection.receive(Some(wait))?;
+        self.quiet_since = received.is_none().then(|| self.quiet_since.unwrap_or_else(Instant::now));
+        let mut fields = match received {
             None => return Ok(None),
             Some((b'd', body)) => Fields(body),
             Some((b'c' | b'C', _)) => {
@@ -128,7 +132,7 @@ impl Stream {
 impl Drop for Stream {
     /// Waits a moment for the server to take the last report and let go of the slot.
     fn drop(&mut self) {
-        let (wait, started) = (Duration::from_millis(500), std::time::Instant::now());
+        let (wait, started) = (Duration::from_millis(500), Instant::now());
         self.connection.paced().pause = Duration::ZERO;
         if self.connection.send(b"c", &[]).is_ok() {
             while started.elapsed() < wait
