@@ -24,7 +24,8 @@ def cargo(*arguments: str) -> str:
 
 
 def linked_crates() -> list[dict[str, Any]]:
-    tree = cargo("tree", "--package", "weir-cli", "--edges", "normal,no-proc-macro", "--prefix", "none")
+    built = ["--package", "weir-cli", "--features", "cluster"]
+    tree = cargo("tree", *built, "--edges", "normal,no-proc-macro", "--prefix", "none")
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     host = cargo("--version", "--verbose").partition("host: ")[2].split()[0]
     packages = json.loads(cargo("metadata", "--format-version", "1", "--filter-platform", host))["packages"]
