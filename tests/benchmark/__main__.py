@@ -15,6 +15,7 @@ from pathlib import Path
 from benchmark import (
     append,
     chart,
+    cluster,
     idle,
     latency,
     mssql,
@@ -28,7 +29,16 @@ from benchmark import (
     view_sync,
 )
 from benchmark.bench import WEIR, Bench, say
-from benchmark.goals import CpuGoal, GrowthGoal, IdleGoal, LatencyGoal, PeerGoal, PluginGoal, ProfileGoal
+from benchmark.goals import (
+    ClusterGoal,
+    CpuGoal,
+    GrowthGoal,
+    IdleGoal,
+    LatencyGoal,
+    PeerGoal,
+    PluginGoal,
+    ProfileGoal,
+)
 from benchmark.measure import Failure, Sample
 from benchmark.report import Result
 from benchmark.size import age, many_files, many_tables, tenfold, transaction, wide
@@ -53,6 +63,7 @@ DEFAULT: Workloads = FIVE | {
     "idle": (idle.run, IdleGoal(core_percent=2, resident_mb=200)),
     "profiles": (profiles.run, ProfileGoal(writer="FASTEST_WRITE", reader="FASTEST_READ")),
     "plugins": (plugins.run, PluginGoal(crossing_ns=5, times_native=2.5, restart_s=1)),
+    "cluster": (cluster.run, ClusterGoal(speedup=1.6)),
 }
 SIZE: Workloads = {
     "append-x10": (tenfold.of(append.run), TenfoldGoal(factor=12)),

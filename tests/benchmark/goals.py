@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from benchmark import plugins
+from benchmark import cluster, plugins
 from benchmark.bench import WEIR, WEIR_WITH_JOURNAL
 from benchmark.measure import Sample
 from benchmark.verdict import Verdict, within_memory
@@ -143,6 +143,25 @@ class ProfileGoal:
             for other in (name for name in summary if name != best):
                 ratio = seconds[other] / seconds[best]
                 yield Verdict(f"times the speed of {other} at which {best} {verb}", ratio, "at least", 1)
+
+
+@dataclass(frozen=True)
+class ClusterGoal:
+    speedup: float
+
+    def verdicts(self, summary: dict[str, Sample]) -> Iterator[Verdict]:
+        local, one, two = (summary[name] for name in (cluster.LOCAL, cluster.ONE, cluster.TWO))
+        ratio = one.wall_s / two.wall_s
+        yield Verdict(f"times the speed of {cluster.ONE} with two", ratio, "at least", self.speedup)
+        yield Verdict(f"times the time of {cluster.LOCAL} with {cluster.ONE}", one.wall_s / local.wall_s)
+        yield Verdict(f"times the CPU s of {cluster.LOCAL} with {cluster.ONE}", one.cpu_s / local.cpu_s)
+        for contender in (cluster.TWO, cluster.LIGHT, cluster.KEYED):
+            it = summary[contender]
+            assert it.process_cpu_s is not None
+            share = it.process_cpu_s / it.cpu_s
+            yield Verdict(f"{contender}: % of the CPU s in the flow's process", share * 100)
+            # Amdahl's law, as if all that the process does were sequential and nothing else were.
+            yield Verdict(f"{contender}: estimated limit, in times the speed of one core", 1 / share)
 
 
 @dataclass(frozen=True)

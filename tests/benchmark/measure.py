@@ -28,6 +28,11 @@ class Sample:
     # For a million rows read.
     cpu_s_per_million: float | None = None
     server_cpu_s: float | None = None
+    # On a Ballista cluster, the parts of `cpu_s`. `peak_mb` is then that of the flow's own process.
+    process_cpu_s: float | None = None
+    scheduler_cpu_s: float | None = None
+    executors_cpu_s: float | None = None
+    executor_mb: float | None = None
     # The part of a sync's `wall_s` that its view took.
     view_s: float | None = None
     written_mb: float | None = None

@@ -33,10 +33,10 @@ class Service:
 
     def during(self, work: Callable[[], object]) -> Sample:
         """The costs while `work` is called. Peak memory is that since the process started."""
-        wall, cpu = time.monotonic(), self._cpu_seconds()
+        wall, cpu = time.monotonic(), self.cpu_seconds()
         work()
-        wall, cpu = time.monotonic() - wall, self._cpu_seconds() - cpu
-        return Sample(self.contender, wall, cpu, self._megabytes("VmHWM"))
+        wall, cpu = time.monotonic() - wall, self.cpu_seconds() - cpu
+        return Sample(self.contender, wall, cpu, self.peak_mb())
 
     def typical(self, step: Callable[[], object], count: int) -> Sample:
         """The median time of a step, and its mean CPU time, so that upkeep between steps counts."""
@@ -63,6 +63,13 @@ class Service:
         sample = self.during(watch)
         return replace(sample, resident_mb=max(resident))
 
+    def cpu_seconds(self) -> float:
+        # User and system time: its own, and that of its children that have ended.
+        return sum(map(int, self._read("stat").rpartition(")")[2].split()[11:15])) / os.sysconf("SC_CLK_TCK")
+
+    def peak_mb(self) -> float:
+        return self._megabytes("VmHWM")
+
     def _must_run(self) -> None:
         if self.process.poll() is not None:
             raise self.failure(f"exited with {self.process.returncode}")
@@ -70,10 +77,6 @@ class Service:
     def _read(self, name: str) -> str:
         self._must_run()
         return Path("/proc", str(self.process.pid), name).read_text()
-
-    def _cpu_seconds(self) -> float:
-        # User and system time: its own, and that of its children that have ended.
-        return sum(map(int, self._read("stat").rpartition(")")[2].split()[11:15])) / os.sysconf("SC_CLK_TCK")
 
     def _megabytes(self, field: str) -> float:
         return int(self._read("status").partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
