@@ -490,7 +490,7 @@ def test_executors_read_ranges_of_kafka_topics(twins, cluster):
 
         def reading(name, reads, kind, clauses=""):
             options = {"kafka.topic.name": topics[name].name, "kafka.format": kind}
-            options |= {"flow.batchRows": 10, "source.pollIntervalMs": 20}
+            options |= {"flow.batchRows": 2, "source.pollIntervalMs": 20}
             stages = "TRANSFORMATIONS = ('placed', 'enveloped') VALIDATIONS = ('positive')"
             return flow(f"{BIG} {stages} {clauses}", options, name, reads)
 

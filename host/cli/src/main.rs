@@ -1,6 +1,7 @@
 //! The `weir` command.
 
 mod allocator;
+mod cluster;
 mod demo;
 mod log;
 mod output;
@@ -68,6 +69,9 @@ enum Command {
         /// Serve nothing, and stop when every flow has caught up; exit 1 if one failed
         #[arg(long, conflicts_with = run::SERVING)]
         once: bool,
+        /// Run only the flows of this cluster, beside the processes of others. Views and sinks are in `default`
+        #[arg(long, value_name = "NAME")]
+        cluster: Option<String>,
         #[command(flatten)]
         serving: run::Serving,
     },
@@ -100,6 +104,9 @@ enum Command {
     /// Make, build, try and inspect plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Run the scheduler or an executor of a cluster of several machines
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Print a script that prepares a source
     #[command(subcommand)]
     Setup(Setup),
@@ -128,6 +135,8 @@ fn main() {
     allocator::tune();
     let arguments = Arguments::parse();
     log::start(arguments.log_format);
+    #[cfg(feature = "cluster")]
+    weir_cluster::register();
     let thread = std::thread::Builder::new().name("weir".into()).stack_size(STACK_BYTES);
     let outcome = match thread.spawn(|| execute(arguments)) {
         Ok(thread) => thread.join().unwrap_or_else(|_| exit_at_once(PANICKED.into())),
@@ -161,8 +170,12 @@ fn execute(Arguments { project: folder, lake, command, .. }: Arguments) -> Resul
         Command::Demo { dir, live: false, .. } => return demo::run(&folder.join(dir)),
         Command::Demo { dir, serving, .. } => return demo::run_live(&folder.join(dir), serving),
         Command::Init { dir } => scaffold::init(&folder.join(dir))?,
-        Command::Run { once, serving } => {
-            return run::run(&open(false)?, (!once).then_some(serving), |_| Ok(()));
+        Command::Run { once, cluster, serving } => {
+            return run::run(
+                &open(false)?.for_cluster(cluster.as_deref()),
+                (!once).then_some(serving),
+                |_| Ok(()),
+            );
         }
         Command::Sql { statements, format } => shell::run(&open(false)?, statements, format)?,
         Command::Check => {
@@ -183,6 +196,7 @@ fn execute(Arguments { project: folder, lake, command, .. }: Arguments) -> Resul
         }
         Command::Verify(arguments) => return verify::verify(&open(true)?, arguments),
         Command::Plugin(command) => return plugin::execute(command, &folder, || Ok(open(false)?)),
+        Command::Cluster(command) => cluster::execute(command, &folder, lake)?,
         Command::Setup(Setup::Sqlserver { platform, database, tables, user }) => {
             let (_, platform) =
                 Platform::ALL.into_iter().find(|(name, _)| *name == platform).context("unknown platform")?;

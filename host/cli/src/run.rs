@@ -44,12 +44,12 @@ pub struct Serving {
     query_timeout: Duration,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
     found.ok_or("give a host and a port, such as 127.0.0.1:5470")
 }
 
-fn host(text: &str) -> Result<String, &'static str> {
+pub fn host(text: &str) -> Result<String, &'static str> {
     let name = text.trim_matches(['[', ']']).trim_end_matches('.');
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     let is_host = is_name || name.parse::<IpAddr>().is_ok();
@@ -136,7 +136,7 @@ pub fn run(
 
 /// Each table keeps a few index files open, and a flow may have hundreds of tables.
 #[allow(unsafe_code, reason = "the standard library has no call for resource limits")]
-fn raise_open_file_limit() {
+pub fn raise_open_file_limit() {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: both calls are given a pointer to a live `rlimit`.
     unsafe {

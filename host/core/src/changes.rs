@@ -114,7 +114,7 @@ impl Positions {
 }
 
 /// A row that the source could not decode. Its place in the batch holds NULL for what is unusable.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Flaw {
     pub row: usize,
     pub reason: String,
@@ -153,7 +153,7 @@ impl Flaw {
 }
 
 /// A value that the source left out because the update did not change it.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Unchanged {
     pub row: usize,
     pub column: usize,

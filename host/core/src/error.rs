@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
 
-use crate::names;
+use crate::{names, packet};
 
 const LONGEST_MESSAGE: usize = 4000;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Class {
     /// May pass by itself: a lost connection, a full disk.
     Retry,
@@ -23,7 +24,7 @@ pub enum Class {
 }
 
 /// A spot in a definition's text. Lines and columns count from 1.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
     pub file: Arc<str>,
     pub line: u64,
@@ -51,9 +52,10 @@ impl<T> Deref for Located<T> {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Details {
-    pub code: &'static str,
+    #[serde(deserialize_with = "packet::word")]
+    pub code: packet::Word,
     pub class: Class,
     pub message: String,
     pub place: Option<Place>,
@@ -64,7 +66,7 @@ pub struct Details {
     pub can_wait: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Error(Box<Details>);
 
 impl Error {

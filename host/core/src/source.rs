@@ -9,6 +9,7 @@ use arrow::datatypes::SchemaRef;
 
 use serde::{Deserialize, Serialize};
 
+use crate::split::{Executors, Staged, Take};
 use crate::{Changes, Error, Located, Options, Place, Result, State, StateEntry, names};
 
 /// A kind of source, as named by `TYPE`.
@@ -66,6 +67,16 @@ pub trait Source: Send + Sync {
 
     /// Starts reading just after `request.position`.
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
+
+    /// Whether its readers use [`ReadRequest::executors`]: for its copies if it is a database, and else for all.
+    fn has_splits(&self) -> bool {
+        false
+    }
+
+    /// On an executor, reads what a reader has described, and gives the report for that reader.
+    fn read_split(&self, _split: serde_json::Value, _: Take) -> Result<serde_json::Value> {
+        Err(Error::bug("this source has no splits"))
+    }
 
     /// The columns of an earlier definition of a table, as a journal has it, that the flow must no longer write.
     fn excluded(&self, _: &SourceTable) -> Vec<String> {
@@ -129,12 +140,13 @@ impl Inspection {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SourceTable {
     /// The value of `_source_table`.
     pub name: Arc<str>,
     /// Database, schema and table, for a table of a database.
     pub path: Option<[String; 3]>,
+    #[serde(with = "crate::packet::schema")]
     pub schema: SchemaRef,
     pub key: Vec<String>,
     /// The columns that a delete carries, if not all, and the statement that makes it carry all.
@@ -260,6 +272,8 @@ pub struct ReadRequest {
     pub peers: Peers,
     /// The flow ends when it has caught up, so nothing may be put off until later.
     pub once: bool,
+    /// Those of the flow's cluster, if it has any.
+    pub executors: Option<Arc<dyn Executors>>,
 }
 
 impl ReadRequest {
@@ -300,6 +314,8 @@ pub struct Backlog {
 
 pub enum Event {
     Job(Job),
+    /// Changes that executors have read. They take effect in order, as jobs do.
+    Staged(Vec<Staged>),
     Boundary(Boundary),
     /// Everything that the source had when it was opened has been given, up to a boundary.
     CaughtUp,

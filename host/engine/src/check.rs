@@ -142,10 +142,7 @@ impl Project {
                 declaration.options = secrets::unseal(&declaration.options).unwrap_or(declaration.options);
                 return (connectors::find(&source.connector)?.validate)(&declaration);
             }
-            Body::Cluster(options) => {
-                return cluster::refuse_default(Kind::Cluster, &entry.definition.name)
-                    .and_then(|()| cluster::Size::parse(options).map(drop));
-            }
+            Body::Cluster(kind, options) => return cluster::validate(&entry.definition.name, *kind, options),
             Body::Tag(_)
             | Body::Dataset(_)
             | Body::Flow(_)

@@ -22,6 +22,8 @@ mod views;
 
 pub use catalog::difference::{Change, Difference, MappedTable};
 pub use check::Findings;
+pub use cluster::remote;
+pub use flow::Worker;
 pub use flow::status::{Counts, Report};
 pub use flow::verify;
 pub use monitor::{LONGEST_SECONDS, model};

@@ -7,16 +7,16 @@ use arrow::array::{
 };
 use arrow::datatypes::FieldRef;
 use weir_core::source::{TableState, TableStatus};
-use weir_core::{Options, Result, names, types};
-use weir_sql::{Body, DEFAULT_CLUSTER, Kind, Logic};
+use weir_core::{Result, names, types};
+use weir_sql::{Body, Kind, Logic};
 
+use crate::Project;
 use crate::catalog::{Catalog, Entry, dataflows, secrets};
 use crate::flow::history::PastSync;
 use crate::flow::journal::statements::Journal;
 use crate::flow::status::{State, TableReport};
 use crate::flow::{self, Checkpoints, status};
 use crate::tables::TableName;
-use crate::{Project, cluster};
 
 /// All that is said of one object, in order.
 #[derive(Default)]
@@ -29,13 +29,6 @@ impl Properties {
 
     fn get(&self, name: &str) -> Option<String> {
         self.0.iter().find(|it| it.0 == name).map(|it| it.1.clone())
-    }
-
-    fn add_cluster(&mut self, options: &Options) {
-        self.add("type", "LOCAL");
-        if options.find("threads").is_none() {
-            cluster::Size::parse(options).iter().for_each(|size| self.add("threads", size.threads));
-        }
     }
 
     /// A rebuild's share that is done, the rows that it has read, and when it began; unless it has yet to.
@@ -62,7 +55,7 @@ fn seconds_since(micros: i64) -> f64 {
 
 pub type Columns = Vec<(&'static str, ArrayRef)>;
 
-fn texts<T>(items: &[T], text: impl Fn(&T) -> Option<String>) -> ArrayRef {
+pub fn texts<T>(items: &[T], text: impl Fn(&T) -> Option<String>) -> ArrayRef {
     Arc::new(items.iter().map(text).collect::<StringArray>())
 }
 
@@ -151,7 +144,18 @@ pub fn properties(Properties(all): &Properties) -> Columns {
 
 pub fn objects(kind: Kind, described: &[Properties]) -> Columns {
     let shown: &[&'static str] = match kind {
-        Kind::Cluster => &["name", "type", "threads", "memory", "used_by"],
+        Kind::Cluster => &[
+            "name",
+            "type",
+            "threads",
+            "memory",
+            "used_by",
+            "flows",
+            "executors",
+            "executor_threads",
+            "health",
+            "error",
+        ],
         Kind::Source => &["name", "type", "used_by"],
         Kind::Tag => &["name", "key", "value", "description", "id", "used_by"],
         Kind::Dataset => &["name", "id", "domain", "description", "tables", "used_by"],
@@ -187,7 +191,8 @@ fn chosen(shown: &[&'static str], described: &[Properties]) -> Columns {
     let column = |name: &str| -> ArrayRef {
         let values = described.iter().map(|it| it.get(name));
         match name {
-            "threads" | "syncs" | "read" | "written" | "quarantined" | "dropped" => {
+            "threads" | "flows" | "executors" | "executor_threads" | "syncs" | "read" | "written"
+            | "quarantined" | "dropped" => {
                 Arc::new(values.map(|it| it?.parse().ok()).collect::<Int64Array>())
             }
             "lag" | "progress" | "seconds" => {
@@ -204,19 +209,11 @@ pub fn plugins(described: &[Properties]) -> Columns {
     shown.into_iter().map(|name| (name, texts(described, |it| it.get(name)))).collect()
 }
 
-pub fn default_cluster(catalog: &Catalog) -> Properties {
-    let mut properties = Properties::default();
-    properties.add("name", DEFAULT_CLUSTER);
-    properties.add_cluster(&Options::default());
-    properties.add_users(catalog.all(Kind::Flow).filter(|flow| cluster::of_flow(catalog, flow).is_none()));
-    properties
-}
-
 impl Project {
     pub(crate) fn describe_all(&self, catalog: &Catalog, kind: Kind) -> Result<Vec<Properties>> {
         let mut all =
             catalog.all(kind).map(|entry| self.describe(catalog, entry)).collect::<Result<Vec<_>>>()?;
-        all.extend((kind == Kind::Cluster).then(|| default_cluster(catalog)));
+        all.extend((kind == Kind::Cluster).then(|| self.describe_default_cluster(catalog)));
         all.sort_by_key(|it| it.get("name").map(|name| name.to_lowercase()));
         Ok(all)
     }
@@ -225,7 +222,9 @@ impl Project {
         let (mut all, mut definition) = (Properties::default(), entry.definition.clone());
         all.add("name", &definition.name.value);
         match &definition.body {
-            Body::Cluster(options) => all.add_cluster(options),
+            Body::Cluster(kind, options) => {
+                self.describe_cluster(catalog, (&definition.name, *kind, options), &mut all)
+            }
             Body::Source(source) => {
                 all.add("type", source.connector.to_lowercase());
                 for field in source.declaration.columns.iter().flat_map(|schema| schema.fields()) {

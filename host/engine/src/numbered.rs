@@ -73,6 +73,10 @@ impl Numbered {
         self.read(number, &bytes).map(|body| Some((number, body)))
     }
 
+    pub fn find<T: DeserializeOwned>(&self, number: u64) -> Result<Option<T>> {
+        self.0.get(&name(number))?.map(|bytes| self.read(number, &bytes)).transpose()
+    }
+
     pub fn get<T: DeserializeOwned>(&self, number: u64) -> Result<T> {
         self.read(number, &self.0.require(&name(number))?)
     }

@@ -3,10 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use weir_core::{Error, Result};
+use weir_core::{Error, Result, names};
 use weir_lake::Store;
 use weir_sandbox::{Account, Sandbox};
+use weir_sql::DEFAULT_CLUSTER;
 
+use crate::catalog::Entry;
+use crate::cluster;
 use crate::runner::Link;
 
 #[derive(Clone)]
@@ -16,8 +19,14 @@ pub struct Project {
     pub(crate) sandbox: Arc<Sandbox>,
     /// In whose name plugins are called.
     pub(crate) account: Account,
+    /// In lower case, the one cluster whose flows this process runs. Without one it runs all.
+    pub(crate) cluster: Option<String>,
     /// To the runner, if it is in this process.
     pub(crate) link: Option<Link>,
+}
+
+pub fn shared_plugin_cache() -> Option<PathBuf> {
+    std::env::var_os("WEIR_PLUGIN_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 impl Project {
@@ -29,11 +38,21 @@ impl Project {
                 .fix(format!("make a project with: weir init {}", folder.display()))
         })?;
         let lake = Store::open(lake.unwrap_or("lake"), &folder)?;
-        let shared = std::env::var_os("WEIR_PLUGIN_CACHE").filter(|path| !path.is_empty());
+        let shared = shared_plugin_cache();
         let writable = !read_only || shared.is_some();
-        let cache = shared.map_or_else(|| folder.join(".weir/plugins"), PathBuf::from);
+        let cache = shared.unwrap_or_else(|| folder.join(".weir/plugins"));
         let sandbox = Arc::new(Sandbox::new(cache, writable));
-        Ok(Self { sandbox, account: Account::default(), lake, folder, link: None })
+        Ok(Self { sandbox, account: Account::default(), lake, folder, cluster: None, link: None })
+    }
+
+    /// For a process that runs only the flows of this cluster.
+    pub fn for_cluster(self, name: Option<&str>) -> Self {
+        Self { cluster: name.map(str::to_lowercase), ..self }
+    }
+
+    /// Whether a job is for a runner of this project.
+    pub(crate) fn runs(&self, job: &Entry) -> bool {
+        self.cluster.as_ref().is_none_or(|own| *own == cluster::name_of(job))
     }
 
     /// That of its folder.
@@ -50,6 +69,14 @@ impl Project {
         self.folder.join(".weir")
     }
 
+    /// The part of that which the process of another cluster does not share.
+    pub(crate) fn cluster_folder(&self) -> PathBuf {
+        match self.cluster.as_ref().filter(|name| *name != DEFAULT_CLUSTER) {
+            Some(name) => self.private_folder().join("clusters").join(names::to_folder(name)),
+            None => self.private_folder(),
+        }
+    }
+
     pub fn lake_location(&self) -> String {
         self.lake.location()
     }
@@ -60,6 +87,6 @@ impl Project {
     }
 
     pub(crate) fn flow_cache(&self, flow_id: &str) -> PathBuf {
-        self.folder.join(".weir/flows").join(flow_id)
+        self.cluster_folder().join("flows").join(flow_id)
     }
 }

@@ -1,4 +1,4 @@
-//! Runs every flow, view and table of the catalog, each on threads of its own, and follows changes to the catalog.
+//! Runs the flows, views and tables of the catalog or of one cluster, each on threads of its own, and follows changes to the catalog.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
 use parking_lot::Mutex;
 use weir_core::{Error, Result, ResultExt, bell};
 use weir_sandbox::Caller;
-use weir_sql::Kind;
+use weir_sql::{DEFAULT_CLUSTER, Kind};
 
 use crate::catalog::{Catalog, Entry, dataflows};
 use crate::cluster::{self, Cluster};
 use crate::flow::status::{self, Report};
-use crate::flow::{self, Context, Reports};
+use crate::flow::{self, Context, Reports, upstream};
 use crate::monitor::Monitor;
 use crate::owner::{FENCED, FolderLock, Owner};
 use crate::plugins::Watch;
@@ -82,6 +82,8 @@ struct Running {
     context: Arc<Context>,
     started: Latch,
     ended: Latch,
+    /// Whether it was settled, as the processes of other clusters were last told.
+    told: Option<bool>,
 }
 
 impl Running {
@@ -100,7 +102,7 @@ struct Flows {
     /// By the id and version of their definition, which the default one lacks.
     clusters: HashMap<Option<(String, u64)>, Arc<Cluster>>,
     running: Vec<Running>,
-    /// The ids of those that were dropped and are still stopping.
+    /// The ids of those that were dropped or have moved, and are still stopping.
     leaving: Vec<(String, Latch)>,
 }
 
@@ -128,6 +130,7 @@ impl Runner {
         let mut flows =
             Flows { project: project.clone(), link, once, owner, claims, clusters, running, leaving };
         flows.follow(&catalog, false)?;
+        flows.tell_settled();
         let (mut reported, mut polled) = (Instant::now(), Instant::now());
         while !(options.stop.load(Ordering::Relaxed)
             || once && flows.running.iter().all(|it| has_closed(&it.ended)))
@@ -150,7 +153,10 @@ impl Runner {
                 Err(error) if error.code == FENCED => break,
                 outcome => flows.link.monitor.hear_lake(outcome),
             }
-            if !once && catalog.is_outdated().unwrap_or(false) {
+            flows.tell_settled();
+            // A process that was behind with the catalog may have taken a flow that is to stay here.
+            let has_lost = flows.running.iter().any(|it| it.context.owner.has_lost_flow());
+            if !once && (has_lost || catalog.is_outdated().unwrap_or(false)) {
                 let followed = Catalog::load(&project.lake)
                     .map(Arc::new)
                     .and_then(|newer| flows.follow(&newer, true).map(|()| catalog = newer));
@@ -188,6 +194,11 @@ impl Runner {
             restart
                 .chain(dataflow.paused.then(|| dataflows::resume_note(name)))
                 .for_each(|note| tracing::info!("flow `{name}`: {note}"));
+        }
+        if let Some(name) = self.project.cluster.as_ref().filter(|name| *name != DEFAULT_CLUSTER) {
+            let known =
+                catalog.all(Kind::Cluster).map(|it| it.definition.name.as_str()).chain([DEFAULT_CLUSTER]);
+            catalog.find(Kind::Cluster, name).ok_or_else(|| Error::unknown("cluster", name, known))?;
         }
         if catalog.jobs().next().is_none() {
             let message = format!("{} defines no flows", self.project.folder.display());
@@ -231,26 +242,50 @@ impl Flows {
             };
             self.leaving.push((id, spawn(vec![flow.ended], release)?));
         }
+        let project = &self.project;
+        for flow in self
+            .running
+            .extract_if(.., |flow| catalog.by_id(&flow.entry.id).is_some_and(|it| !project.runs(it)))
+        {
+            flow.stop();
+            self.link.reports.lock().remove(&flow.entry.id);
+            let (id, cache) = (flow.entry.id.clone(), project.flow_cache(&flow.entry.id));
+            let leave = move || {
+                let _ = std::fs::remove_dir_all(cache);
+                tracing::info!("{} has moved to another cluster", flow.entry.title());
+            };
+            self.leaving.push((id, spawn(vec![flow.ended], leave)?));
+        }
+        let kept: HashMap<&str, &Running> = self.running.iter().map(|flow| (&*flow.entry.id, flow)).collect();
+        let is_new = |job: &&Entry| kept.get(&*job.id).is_none_or(|flow| flow.context.owner.has_lost_flow());
+        let jobs = || catalog.jobs().filter(|job| project.runs(job));
+        let mut owners = self.owner.adopt(jobs().filter(is_new).map(|job| job.id.clone()).collect())?;
         // Before any starts again, since it may wait for another.
         let is_outdated = |flow: &&Running| {
-            catalog.by_id(&flow.entry.id).is_some_and(|entry| catalog.fingerprint(entry) != flow.fingerprint)
+            owners.contains_key(&flow.entry.id)
+                || catalog
+                    .by_id(&flow.entry.id)
+                    .is_some_and(|entry| catalog.fingerprint(entry) != flow.fingerprint)
         };
         for flow in self.running.iter().filter(is_outdated) {
             flow.stop();
             flow.context.report.lock().is_settled = false;
         }
         let mut members: HashMap<_, usize> = HashMap::new();
-        for entry in catalog.jobs() {
+        for entry in jobs() {
             let defined = cluster::of_flow(catalog, entry);
             let key = defined.map(|it| (it.id.clone(), it.version));
             *members.entry(key.clone()).or_default() += 1;
-            let cluster = self.clusters.get(&key).cloned().map_or_else(|| Cluster::start(defined), Ok)?;
+            let cluster =
+                self.clusters.get(&key).cloned().map_or_else(|| Cluster::start(defined).map(Arc::new), Ok)?;
             self.clusters.insert(key, cluster.clone());
             let known = self.running.iter().position(|flow| flow.entry.id == entry.id);
             if known.is_some_and(|at| !self.running[at].context.is_stopping()) {
                 continue;
             }
-            let (flow, name) = (self.start(catalog, entry, cluster, known)?, entry.title());
+            let owner = owners.remove(&entry.id).or_else(|| Some(self.running[known?].context.owner.clone()));
+            let owner = owner.ok_or_else(|| Error::bug("a job without an owner"))?;
+            let (flow, name) = (self.start(catalog, entry, (cluster, owner), known)?, entry.title());
             match known {
                 Some(at) => {
                     let old = std::mem::replace(&mut self.running[at], flow);
@@ -276,7 +311,7 @@ impl Flows {
         &self,
         catalog: &Arc<Catalog>,
         entry: &Entry,
-        cluster: Arc<Cluster>,
+        (cluster, owner): (Arc<Cluster>, Arc<Owner>),
         known: Option<usize>,
     ) -> Result<Running> {
         let (name, before) = (entry.definition.name.value.clone(), known.map(|at| &self.running[at]));
@@ -288,7 +323,7 @@ impl Flows {
         let account = self.project.account.of(Caller { id: entry.id.clone(), name: name.clone() });
         let context = Arc::new(Context {
             project: Project { account, ..self.project.clone() },
-            owner: self.owner.clone(),
+            owner,
             cluster,
             claims: self.claims.clone(),
             report,
@@ -321,7 +356,23 @@ impl Flows {
             context,
             started,
             ended,
+            told: None,
         })
+    }
+
+    fn tell_settled(&mut self) {
+        for flow in self
+            .running
+            .iter_mut()
+            .filter(|it| self.project.cluster.is_some() && !it.context.owner.has_lost_flow())
+        {
+            let is_settled = flow.context.report.lock().is_settled;
+            if flow.told != Some(is_settled) {
+                flow.told = upstream::tell_settled(&self.project, &flow.entry.id, is_settled)
+                    .ok()
+                    .map(|()| is_settled);
+            }
+        }
     }
 
     /// Tells of syncs that are late, and gives the reports of the flows that have a backlog.

@@ -105,6 +105,7 @@ impl Session {
             Statement::DescribeTable { .. } => listings::columns(&[]),
             Statement::ShowRebuilds => listings::rebuilds(&[]),
             Statement::Trace(_) => flow::trace::columns(&[]),
+            Statement::ExplainFlow(_) => flow::placement::columns(&[]),
             Statement::Explain(_) => Explanation::default().into_columns(),
             _ => return Ok(None),
         };
@@ -146,6 +147,9 @@ impl Session {
                 ));
             }
             Statement::Trace(key) => project.trace(&catalog, key)?,
+            Statement::ExplainFlow(name) => {
+                flow::placement::columns(&project.explain_flow(&catalog, catalog.require(Kind::Flow, name)?)?)
+            }
             Statement::Explain(alter) => self.explain(&catalog, alter)?,
             Statement::ShowRebuilds => listings::rebuilds(
                 &project.describe_rebuilds(&catalog)?.into_iter().map(censored).collect::<Vec<_>>(),
@@ -183,7 +187,7 @@ impl Session {
                 listings::statements(&[catalog.require(*kind, name)?])
             }
             Statement::Describe(kind, name) if cluster::refuse_default(*kind, name).is_err() => {
-                listings::properties(&listings::default_cluster(&catalog))
+                listings::properties(&censored(project.describe_default_cluster(&catalog)))
             }
             Statement::Describe(kind, name) => {
                 listings::properties(&censored(project.describe(&catalog, catalog.require(*kind, name)?)?))

@@ -2,20 +2,16 @@
 //! stream this happens beside its syncs, which so are not held up.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use arrow::datatypes::SchemaRef;
 use roaring::RoaringBitmap;
-use weir_core::{Error, Key, KeyHasher, Result, ResultExt, fault};
+use weir_core::{Error, Result, ResultExt, fault};
 
-use crate::data::{self, Rows, Scan};
-use crate::delta::actions::{Action, Add};
+use crate::delta::actions::Action;
 use crate::delta::log::{DataFile, FileId};
 use crate::delta::{deletion, stats};
-use crate::index::Location;
-use crate::table::keys_of;
-use crate::{Layout, Profile, Store, Table};
+use crate::rewrite::Group;
+use crate::{Parcel, Profile, Table};
 
 /// Files below one of these sizes are merged with their like, so a row is copied a few times at most.
 const TIERS: [u64; 3] = [64 << 10, 1 << 20, 8 << 20];
@@ -33,23 +29,8 @@ pub enum Pace {
     Last,
 }
 
-/// Files with the rows that they had lost when they were picked.
-type Group = Vec<(Add, Arc<RoaringBitmap>)>;
-
-struct Merged {
-    group: Group,
-    file: Option<Add>,
-    /// For the key index, in the order of the keys.
-    entries: Vec<(Key, Location)>,
-}
-
-struct Job {
-    store: Store,
-    schema: SchemaRef,
-    layout: Layout,
-    /// If the entries for the index are to be made too.
-    keys: Option<(SchemaRef, KeyHasher)>,
-}
+/// A group as it was picked, and its new file.
+type Merged = (Group, Parcel);
 
 /// A job on a thread of its own.
 pub(crate) struct Compacting(Option<JoinHandle<Result<Vec<Merged>>>>);
@@ -74,31 +55,6 @@ fn neighbours<'a>(
         Some(groups).filter(|groups| !groups.is_empty())
     };
     (0..TIERS.len()).rev().find_map(of_tier).into_iter().flatten().filter(|group| group.len() > 1)
-}
-
-impl Job {
-    fn merge(&self, group: Group) -> Result<Merged> {
-        let scan = |add: &Add, deleted| Scan {
-            store: self.store.clone(),
-            add: add.clone(),
-            rows: Rows::Except(deleted),
-        };
-        let file = data::rewrite(
-            group.iter().map(|(add, deleted)| scan(add, deleted.clone())).collect(),
-            &self.schema,
-            &self.layout,
-        )?;
-        let (mut entries, mut numbers) = (Vec::new(), 0..);
-        if let Some((add, (columns, hasher))) = file.as_ref().zip(self.keys.as_ref()) {
-            let file = FileId::of(&add.path);
-            for rows in scan(add, Arc::default()).read(columns.clone()) {
-                let keys = keys_of(&rows?, &self.layout, *hasher)?.into_iter().zip(&mut numbers);
-                entries.extend(keys.filter_map(|(key, row)| Some((key?, Location { file, row }))));
-            }
-            entries.sort_unstable();
-        }
-        Ok(Merged { group, file, entries })
-    }
 }
 
 impl Table {
@@ -131,14 +87,12 @@ impl Table {
         let is_keyed = !self.layout.key.is_empty();
         let beside = pace == Pace::Live
             && !(is_keyed && (self.layout.copy_on_write || !self.layout.sorting.is_empty()));
-        let keys = if beside && is_keyed { Some((self.key_schema()?, self.hasher)) } else { None };
-        let job = Job {
-            store: self.snapshot.store.clone(),
-            schema: self.schema.clone(),
-            layout: self.layout.clone(),
-            keys,
+        let copier = self.copier(beside || self.rewriter.is_some())?;
+        let work = move || {
+            let here = || groups.iter().map(|group| copier.copy(group)).collect();
+            let parcels: Vec<Parcel> = copier.send(&groups).unwrap_or_else(here)?;
+            Ok(groups.into_iter().zip(parcels).collect())
         };
-        let work = move || groups.into_iter().map(|group| job.merge(group)).collect();
         if !beside {
             return self.adopt(work()?);
         }
@@ -198,12 +152,12 @@ impl Table {
         fault::point("compaction")?;
         self.snapshot.refresh()?;
         let (mut actions, mut indexed): (Vec<Action>, _) = (Vec::new(), Vec::new());
-        for Merged { group, file, entries } in all {
+        for (group, Parcel { mut files, entries, .. }) in all {
             let Some(deleted) = self.deleted_since(&group)? else { continue };
             actions.extend(
                 group.iter().map(|(add, _)| self.snapshot.files[&FileId::of(&add.path)].add.removal(false)),
             );
-            let Some(mut add) = file else { continue };
+            let Some(mut add) = files.pop() else { continue };
             if !deleted.is_empty() {
                 add.deletion_vector = deletion::write(&self.snapshot.store, [&deleted].into_iter())?.pop();
                 add.stats = add.stats.as_deref().and_then(stats::loosened);
@@ -223,13 +177,16 @@ impl Table {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
     use std::time::Duration;
 
     use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
     use arrow::datatypes::Int64Type;
 
+    use weir_core::KeyHasher;
+
     use super::*;
-    use crate::{Snapshot, SyncNumber, Write};
+    use crate::{Layout, Snapshot, Store, SyncNumber, Write};
 
     #[test]
     fn rows_that_are_replaced_while_their_files_are_merged_stay_replaced() {

@@ -17,7 +17,7 @@ use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 use roaring::RoaringBitmap;
-use weir_core::{Result, ResultExt, types};
+use weir_core::{Result, ResultExt, fault, types};
 use weir_store::{NewFile, Object, parquet_limits};
 
 use crate::delta::actions::{Add, Properties, decode_path, now_ms};
@@ -52,10 +52,15 @@ pub fn follow(modification_time: i64) {
     NEXT_TIME.fetch_max(modification_time.saturating_add(1), Ordering::Relaxed);
 }
 
-/// Names a new file. Times ascend strictly, so that files are read in the order of their making.
-pub fn new_file(partition_values: Properties, partitions: &[String]) -> Add {
+/// Times ascend strictly, so that files are read in the order of their making.
+pub fn next_time() -> i64 {
     NEXT_TIME.fetch_max(now_ms(), Ordering::Relaxed);
-    let modification_time = NEXT_TIME.fetch_add(1, Ordering::Relaxed);
+    NEXT_TIME.fetch_add(1, Ordering::Relaxed)
+}
+
+/// Names a new file.
+pub fn new_file(partition_values: Properties, partitions: &[String]) -> Add {
+    let modification_time = next_time();
     let folder = partition::folder(&partition_values, partitions);
     let path = format!("{folder}part-{modification_time}-{}.parquet", uuid::Uuid::new_v4().simple());
     Add {
@@ -97,6 +102,18 @@ pub fn write(
     };
     let Some(stats) = stats.map_err(|error| file.failure().unwrap_or(error))? else { return Ok(None) };
     Ok(Some(add.filled(file.finish()?, stats)))
+}
+
+/// Files that are named and not yet written, with their rows.
+pub type Files = Vec<(Add, Vec<RecordBatch>)>;
+
+pub fn write_all(store: &Store, files: Files, schema: &SchemaRef, layout: &Layout) -> Result<Vec<Add>> {
+    let one = |(add, batches): (Add, Vec<RecordBatch>)| {
+        fault::point("data-file")?;
+        let bytes = batches.iter().map(size_of_rows).sum::<usize>();
+        write(store, add, bytes / 2, schema, layout, batches.into_iter().map(Ok))
+    };
+    files.into_iter().filter_map(|file| one(file).transpose()).collect()
 }
 
 /// Gives the statistics, if there are rows.

@@ -9,10 +9,10 @@ use arrow::compute::{concat_batches, filter_record_batch, partition, take_record
 use arrow::datatypes::SchemaRef;
 use crossbeam_channel::bounded;
 use roaring::RoaringBitmap;
-use weir_core::{Error, Key, KeyMap, Result, fault, pool, types};
+use weir_core::{Error, Key, KeyMap, Result, pool, types};
 
 use crate::bag::Adjustments;
-use crate::data::{self, CHUNK_BYTES};
+use crate::data::{self, CHUNK_BYTES, Files};
 use crate::delta::actions::Add;
 use crate::delta::log::FileId;
 use crate::delta::partition::values;
@@ -199,8 +199,6 @@ impl Chunk {
     }
 }
 
-type Files = Vec<(Add, Vec<RecordBatch>)>;
-
 /// Splits rows into a sorted file for each partition, and puts `origins`, one a row, in that order.
 fn lay_out(
     batches: Vec<RecordBatch>,
@@ -258,14 +256,7 @@ impl Draft {
         let (sender, receiver) = bounded(1);
         self.encoding.push_back(receiver);
         let (store, schema, layout) = (store.clone(), schema.clone(), layout.clone());
-        pool::spawn(move || {
-            let write = |(add, batches): (Add, Vec<RecordBatch>)| {
-                fault::point("data-file")?;
-                let bytes = batches.iter().map(data::size_of_rows).sum::<usize>();
-                data::write(&store, add, bytes / 2, &schema, &layout, batches.into_iter().map(Ok))
-            };
-            let _ = sender.send(files.into_iter().filter_map(|file| write(file).transpose()).collect());
-        });
+        pool::spawn(move || drop(sender.send(data::write_all(&store, files, &schema, &layout))));
         Ok(())
     }
 

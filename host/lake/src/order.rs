@@ -1,23 +1,26 @@
 //! Reads a table in the order of a counter, which another tool's compaction does not keep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::interleave_record_batch;
 use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef};
 use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
 use weir_core::{Error, Result};
 
-use crate::Scan;
 use crate::data::Rows;
+use crate::delta::actions::Add;
+use crate::{Scan, Store};
 
 /// Scattered rows are gathered in memory, up to this size in their files.
 const GATHERED_BYTES: u64 = 16 << 20;
 const LEAST_ROW_BYTES: u64 = 512;
 
 /// Rows of one scan that follow each other both in the file and in the count.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Stretch {
     count: i64,
     scan: u32,
@@ -117,4 +120,87 @@ pub fn in_order(scans: &[Scan], counter: &Field) -> Result<Vec<Span>> {
         room = room.saturating_sub(bytes);
     }
     Ok(spans)
+}
+
+/// Some rows of spans, for an executor to read.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Excerpt {
+    /// In the lake.
+    folder: String,
+    files: Vec<Add>,
+    /// Their scans are places in `files`.
+    spans: Vec<Vec<Stretch>>,
+}
+
+impl Excerpt {
+    /// The values of the counter, in order.
+    pub fn counts(&self) -> impl Iterator<Item = Range<i64>> {
+        self.spans.iter().flatten().map(|it| it.count..it.count + i64::from(it.rows))
+    }
+
+    pub fn read(self, lake: &Store, schema: SchemaRef) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+        let store = lake.child(&self.folder)?;
+        let scan = |add| Scan { store: store.clone(), add, rows: Rows::Except(Arc::default()) };
+        let scans: Arc<[Scan]> = self.files.into_iter().map(scan).collect();
+        let read = move |stretches| Span { scans: scans.clone(), stretches }.read(schema.clone());
+        Ok(self.spans.into_iter().flat_map(read))
+    }
+}
+
+/// Deals out the rows of spans that have these values of the counter.
+pub struct Excerpts {
+    scans: Arc<[Scan]>,
+    /// Each with the number of its span.
+    left: VecDeque<(usize, Stretch)>,
+}
+
+impl Stretch {
+    fn skip(self, rows: u32) -> Self {
+        Self { count: self.count + i64::from(rows), row: self.row + rows, rows: self.rows - rows, ..self }
+    }
+}
+
+impl Excerpts {
+    /// `spans` are of one call of [`in_order`].
+    pub fn new(spans: Vec<Span>, counts: RangeInclusive<i64>) -> Self {
+        let scans = spans.first().map(|span| span.scans.clone()).unwrap_or_default();
+        let wanted = |it: Stretch| {
+            let below = |count: i64| count.saturating_sub(it.count).clamp(0, it.rows.into()) as u32;
+            let rows = below(counts.end().saturating_add(1));
+            Stretch { rows, ..it }.skip(below(*counts.start()).min(rows))
+        };
+        let all = spans
+            .into_iter()
+            .enumerate()
+            .flat_map(|(at, span)| span.stretches.into_iter().map(move |it| (at, wanted(it))));
+        Self { scans, left: all.filter(|(_, it)| it.rows > 0).collect() }
+    }
+
+    /// Up to so many rows, and about so many bytes of their files.
+    pub fn take(&mut self, mut rows: u64, mut bytes: u64) -> Result<Option<Excerpt>> {
+        let (mut excerpt, mut last_span) = (Excerpt::default(), None);
+        while rows > 0
+            && bytes > 0
+            && let Some((span, whole)) = self.left.pop_front()
+        {
+            let Scan { store, add, .. } = &self.scans[whole.scan as usize];
+            let row_bytes = add.size.checked_div(add.rows().unwrap_or(0)).unwrap_or(LEAST_ROW_BYTES).max(1);
+            let taken = rows.min(bytes.div_ceil(row_bytes)).min(whole.rows.into());
+            if taken < whole.rows.into() {
+                self.left.push_front((span, whole.skip(taken as u32)));
+            }
+            (rows, bytes) = (rows - taken, bytes.saturating_sub(taken * row_bytes));
+            let file = excerpt.files.iter().position(|it| it.path == add.path).unwrap_or_else(|| {
+                excerpt.files.push(add.clone());
+                excerpt.files.len() - 1
+            });
+            let stretch = Stretch { scan: file as u32, rows: taken as u32, ..whole };
+            match excerpt.spans.last_mut().filter(|_| last_span == Some(span)) {
+                Some(stretches) => stretches.push(stretch),
+                None => excerpt.spans.push(vec![stretch]),
+            }
+            (excerpt.folder, last_span) = (store.root()?.1.into(), Some(span));
+        }
+        Ok(last_span.map(|_| excerpt))
+    }
 }

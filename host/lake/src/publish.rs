@@ -15,7 +15,7 @@ use crate::delta::actions::{Action, Add, DeletionVector, Metadata, Protocol, Txn
 use crate::delta::log::FileId;
 use crate::delta::{deletion, schema, stats};
 use crate::table::KEY_PROPERTY;
-use crate::{Layout, Table, files};
+use crate::{Layout, Parcel, Table, files};
 
 pub(crate) const ATTEMPTS: usize = 20;
 
@@ -260,14 +260,14 @@ impl Table {
         let rewrite_all = prepared.widened || self.layout.copy_on_write || self.layout.key.is_empty();
         let (rewritten, masked): (Vec<_>, Vec<_>) =
             touched.into_iter().partition(|(add, _)| rewrite_all || add.rows().is_none());
-        let rewrite = |(add, deleted)| {
-            self.rewrite(vec![Scan { store: store.clone(), add, rows: Rows::Except(Arc::new(deleted)) }])
-        };
-        let rewritten: Vec<Option<Add>> = match rewritten.len() {
-            0 => Vec::new(),
-            _ => pool::install(|| rewritten.into_par_iter().map(rewrite).collect::<Result<_>>())?,
-        };
-        actions.extend(rewritten.into_iter().flatten().map(|add| add.into_action(true)));
+        if !rewritten.is_empty() {
+            let alone = |(add, deleted)| vec![(add, Arc::new(deleted))];
+            let (copier, groups): (_, Vec<_>) =
+                (self.copier(false)?, rewritten.into_iter().map(alone).collect());
+            let here = || pool::install(|| groups.par_iter().map(|group| copier.copy(group)).collect());
+            let parcels: Vec<Parcel> = copier.send(&groups).unwrap_or_else(here)?;
+            actions.extend(parcels.into_iter().flat_map(|it| it.files).map(|add| add.into_action(true)));
+        }
         for ((add, _), vector) in
             masked.iter().zip(deletion::write(store, masked.iter().map(|(_, rows)| rows))?)
         {

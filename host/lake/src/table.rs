@@ -20,7 +20,7 @@ use crate::draft::{Draft, Write};
 use crate::files::Format;
 use crate::index::{Index, Location};
 use crate::upkeep::Readers;
-use crate::{Snapshot, Store, SyncNumber, bag, stream};
+use crate::{Rewriter, Snapshot, Store, SyncNumber, bag, stream};
 
 pub(crate) const KEY_PROPERTY: &str = "weir.keyColumns";
 const ENTRIES_IN_MEMORY: usize = 1 << 20;
@@ -67,6 +67,7 @@ pub struct Table {
     pub(crate) cache: PathBuf,
     pub(crate) missed: u64,
     pub(crate) readers: Option<Readers>,
+    pub(crate) rewriter: Option<Arc<dyn Rewriter>>,
 }
 
 impl Snapshot {
@@ -108,6 +109,7 @@ impl Table {
             cache,
             missed: 0,
             readers: None,
+            rewriter: None,
         })
     }
 
@@ -225,16 +227,27 @@ impl Table {
         let (sealed, mut files) = chunk.seal(&self.schema, &self.layout)?;
         files.iter_mut().for_each(|(add, _)| self.christen(add));
         self.draft.encode(&self.snapshot.store, &self.schema, &self.layout, files)?;
+        let replaced = if has_old_keys { sealed.keys() } else { Vec::new() };
+        self.index_files(&replaced, sealed.entries(), sealed.files())
+    }
+
+    /// Enters new files of the draft in the index, and masks the earlier rows of the keys that they replace.
+    pub(crate) fn index_files(
+        &mut self,
+        replaced: &[Key],
+        entries: impl Iterator<Item = (Key, Location)>,
+        files: impl Iterator<Item = FileId>,
+    ) -> Result<()> {
         if self.layout.key.is_empty() {
             return Ok(());
         }
-        if has_old_keys {
-            for (Location { file, row }, _) in self.locate(&sealed.keys())? {
+        if !replaced.is_empty() {
+            for (Location { file, row }, _) in self.locate(replaced)? {
                 self.draft.masked.entry(file).or_default().insert(row);
             }
         }
-        self.index.add(sealed.entries())?;
-        self.index.mark_covered(sealed.files().map(|file| (file, 0)));
+        self.index.add(entries)?;
+        self.index.mark_covered(files.map(|file| (file, 0)));
         self.merge_index()
     }
 
@@ -300,11 +313,7 @@ impl Table {
     }
 
     pub fn key_schema(&self) -> Result<SchemaRef> {
-        if Layout::is_bag(&self.layout.key) {
-            return Ok(self.schema.clone());
-        }
-        let columns = self.layout.key.iter().map(|name| types::require(&self.schema, name));
-        Ok(Arc::new(self.schema.project(&columns.collect::<Result<Vec<_>>>()?)?))
+        key_schema(&self.schema, &self.layout)
     }
 
     /// The key of each of `rows`, which have the key columns.
@@ -363,6 +372,14 @@ impl Table {
         }
         Ok(scans)
     }
+}
+
+pub(crate) fn key_schema(schema: &SchemaRef, layout: &Layout) -> Result<SchemaRef> {
+    if Layout::is_bag(&layout.key) {
+        return Ok(schema.clone());
+    }
+    let columns = layout.key.iter().map(|name| types::require(schema, name));
+    Ok(Arc::new(schema.project(&columns.collect::<Result<Vec<_>>>()?)?))
 }
 
 /// `rows` have just the key columns.

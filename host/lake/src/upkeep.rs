@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use weir_core::{Result, fault};
 use weir_store::Entry;
 
-use crate::delta::actions::now_ms;
+use crate::delta::actions::{Add, now_ms};
 use crate::delta::log::{FOLDER, Version};
 use crate::{Pace, Point, Table};
 
@@ -103,6 +103,11 @@ impl Table {
         };
         entries.iter().filter(expired).collect()
     }
+}
+
+/// Whether a file that no version names yet has waited long enough for that to be worth a look.
+pub(crate) fn may_be_vacuumed(add: &Add) -> bool {
+    now_ms() - add.modification_time > ORPHAN_AGE.as_millis() as i64 / 2
 }
 
 fn logged(name: &str) -> Option<Version> {

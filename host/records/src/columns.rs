@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use weir_core::builder::{ColumnBuilder, Unfit};
 use weir_core::{Error, Result, types};
 
 use crate::infer;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Columns {
+    #[serde(with = "weir_core::packet::schema")]
     pub schema: SchemaRef,
     pub inferred: bool,
     by_name: HashMap<String, usize>,

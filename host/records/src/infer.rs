@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Schema};
+use serde::{Deserialize, Serialize};
 use weir_core::{text, types};
 
 use crate::fold;
@@ -12,7 +13,7 @@ const MOST_DECIMAL_PLACES: i32 = 9;
 /// Any `BIGINT` fits before the point, so a whole column widens to a decimal, and rarely again.
 const LEAST_WHOLE_DIGITS: i32 = 19;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Numbers {
     whole_digits: i32,
     places: i32,
@@ -20,13 +21,13 @@ pub struct Numbers {
     fit_double: bool,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
     /// Nothing but NULL.
     Unknown,
     Number(Numbers),
     List(Box<Kind>),
-    Exactly(DataType),
+    Exactly(#[serde(with = "weir_core::packet::data_type")] DataType),
     /// Values of several kinds, with the numbers among them.
     Mixed(Option<Numbers>),
 }
@@ -154,7 +155,7 @@ impl Kind {
 }
 
 /// The columns seen so far, in the order of their appearance.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Survey {
     pub columns: Vec<(String, Kind)>,
     /// If there are no columns: the first line that should have given some, and why it did not.
@@ -165,6 +166,15 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// With the [`columns`](Self::columns) of another.
+    pub fn of(columns: Vec<(String, Kind)>) -> Self {
+        Self {
+            by_name: columns.iter().map(|(name, _)| fold(name)).zip(0..).collect(),
+            columns,
+            ..Self::default()
+        }
+    }
+
     /// Beyond the limit, one more column is kept, for the table to refuse.
     pub fn column(&mut self, name: &[u8]) -> usize {
         let name = &name[..name.len().min(2 * types::MAX_NAME_BYTES)];

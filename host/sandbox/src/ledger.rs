@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use weir_core::packet;
 
 /// Of each plugin.
 const KEPT_LINES: usize = 200;
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Cost {
     pub calls: u64,
     /// In the calls that succeeded. One that fails is repeated in parts.
@@ -43,10 +45,12 @@ pub struct Use {
     pub caller: Option<Arc<Caller>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Line {
     pub at: SystemTime,
-    pub level: &'static str,
+    #[serde(deserialize_with = "packet::word")]
+    pub level: packet::Word,
+    #[serde(skip)]
     pub caller: Option<Arc<Caller>>,
     pub message: String,
 }
@@ -56,6 +60,10 @@ struct Ledger {
     costs: BTreeMap<Use, Cost>,
     logs: HashMap<String, VecDeque<Line>>,
 }
+
+/// What an executor's ledger has had since its last bill: costs by plugin and hash, and lines by plugin.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Bill(Vec<(String, String, Cost)>, HashMap<String, VecDeque<Line>>);
 
 /// The ledger, and in whose name entries are made.
 #[derive(Clone, Default)]
@@ -79,6 +87,19 @@ impl Account {
         let log = ledger.logs.entry(plugin.into()).or_default();
         log.drain(..log.len().saturating_sub(KEPT_LINES - 1));
         log.push_back(Line { at: SystemTime::now(), level, caller: self.caller.clone(), message });
+    }
+
+    /// Empties the ledger.
+    pub fn bill(&self) -> Bill {
+        let Ledger { costs, logs } = std::mem::take(&mut *self.ledger.lock());
+        Bill(costs.into_iter().map(|(used, cost)| (used.plugin, used.hash, cost)).collect(), logs)
+    }
+
+    pub fn pay(&self, Bill(costs, logs): Bill) {
+        costs.into_iter().for_each(|(plugin, hash, cost)| self.charge(&plugin, &hash, cost));
+        for (plugin, lines) in logs {
+            lines.into_iter().for_each(|line| self.note(&plugin, line.level, line.message));
+        }
     }
 
     /// Everyone's.

@@ -22,7 +22,7 @@ mod voice;
 pub use code::{Code, Sandbox, hash};
 pub use component::embed_world;
 pub use function::Function;
-pub use ledger::{Account, Caller, Cost, Line, Use};
+pub use ledger::{Account, Bill, Caller, Cost, Line, Use};
 pub use limits::Limits;
 pub use manifest::{Manifest, Role, Setting, Signature};
 pub use plugin::Plugin;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use wasmtime::WasmBacktrace;
 use weir_core::Result;
 
@@ -24,7 +25,7 @@ const MACHINERY: [&str; 9] = [
 ];
 
 /// A call that the guest spoiled. Its instance is not used again.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Trap {
     /// One line.
     pub reason: String,

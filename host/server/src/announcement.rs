@@ -27,6 +27,15 @@ pub struct Announcement {
     _locked: File,
 }
 
+/// The processes of several clusters may start in one folder at once. They take turns while this is open.
+pub fn take_turn(project: &Project) -> Result<File> {
+    let path = project.private_folder().join("turn");
+    let opened = std::fs::create_dir_all(project.private_folder()).and_then(|()| File::create(&path));
+    opened
+        .and_then(|file| file.lock().map(|()| file))
+        .or_fail("project", || format!("cannot write {}", path.display()))
+}
+
 /// Puts a file that only this user can read in place at once. It is locked while it stays open.
 pub fn write_private(path: &Path, content: &[u8]) -> Result<File> {
     let staged = path.with_extension("new");
@@ -41,10 +50,23 @@ pub fn write_private(path: &Path, content: &[u8]) -> Result<File> {
 }
 
 impl Announcement {
-    pub(crate) fn make(project: &Project, sql: SocketAddr, http: SocketAddr, token: &str) -> Result<Self> {
+    /// `None` if another cluster's process in this folder was first.
+    pub(crate) fn make(
+        project: &Project,
+        sql: SocketAddr,
+        http: SocketAddr,
+        token: &str,
+    ) -> Result<Option<Self>> {
+        let _turn = take_turn(project)?;
+        if find(project).is_some() {
+            return Ok(None);
+        }
         let announced = Announced { sql, http, lake: project.lake_location(), token: token.into() };
         let path = project.private_folder().join(NAME);
-        Ok(Self { _locked: write_private(&path, &serde_json::to_vec_pretty(&announced).or_bug()?)?, path })
+        Ok(Some(Self {
+            _locked: write_private(&path, &serde_json::to_vec_pretty(&announced).or_bug()?)?,
+            path,
+        }))
     }
 }
 

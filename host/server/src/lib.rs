@@ -111,7 +111,7 @@ impl Server {
     }
 
     /// Serves until the process ends. `weir sql` finds it for as long as the announcement is kept.
-    pub fn start(self, project: Project) -> Result<Announcement> {
+    pub fn start(self, project: Project) -> Result<Option<Announcement>> {
         let (sql, (http, service)) = (self.sql.local_addr().or_bug()?, self.http);
         let shared = Arc::new(Shared {
             users: Arc::new(Users::load(&project)?),

@@ -23,7 +23,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use weir_core::{Error, Result};
 use weir_engine::Project;
 
-use crate::announcement::write_private;
+use crate::announcement::{take_turn, write_private};
 use crate::connection::{errors, settings};
 use crate::{MAX_CLIENTS, Shared};
 
@@ -71,7 +71,7 @@ pub fn random_text() -> String {
 }
 
 fn made_password(project: &Project) -> Result<String> {
-    let path = project.private_folder().join("password");
+    let (_turn, path) = (take_turn(project)?, project.private_folder().join("password"));
     let kept = std::fs::read_to_string(&path)
         .ok()
         .map(|text| text.trim().to_owned())

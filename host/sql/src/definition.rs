@@ -59,10 +59,25 @@ pub struct Definition {
     pub body: Body,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ClusterType {
+    Local,
+    Ballista,
+}
+
+impl ClusterType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Local => "LOCAL",
+            Self::Ballista => "BALLISTA",
+        }
+    }
+}
+
 #[derive(Clone)]
 pub enum Body {
     /// Its type is `LOCAL`.
-    Cluster(Options),
+    Cluster(ClusterType, Options),
     Source(SourceDefinition),
     /// These two only describe.
     Tag(Options),
@@ -78,7 +93,7 @@ pub enum Body {
 impl Definition {
     pub fn kind(&self) -> Kind {
         match self.body {
-            Body::Cluster(_) => Kind::Cluster,
+            Body::Cluster(..) => Kind::Cluster,
             Body::Source(_) => Kind::Source,
             Body::Tag(_) => Kind::Tag,
             Body::Dataset(_) => Kind::Dataset,
@@ -93,7 +108,7 @@ impl Definition {
 
     pub fn options_mut(&mut self) -> &mut Options {
         match &mut self.body {
-            Body::Cluster(options) | Body::Tag(options) | Body::Dataset(options) => options,
+            Body::Cluster(_, options) | Body::Tag(options) | Body::Dataset(options) => options,
             Body::Source(source) => &mut source.declaration.options,
             Body::Transformation(stage) | Body::Validation(stage, _) => &mut stage.options,
             Body::Flow(flow) => &mut flow.options,

@@ -14,8 +14,8 @@ mod tables;
 pub use builtin::Builtin;
 pub use columns::{parse_columns, parse_type};
 pub use definition::{
-    Body, Clause, DEFAULT_CLUSTER, DEFAULT_DATABASE, Definition, FlowDefinition, INTAKE_PREFIX, Kind, Logic,
-    QueryDefinition, SourceDefinition, StageDefinition, TABLE_OPTION, TableDefinition,
+    Body, Clause, ClusterType, DEFAULT_CLUSTER, DEFAULT_DATABASE, Definition, FlowDefinition, INTAKE_PREFIX,
+    Kind, Logic, QueryDefinition, SourceDefinition, StageDefinition, TABLE_OPTION, TableDefinition,
 };
 pub use limits::check_length;
 pub use parser::{check_name, is_complete, parse, parse_beside, parse_stored};

@@ -8,7 +8,7 @@ use crate::columns::column_list;
 use crate::cursor::Cursor;
 use crate::limits;
 use crate::{
-    Body, Builtin, Clause, Definition, FlowDefinition, INTAKE_PREFIX, Kind, Logic, RowChange,
+    Body, Builtin, Clause, ClusterType, Definition, FlowDefinition, INTAKE_PREFIX, Kind, Logic, RowChange,
     SourceDefinition, StageDefinition, Statement, WhenExists, operations, tables,
 };
 
@@ -81,6 +81,9 @@ fn statements(mut cursor: Cursor, foreign: impl Fn(&[String]) -> bool) -> Result
 fn statement(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat_words("EXPLAIN ALTER") {
         return operations::alter(cursor).map(|alter| Statement::Explain(Box::new(alter)));
+    }
+    if cursor.eat_words("EXPLAIN FLOW") {
+        return cursor.name("a flow").map(Statement::ExplainFlow);
     }
     let query_words = ["SELECT", "WITH", "VALUES", "EXPLAIN"];
     if *cursor.peek() == Token::LParen || query_words.iter().any(|word| cursor.is_word(0, word)) {
@@ -220,7 +223,7 @@ fn create(cursor: &mut Cursor) -> Result<Statement> {
     let (database, name) = tables::qualified_name(cursor, kind)?;
     check_name(kind, &name)?;
     let body = match kind {
-        Kind::Cluster => Body::Cluster(cluster(cursor)?),
+        Kind::Cluster => cluster(cursor)?,
         Kind::Source => Body::Source(source(cursor, &name)?),
         Kind::Tag => Body::Tag(labels(cursor, &["key", "value", "description"])?),
         Kind::Dataset => Body::Dataset(labels(cursor, &["domain", "description", "keywords"])?),
@@ -273,17 +276,18 @@ pub(crate) fn assigned(cursor: &mut Cursor) -> Result<Located> {
     cursor.value("a value")
 }
 
-fn cluster(cursor: &mut Cursor) -> Result<Options> {
+fn cluster(cursor: &mut Cursor) -> Result<Body> {
     let (mut kind, mut options) = (None, Options::default());
+    let kinds = [ClusterType::Local, ClusterType::Ballista].map(|kind| (kind.name(), kind));
     while !cursor.at_statement_end() {
         let place = cursor.place();
         if cursor.choose("clause", &[("TYPE", true), ("WITH", false)])? {
-            once(&mut kind, assigned(cursor)?.choose("type of cluster", &[("LOCAL", ())])?, "TYPE", &place)?;
+            once(&mut kind, assigned(cursor)?.choose("type of cluster", &kinds)?, "TYPE", &place)?;
         } else {
             with(cursor, &mut options)?;
         }
     }
-    Ok(options)
+    Ok(Body::Cluster(kind.unwrap_or(ClusterType::Local), options))
 }
 
 fn source(cursor: &mut Cursor, name: &Located) -> Result<SourceDefinition> {

@@ -24,7 +24,9 @@ impl fmt::Display for Definition {
             Body::View(query) | Body::Sink(query) => {
                 write!(f, " AS {}", query.query.value).and_then(|()| with(f, " ", &query.options))
             }
-            Body::Cluster(options) => f.write_str(" TYPE = 'LOCAL'").and_then(|()| with(f, " ", options)),
+            Body::Cluster(kind, options) => {
+                write!(f, " TYPE = '{}'", kind.name()).and_then(|()| with(f, " ", options))
+            }
             Body::Tag(options) | Body::Dataset(options) => with(f, " ", options),
             Body::Source(definition) => source(f, definition),
             Body::Flow(definition) => flow(f, definition),

@@ -60,6 +60,7 @@ pub enum Statement {
     Swap(Kind, Located, Located),
     /// Holds an `ALTER`.
     Explain(Box<Statement>),
+    ExplainFlow(Located),
     CancelRebuild(Located),
     ShowRebuilds,
     /// With the table's name in the catalog.
@@ -142,6 +143,7 @@ impl Statement {
             Self::ShowSyncs(_)
                 | Self::Trace(_)
                 | Self::Explain(_)
+                | Self::ExplainFlow(_)
                 | Self::ShowRebuilds
                 | Self::ShowPlugins
                 | Self::DescribePlugin(_)

@@ -6,6 +6,7 @@ mod pipeline;
 mod plugin;
 pub mod sql;
 mod streak;
+mod travel;
 mod validation;
 mod work;
 

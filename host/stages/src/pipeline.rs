@@ -33,6 +33,19 @@ enum Transform {
     Plugin(Box<PluginTransform>),
 }
 
+impl Transform {
+    fn needs_order(&self) -> Option<&'static str> {
+        match self {
+            Self::Plugin(transform) => {
+                transform.plugin.stage.is_stateful().then_some("its plugin keeps state")
+            }
+            Self::Sql(program) => {
+                program.looks_up().then_some("it joins a table at one version for each sync")
+            }
+        }
+    }
+}
+
 pub struct Pipeline {
     transforms: Vec<(String, Transform)>,
     validations: Vec<Validation>,
@@ -116,20 +129,24 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Runs the stages that are still to do. Unless batches come `in_order`, stops before the first
-    /// stage with state, or with a lookup, which depends on the sync that a batch falls into.
+    /// Each stage, and what makes it wait for batches to come in order, if anything. Validations run together.
+    pub fn outline(&self) -> impl Iterator<Item = (Step, &str, Option<&'static str>)> {
+        let transforms =
+            self.transforms.iter().map(|(name, it)| (Step::Transformation, &**name, it.needs_order()));
+        let why = self.validations.iter().any(Validation::is_stateful).then_some("a rule keeps state");
+        transforms.chain(self.validations.iter().map(move |it| (Step::Validation, &*it.name, why)))
+    }
+
+    /// Runs the stages that are still to do. Unless batches come `in_order`, stops before the first that needs that.
     pub fn run(&self, work: &mut Work, in_order: bool) -> Result<()> {
         while let Some((name, transform)) = self.transforms.get(work.stages_done) {
-            match transform {
-                Transform::Plugin(transform) if transform.plugin.stage.is_stateful() && !in_order => {
-                    return Ok(());
-                }
-                Transform::Sql(program) if program.looks_up() && !in_order => return Ok(()),
-                _ => work.timed(Step::Transformation, name, |work| match transform {
-                    Transform::Plugin(transform) => transform.apply(name, work),
-                    Transform::Sql(program) => run_query(name, program, work),
-                })?,
+            if !in_order && transform.needs_order().is_some() {
+                return Ok(());
             }
+            work.timed(Step::Transformation, name, |work| match transform {
+                Transform::Plugin(transform) => transform.apply(name, work),
+                Transform::Sql(program) => run_query(name, program, work),
+            })?;
             if !work.rejected.is_empty() {
                 work.retain(|_, _| true)?;
             }

@@ -1,5 +1,6 @@
 //! Tells a broken plugin from bad rows, by how many rows fail with none between them that does not.
 
+use serde::{Deserialize, Serialize};
 use weir_core::{Error, Result, State};
 use weir_sandbox::Trap;
 
@@ -9,7 +10,7 @@ use crate::work::Work;
 const TRAPS_IN_A_ROW: u8 = 20;
 const TIME_OUTS_IN_A_ROW: u8 = 3;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Failures {
     traps: u8,
     time_outs: u8,
@@ -17,7 +18,7 @@ struct Failures {
 }
 
 /// The failures of plugins in one stage, within one batch.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Streak {
     /// Those before the first success, once there was one.
     leading: Option<Failures>,

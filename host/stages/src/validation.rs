@@ -107,8 +107,9 @@ pub fn validate(validations: &[Validation], work: &mut Work) -> Result<()> {
         let of_each_row = breaches[before..].chunk_by(|a, b| a.row == b.row).map(|same| &same[0]);
         let mut warned = of_each_row.filter(|breach| breach.action == Action::Warn);
         if let Some(first) = warned.next() {
-            let (rule, first_change) = (validation.name.clone(), work.origins[first.row]);
-            work.warnings.push(Warning { rule, rows: 1 + warned.count(), first_change });
+            let (rule, first) =
+                (validation.name.clone(), work.changes.positions.text(work.origins[first.row] as usize));
+            work.warnings.push(Warning { rule, rows: 1 + warned.count(), first });
         }
     }
     let (mut gravest, mut dropped) = (vec![Action::Warn; work.changes.len()], vec![false; mask.len()]);

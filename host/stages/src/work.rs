@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Schema};
+use serde::{Deserialize, Serialize};
 use weir_core::{Changes, Key, Metadata, Result, types};
 
 use crate::streak::Streak;
 
 /// Where in a flow a change was rejected.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
     Decode,
     Transformation,
@@ -33,7 +34,7 @@ impl Step {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Rejection {
     pub step: Step,
     pub rules: Vec<String>,
@@ -43,13 +44,16 @@ pub struct Rejection {
 }
 
 /// Rows that broke a validation whose action is `WARN`.
+#[derive(Serialize, Deserialize)]
 pub struct Warning {
     pub rule: String,
     pub rows: usize,
-    pub first_change: u32,
+    /// The position of the first.
+    pub first: String,
 }
 
 /// The time that one stage took for a batch.
+#[derive(Serialize, Deserialize)]
 pub struct Spent {
     pub step: Step,
     /// Empty, unless it is a transformation or a validation.

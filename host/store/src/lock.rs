@@ -118,6 +118,16 @@ impl Store {
         }
     }
 
+    /// Whether someone has it. Writes nothing, and so goes by this machine's clock.
+    pub fn is_locked(&self) -> Result<bool> {
+        let Backend::Disk(disk) = &*self.backend else {
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+            return Ok(self.child("leases")?.list()?.iter().any(|it| now - it.modified_ms <= LAPSES_MS));
+        };
+        let folder = disk.on_disk(&self.prefix).and_then(File::open);
+        Ok(folder.is_ok_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock))))
+    }
+
     fn lease(&self, cloud: &Cloud, sharing: Sharing) -> Result<Option<Lock>> {
         let name = format!("{}.{sharing:?}", uuid::Uuid::new_v4().simple());
         let renewed = Mutex::new(SystemTime::now());

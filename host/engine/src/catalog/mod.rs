@@ -13,6 +13,7 @@ pub mod secrets;
 
 use std::collections::BTreeMap;
 
+use ring::hmac;
 use serde::{Deserialize, Serialize};
 use weir_core::{Error, KeyHasher, Located, Result, ResultExt, names};
 use weir_dms::resources::Resource;
@@ -144,6 +145,22 @@ impl Catalog {
             latest => latest.unwrap_or_else(fresh),
         };
         Self::of(log, latest, lake.child("_weir/plugins")?)
+    }
+
+    /// As it was with this number.
+    pub fn load_at(lake: &Store, number: u64) -> Result<Self> {
+        let log = Numbered(lake.child("_weir/catalog")?);
+        Self::of(log.clone(), (number, log.get(number)?), lake.child("_weir/plugins")?)
+    }
+
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Only those who can read the lake can make or read its tasks.
+    pub fn task_secret(&self) -> [u8; 32] {
+        let signed = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.key_secret), b"tasks");
+        std::array::from_fn(|place| signed.as_ref()[place])
     }
 
     fn earlier(&self, number: u64) -> Result<Self> {

@@ -45,12 +45,14 @@ impl Context {
         let report = |flow: &str| {
             Arc::new(Mutex::new(Report { flow: flow.into(), is_settled: true, ..Report::default() }))
         };
-        let cluster = Cluster::start(cluster::of_flow(catalog, job))?;
+        // A statement must work while the executors are away, and may be about a definition that is not stored.
+        let mut cluster = Cluster::start(cluster::of_flow(catalog, job))?;
+        cluster.ballista = None;
         cluster.pool.enter();
         Ok(Self {
             project: project.clone(),
             owner,
-            cluster,
+            cluster: Arc::new(cluster),
             claims: Arc::default(),
             report: report(&job.definition.name),
             reports: Arc::new(Mutex::new(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::Field;
 use weir_core::{Key, Metadata, Op, Result, types};
-use weir_lake::{Table, Write};
+use weir_lake::{Packer, Table, Write};
 use weir_stages::{Step, Work, continue_streaks};
 
 use super::files;
@@ -29,11 +29,45 @@ pub fn apply(
     }
     plan.mapping.cross(plan, work)?;
     finish_stages(plan, work, clock)?;
+    let store = |work: &mut Work| judge(plan, work, quarantine).and_then(|()| write(plan, work, table));
+    work.timed(Step::Write, "", store).map(|written| count(work, written))
+}
+
+/// Fails if a plugin is broken or a bad row must stop the flow, and else quarantines those.
+pub fn judge(plan: &Plan, work: &Work, quarantine: &mut Quarantine) -> Result<()> {
     plan.streaks.as_ref().map_or(Ok(()), |state| continue_streaks(work, &**state))?;
-    let store = |work: &mut Work| quarantine.record(plan, work).and_then(|()| write(plan, work, table));
-    let written = work.timed(Step::Write, "", store)? as u64;
-    let (read, quarantined) = (work.changes.len() as u64, work.rejected.len() as u64);
-    Ok(Counts { read, written, quarantined, dropped: read - written - quarantined })
+    quarantine.record(plan, work)
+}
+
+/// The rest of [`apply`] on an executor, for a plan that [writes afar](Plan::writes_afar).
+pub fn pack(plan: &Plan, work: &mut Work, table: &mut Packer) -> Result<Counts> {
+    reject_unwritable(plan, work)?;
+    let store = |work: &mut Work| {
+        if !plan.shape.mutable {
+            return table.write(Write::append(stored_rows(plan, work, &[])?)).map(|()| appended(work));
+        }
+        let keys = row_keys(plan, work)?;
+        let versions = versions_of(plan, work, &keys);
+        table.write(replacing(plan, work, &versions, &stored_rows(plan, work, &keys)?)?)?;
+        Ok(upserted(work, &versions))
+    };
+    work.timed(Step::Write, "", store).map(|written| count(work, written))
+}
+
+fn count(work: &Work, written: usize) -> Counts {
+    let (read, written, quarantined) =
+        (work.changes.len() as u64, written as u64, work.rejected.len() as u64);
+    Counts { read, written, quarantined, dropped: read - written - quarantined }
+}
+
+fn appended(work: &Work) -> usize {
+    work.origins.chunk_by(|a, b| a == b).count()
+}
+
+fn upserted(work: &Work, versions: &[Version]) -> usize {
+    let counts =
+        |version: &Version| !version.rows.is_empty() || work.changes.ops[version.change] == Op::Delete;
+    versions.chunk_by(|a, b| a.change == b.change).filter(|same| counts(&same[0])).count()
 }
 
 pub fn finish_stages(plan: &Plan, work: &mut Work, clock: &mut i64) -> Result<()> {
@@ -64,7 +98,7 @@ pub fn write(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
     } else {
         files::write(&plan.stored, work, table)?;
     }
-    Ok(work.origins.chunk_by(|a, b| a == b).count())
+    Ok(appended(work))
 }
 
 fn mark(
@@ -176,8 +210,8 @@ fn stored_rows(plan: &Plan, work: &Work, keys: &[Option<Key>]) -> Result<RecordB
     types::batch(plan.stored.clone(), columns, work.origins.len())
 }
 
-fn upsert(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
-    let keys = row_keys(plan, work)?;
+/// `keys` are those of the rows.
+fn versions_of(plan: &Plan, work: &Work, keys: &[Option<Key>]) -> Vec<Version> {
     let mut versions = Vec::with_capacity(work.changes.len());
     if let RecordKey::Output(_) = plan.key {
         let rows = keys.iter().zip(&work.origins).enumerate();
@@ -196,23 +230,30 @@ fn upsert(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
             }
         }
     }
+    versions
+}
+
+fn replacing(plan: &Plan, work: &Work, versions: &[Version], rows: &RecordBatch) -> Result<Write> {
+    versions::to_write(
+        versions,
+        rows,
+        work.changes.new_keys && plan.distinct_like_source && plan.shape.former.is_empty(),
+    )
+}
+
+fn upsert(plan: &Plan, work: &Work, table: &mut Table) -> Result<usize> {
+    let keys = row_keys(plan, work)?;
+    let mut versions = versions_of(plan, work, &keys);
     if let Some(column) = plan.precombine {
         versions::precombine(plan, work, column, &mut versions, table)?;
     }
-    let counts =
-        |version: &Version| !version.rows.is_empty() || work.changes.ops[version.change] == Op::Delete;
-    let written = versions.chunk_by(|a, b| a.change == b.change).filter(|same| counts(&same[0])).count();
     let rows = stored_rows(plan, work, &keys)?;
     if plan.shape.soft_deletes {
         versions::write_softly(&versions, &rows, &work.changes, table)?;
     } else if let Some(flags) = &plan.mapping.flags {
         versions::write_flagged(flags, &versions, &rows, work, table)?;
     } else {
-        table.write(versions::to_write(
-            &versions,
-            &rows,
-            work.changes.new_keys && plan.distinct_like_source && plan.shape.former.is_empty(),
-        )?)?;
+        table.write(replacing(plan, work, &versions, &rows)?)?;
     }
-    Ok(written)
+    Ok(upserted(work, &versions))
 }

@@ -2,7 +2,9 @@
 
 mod archive;
 mod checkpoint;
+mod claims;
 mod context;
+mod crew;
 mod delay;
 mod destination;
 mod driver;
@@ -16,6 +18,7 @@ mod mapped;
 mod notify;
 mod orders;
 mod outputs;
+pub mod placement;
 mod plan;
 mod planner;
 mod planning;
@@ -50,10 +53,11 @@ use weir_stages::{Logic as StageLogic, PluginSpec};
 
 use self::checkpoint::Checkpoint;
 pub use self::checkpoint::{Checkpoints, Standing, TableRecord};
+pub use self::claims::claim;
 pub use self::context::{Context, Reports};
+pub use self::crew::Worker;
 pub use self::logic::Logic;
 pub use self::lookups::Lookups;
-pub use self::outputs::claim;
 pub use self::plan::Plan;
 pub use self::rebuild::Way;
 use self::settings::{DedupPolicy, Settings};
@@ -90,6 +94,8 @@ pub struct Flow {
     functions: Functions,
     lookups: Lookups,
     hasher: KeyHasher,
+    /// The number of the catalog that it is from, and the secret of that lake's tasks.
+    catalog: (u64, [u8; 32]),
 }
 
 impl Flow {
@@ -126,6 +132,7 @@ impl Flow {
             functions: Functions::of(project, catalog),
             lookups: Lookups::new(project, catalog, entry),
             hasher: catalog.hasher(),
+            catalog: (catalog.number(), catalog.task_secret()),
             fingerprint: catalog.fingerprint(entry),
             logic: Logic::of(catalog, entry),
             name,

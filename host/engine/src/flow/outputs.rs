@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use weir_core::source::SourceTable;
 use weir_core::{Error, Op, Result, fault, names, types};
 use weir_lake::files::Format;
-use weir_lake::{Pace, Snapshot, StateStore, SyncNumber, Table};
+use weir_lake::{Blueprint, Pace, Snapshot, StateStore, SyncNumber, Table};
 use weir_stages::{Spent, Step, Work};
 
 use super::checkpoint::{Checkpoint, LastSeen, Standing, TableRecord};
+use super::crew::task::Written;
 use super::plan::Plan;
 use super::quarantine::Quarantine;
 use super::shape::Shape;
 use super::status::Counts;
-use super::{Context, Flow, archive, collision, destination, seed, unchanged};
+use super::{Context, Flow, archive, claim, claims, destination, seed, unchanged};
 use crate::monitor::meter::TableCounts;
 use crate::tables::TableName;
 
@@ -45,17 +46,6 @@ pub struct Outputs<'a> {
     last_quarantine_notice: Option<Instant>,
     /// It tells no one of bad rows.
     pub is_quiet: bool,
-}
-
-/// Keeps the other jobs of this process from a table. `title` is the claimant's kind and name.
-pub fn claim(context: &Context, table: &TableName, title: &str) -> Result<()> {
-    let mut claims = context.claims.lock();
-    match claims.iter().find(|(claimed, _)| claimed == table) {
-        Some((_, other)) if other != title => return Err(collision(table, &format!("the {other}"))),
-        Some(_) => {}
-        None => claims.push((table.clone(), title.into())),
-    }
-    Ok(())
 }
 
 pub fn open_table(context: &Context, flow: &Flow, name: &TableName, format: Format) -> Result<Table> {
@@ -135,6 +125,7 @@ impl<'a> Outputs<'a> {
         if known.is_none() {
             let (name, format, lake) =
                 (&plan.shape.destination, plan.shape.layout.format, &self.context.project.lake);
+            claims::claim_found(self.context, &self.flow, name)?;
             let mut table = open_table(self.context, &self.flow, name, format)?;
             plan.check_fit(&Snapshot::load(name.store(lake)?)?, None)?;
             name.make_way_for(lake, format)?;
@@ -216,12 +207,38 @@ impl<'a> Outputs<'a> {
             super::files::as_changes(&mut work.changes);
         }
         let counts = destination::apply(plan, &mut work, table, &mut self.quarantine, &mut self.clock)?;
-        let nothing = || (record.shape.destination.clone(), Counts::default());
+        self.note_findings(&mut work);
+        self.count(plan, counts);
+        Ok(())
+    }
+
+    /// What executors need to write the plan's rows.
+    pub fn blueprint(&mut self, plan: &Arc<Plan>) -> Result<Blueprint> {
+        let index = self.shape_for(plan)?;
+        self.destinations[index].table.blueprint()
+    }
+
+    /// As [`Self::apply`], for changes that an executor has written.
+    pub fn receive(
+        &mut self,
+        plan: &Arc<Plan>,
+        Written { counts, table, remains, .. }: Written,
+    ) -> Result<()> {
+        let index = self.shape_for(plan)?;
+        for mut work in remains {
+            destination::judge(plan, &work, &mut self.quarantine)?;
+            self.note_findings(&mut work);
+        }
+        table.into_iter().try_for_each(|parcel| self.destinations[index].table.receive(parcel))?;
+        self.count(plan, counts);
+        Ok(())
+    }
+
+    fn count(&mut self, plan: &Plan, counts: Counts) {
+        let nothing = || (plan.shape.destination.clone(), Counts::default());
         self.by_table.entry(plan.source.name.clone()).or_insert_with(nothing).1 += counts;
         self.counts += counts;
-        self.note_findings(&mut work);
         self.context.report.lock().uncommitted = self.counts.read;
-        Ok(())
     }
 
     /// Counts what the stages found wrong, and the time that they took.
@@ -236,8 +253,7 @@ impl<'a> Outputs<'a> {
             *self.rules.entry(rule).or_default() += changes as u64;
         }
         for warning in work.warnings.drain(..) {
-            let first = || (0, work.changes.positions.text(warning.first_change as usize));
-            self.warnings.entry(warning.rule).or_insert_with(first).0 += warning.rows;
+            self.warnings.entry(warning.rule).or_insert((0, warning.first)).0 += warning.rows;
         }
     }
 

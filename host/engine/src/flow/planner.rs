@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use weir_core::source::SourceTable;
-use weir_core::{Changes, Error, Result, types};
+use weir_core::{Changes, Error, KeyHasher, Result, types};
 use weir_lake::StateStore;
 use weir_stages::Work;
 
@@ -22,6 +23,31 @@ pub struct Route {
     pub mutable: bool,
     /// `None` if the changes go only into the journal, to be merged later.
     pub plan: Option<Arc<Plan>>,
+}
+
+impl Route {
+    /// Straight to a plan's stages.
+    pub fn of(plan: &Arc<Plan>) -> Self {
+        Self {
+            source: plan.source.clone(),
+            destination: plan.shape.destination.clone(),
+            key: if let RecordKey::Source(columns) = &plan.key { columns.clone() } else { Vec::new() },
+            mutable: plan.shape.mutable,
+            plan: Some(plan.clone()),
+        }
+    }
+
+    /// Does all that needs neither the order of batches nor a table.
+    pub fn begin(&self, hasher: KeyHasher, changes: Changes) -> Result<Work> {
+        Ok(match &self.plan {
+            Some(plan) => plan.begin(changes).map_err(|error| plan.blame(error))?,
+            None if changes.unchanged.is_empty() || self.key.is_empty() => Work::new(changes, Vec::new()),
+            None => {
+                let keys = hasher.rows(changes.rows.project(&self.key)?.columns())?;
+                Work::new(changes, keys)
+            }
+        })
+    }
 }
 
 pub struct Planner {
@@ -71,18 +97,10 @@ impl Planner {
         let (source, destination) = (table.clone(), settings.destination(table));
         let destination = destination.map_err(|error| error.of_table(table.name.clone()))?;
         match self.plan(table) {
-            Ok(plan) => {
-                let key =
-                    if let RecordKey::Source(columns) = &plan.key { columns.clone() } else { Vec::new() };
-                let mutable = plan.shape.mutable;
-                Ok(Route {
-                    source,
-                    destination,
-                    key,
-                    mutable,
-                    plan: Some(plan).filter(|_| !held_back && !self.scheduled),
-                })
+            Ok(plan) if held_back || self.scheduled => {
+                Ok(Route { destination, plan: None, ..Route::of(&plan) })
             }
+            Ok(plan) => Ok(Route { destination, ..Route::of(&plan) }),
             Err(_) if held_back => {
                 let known = self.known.iter().find(|shape| shape.source_table == table.name);
                 let given: Vec<String> = settings.key.iter().map(|name| name.value.clone()).collect();
@@ -131,21 +149,10 @@ impl Planner {
         std::mem::take(&mut self.announced.lock())
     }
 
-    /// Does all that needs neither the order of batches nor a table.
-    pub fn begin(&self, changes: Changes) -> Result<(Arc<Route>, Work)> {
-        let fits = |route: &&Arc<Route>| {
-            route.source.name == changes.table && route.source.schema == *changes.rows.schema_ref()
-        };
+    /// Of changes with these columns.
+    pub fn route_of(&self, table: &str, schema: &SchemaRef) -> Result<Arc<Route>> {
+        let fits = |route: &&Arc<Route>| *route.source.name == *table && route.source.schema == *schema;
         let route = self.routes.lock().iter().rfind(fits).cloned();
-        let route = route.ok_or_else(|| Error::bug("changes came before their table"))?;
-        let work = match &route.plan {
-            Some(plan) => plan.begin(changes).map_err(|error| plan.blame(error))?,
-            None if changes.unchanged.is_empty() || route.key.is_empty() => Work::new(changes, Vec::new()),
-            None => {
-                let keys = self.flow.hasher.rows(changes.rows.project(&route.key)?.columns())?;
-                Work::new(changes, keys)
-            }
-        };
-        Ok((route, work))
+        route.ok_or_else(|| Error::bug("changes came before their table"))
     }
 }

@@ -2,18 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use weir_core::names;
+use weir_core::{Error, Result, names};
 use weir_lake::Snapshot;
 use weir_sql::Kind;
 
 use super::settings::Settings;
-use super::{Context, destinations, flow_of};
-use crate::Project;
+use super::{Checkpoints, Context, destinations, flow_of};
 use crate::catalog::{Catalog, Entry};
 use crate::tables::TableName;
+use crate::{Project, cluster, owner};
 
 /// A longer wait is logged.
 const PATIENCE: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(20);
+/// In a job's store.
+const SETTLED: &str = "settled";
 
 /// Each as the parts of its name.
 pub fn joined(catalog: &Catalog, flow: &Entry) -> Vec<Vec<String>> {
@@ -64,9 +67,36 @@ fn leads_to(project: &Project, catalog: &Catalog, flow: &Entry, other: &Entry) -
     met.contains(&&other.id)
 }
 
+/// Tells the processes of other clusters whether a job [is settled](is_settled).
+pub fn tell_settled(project: &Project, id: &str, is_settled: bool) -> Result<()> {
+    let store = project.flow_store(id)?;
+    if is_settled { store.put(SETTLED, "") } else { store.delete(SETTLED) }
+}
+
+/// A job that no process runs is waited for only by a run that goes on, and only until it has committed.
+fn is_settled_elsewhere(context: &Context, job: &Entry) -> Result<bool> {
+    let (project, store) = (&context.project, context.project.flow_store(&job.id)?);
+    let has_committed = || Ok::<_, Error>(Checkpoints::new(project, &job.id)?.load()?.sync.0 > 0);
+    Ok(job.paused
+        || store.find(SETTLED)?.is_some()
+        || (!owner::is_present(project, &cluster::name_of(job))?
+            && (context.once || job.definition.kind() != Kind::Flow || has_committed()?)))
+}
+
 /// Whether a job has caught up, failed or ended since it was last started.
 pub fn is_settled(context: &Context, catalog: &Catalog, id: &str) -> bool {
     let report = context.reports.lock().get(id).cloned();
+    if report.is_none() && context.project.cluster.is_some() {
+        let newer = catalog
+            .is_outdated()
+            .unwrap_or(false)
+            .then(|| Catalog::load(&context.project.lake).ok())
+            .flatten();
+        let job = newer.as_ref().unwrap_or(catalog).by_id(id);
+        return job.is_none_or(|job| {
+            !context.project.runs(job) && is_settled_elsewhere(context, job).unwrap_or(false)
+        });
+    }
     // Without a report it is about to start, or was dropped.
     let is_dropped = || {
         catalog.is_outdated().unwrap_or(true)
@@ -87,7 +117,7 @@ pub fn wait(context: &Context, catalog: &Catalog, flow: &Entry) {
                 let (own, other) = (&flow.definition.name.value, &writer.definition.name.value);
                 tracing::info!("flow `{own}` waits for `{other}`, whose table it joins, to catch up");
             }
-            std::thread::sleep(Duration::from_millis(20));
+            context.sleep_until(Instant::now() + if project.runs(writer) { POLL } else { 25 * POLL });
         }
     }
 }

@@ -45,7 +45,10 @@ impl Outline {
     pub fn nodes(&self, project: &Project) -> &[Node] {
         self.nodes.get_or_init(|| {
             let entries = self.catalog.all(Kind::Flow).chain(self.catalog.views_and_sinks());
-            let mut nodes: Vec<Node> = entries.map(|entry| Node::of(project, &self.catalog, entry)).collect();
+            let mut nodes: Vec<Node> = entries
+                .filter(|entry| project.runs(entry))
+                .map(|entry| Node::of(project, &self.catalog, entry))
+                .collect();
             nodes.sort_by_cached_key(|node| node.name.to_lowercase());
             nodes
         })

@@ -110,13 +110,14 @@ pub fn read(path: &Path, columns: Option<&str>, batch_rows: usize) -> Result<(So
         gather: Duration::ZERO,
         from_start: true,
         peers: Arc::new(|| Ok(Vec::new())),
+        executors: None,
         once: true,
     })?;
     let mut batches = Vec::new();
     loop {
         match reader.next(Duration::from_millis(10))? {
             Event::Job(job) => batches.extend((job.decode)()?.into_iter().filter(|it| !it.is_empty())),
-            Event::Nothing => {}
+            Event::Staged(_) | Event::Nothing => {}
             Event::Boundary(_) | Event::CaughtUp => break,
         }
     }

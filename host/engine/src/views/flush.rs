@@ -1,7 +1,8 @@
 //! `FLUSH`: waits until views and sinks show what their inputs have now.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use weir_core::{Error, Result, bell};
 use weir_lake::{Point, Snapshot};
@@ -20,11 +21,15 @@ impl Project {
     pub(crate) fn flush(&self, is_wanted: impl Fn(&Entry) -> bool, cancelled: &AtomicBool) -> Result<()> {
         self.await_flows([]);
         let catalog = Catalog::load(&self.lake)?;
-        let owner = if self.link.is_none() { Owner::claim_if_free(self)?.map(Into::into) } else { None };
+        let (mut owner, mut asked) = (Owner::claim_if_free(self, None)?.map(Arc::new), Instant::now());
         for job in in_order(&catalog)?.into_iter().filter(|job| is_wanted(job)) {
-            if let Some(owner) = &owner {
-                job::supervise(&Context::alone(self, Clone::clone(owner), &catalog, job)?, &catalog, job);
-            }
+            let run = |owner: &Option<Arc<Owner>>| {
+                let context =
+                    owner.clone().map(|owner| Context::alone(self, owner, &catalog, job)).transpose()?;
+                context.iter().for_each(|context| job::supervise(context, &catalog, job));
+                Ok::<_, Error>(())
+            };
+            run(&owner)?;
             for member in catalog.members_of(job) {
                 let point = |origin: &super::binding::Origin| {
                     origin.locate(self, &catalog).ok()?.load().ok()?.point()
@@ -35,6 +40,11 @@ impl Project {
                         return Err(Error::new("cancelled", "the wait was cancelled"));
                     }
                     heard = bell::wait(heard, Duration::from_millis(20));
+                    // Whoever had the lake may have been another statement.
+                    if asked.elapsed() >= Duration::from_secs(1) {
+                        (owner, asked) = (Owner::claim_if_free(self, None)?.map(Arc::new), Instant::now());
+                        run(&owner)?;
+                    }
                 }
                 if let Condition::Failed(error) = Condition::load(self, &member.id)? {
                     return Err(Error::new("failed", format!("the {} has failed: {error}", member.title())));

@@ -13,12 +13,14 @@ use weir_core::source::{
     Backlog, Boundary, Event, Inspection, Job, ReadRequest, Reader, Source, SourceTable, TableState,
     TableStatus,
 };
+use weir_core::split::{Executors, Take};
 use weir_core::{Changes, Error, Op, Positions, Result, ResultExt, types};
 
 use crate::{Choice, Stay};
 
 pub enum Piece {
-    Rows(Job),
+    /// A job, or staged batches.
+    Rows(Event),
     /// This share of the table has been given.
     Reached(f64),
 }
@@ -28,7 +30,15 @@ pub trait Loadable: Send + Sync + 'static {
     fn choice(&self) -> &Choice;
 
     /// Connects, and finds the tables in the order of their turns.
-    fn begin(&self, batch_rows: usize, paused: &[Arc<str>]) -> Result<(Box<dyn Load + '_>, Inspection)>;
+    fn begin(
+        &self,
+        batch_rows: usize,
+        paused: &[Arc<str>],
+        executors: Option<Arc<dyn Executors>>,
+    ) -> Result<(Box<dyn Load + '_>, Inspection)>;
+
+    /// As [`Source::read_split`].
+    fn read_split(&self, split: serde_json::Value, take: Take) -> Result<serde_json::Value>;
 
     fn excluded(&self, table: &SourceTable) -> Vec<String>;
 }
@@ -90,7 +100,7 @@ impl<D: Loadable> Source for FullLoad<D> {
     }
 
     fn inspect(&self, position: Option<&serde_json::Value>) -> Result<Inspection> {
-        let (mut position, (_, mut found)) = (Position::parse(position)?, self.0.begin(1, &[])?);
+        let (mut position, (_, mut found)) = (Position::parse(position)?, self.0.begin(1, &[], None)?);
         found.tables.iter_mut().for_each(|table| _ = position.admit(table, self.0.choice()));
         Ok(found)
     }
@@ -108,6 +118,14 @@ impl<D: Loadable> Source for FullLoad<D> {
             });
         thread.or_retry("cluster", || "cannot start a thread".into())?;
         Ok(Box::new(LoadReader { events: Some(receiver), backlog: None }))
+    }
+
+    fn has_splits(&self) -> bool {
+        true
+    }
+
+    fn read_split(&self, split: serde_json::Value, take: Take) -> Result<serde_json::Value> {
+        self.0.read_split(split, take)
     }
 
     fn excluded(&self, table: &SourceTable) -> Vec<String> {
@@ -202,7 +220,7 @@ impl<D: Loadable> Loader<D> {
         }
         self.position.completed = None;
         let (mut load, Inspection { mut tables, mut problems, warnings }) =
-            database.begin(self.request.batch_rows, &self.request.paused)?;
+            database.begin(self.request.batch_rows, &self.request.paused, self.request.executors.clone())?;
         let is_loaded = |name: &Arc<str>| {
             self.position.loads.get(name).is_some_and(|it| it.is_done && !is_restarted((name, it)))
         };
@@ -249,7 +267,7 @@ impl<D: Loadable> Loader<D> {
             self.boundary(Some((&table.name, 0.0)), backlog(0.0))?;
             let mut share = 0.0;
             let mut take = |piece| match piece {
-                Piece::Rows(job) => self.send(Event::Job(job), backlog(share)),
+                Piece::Rows(rows) => self.send(rows, backlog(share)),
                 Piece::Reached(now) => {
                     share = now;
                     self.boundary(Some((&table.name, share)), backlog(share))

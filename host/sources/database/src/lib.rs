@@ -12,8 +12,10 @@ mod stay;
 pub mod tls;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use weir_core::source::{Binding, SourceTable};
+use weir_core::split::Executors;
 use weir_core::{Error, Located, Options, Result};
 use weir_dms::mappings::{BEFORE, HAS_BEFORE};
 
@@ -49,7 +51,7 @@ pub struct Choice {
     pub changes: bool,
     /// The option's value, if a table that is not copied starts with the oldest change there is.
     pub earliest: Option<Located>,
-    pub parallelism: usize,
+    parallelism: Option<usize>,
     pub flow: String,
     filter: ColumnFilter,
     keys: LogicalKeys,
@@ -85,22 +87,25 @@ impl Choice {
             selection::OPTIONS.iter().filter_map(|key| options.find(key)).map(|it| it.value.as_bytes());
         let selected_by =
             format!("{:x}", xxhash_rust::xxh3::xxh3_64(&selecting.collect::<Vec<_>>().concat()));
-        let cores = std::thread::available_parallelism().map_or(2, usize::from);
         Ok(Self {
             selection: Selection::new(options, binding.place, schema)?,
             snapshot,
             changes,
             selected_by,
             earliest: options.text(START)?.filter(|_| earliest == Some(true)),
-            parallelism: options
-                .number(PARALLELISM, 1..=64)?
-                .map_or(cores.min(4), |workers| workers as usize),
+            parallelism: options.number(PARALLELISM, 1..=64)?.map(|workers| workers as usize),
             flow: binding.flow.value.clone(),
             filter: ColumnFilter::new(options)?,
             keys: LogicalKeys::new(options)?,
             record_key: binding.record_key.clone(),
             restarts: binding.restarts.clone(),
         })
+    }
+
+    /// How many connections copy at once.
+    pub fn parallelism(&self, executors: Option<&Arc<dyn Executors>>) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(2, usize::from).min(4);
+        self.parallelism.unwrap_or_else(|| executors.map_or_else(cores, |it| it.threads().clamp(2, 8)))
     }
 
     /// Fails if a full load has one of these options, which concern changes.

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use weir_core::{Result, ResultExt, State, StateEntry};
 
 use crate::config::Config;
-use crate::digest::Digest;
 use crate::input;
 use crate::listing::{File, Stamp, Whereabouts, open_for_writing};
 
@@ -39,7 +38,7 @@ pub struct Arrivals {
     started: bool,
 }
 
-fn content_hash(file: &File) -> Result<[u8; 8]> {
+pub fn content_hash(file: &File) -> Result<[u8; 8]> {
     let path = match &file.place {
         Whereabouts::Local(path) => path,
         Whereabouts::Remote(_, entry) => {
@@ -190,12 +189,10 @@ impl Arrivals {
         Ok(unread)
     }
 
-    /// The record that marks a file as read.
-    pub fn mark_read(&mut self, file: &File, digest: &Digest) -> Result<StateEntry> {
-        let hash = digest
-            .of_whole(file.stamp.size)
-            .filter(|_| !self.config.location.is_remote())
-            .map_or_else(|| content_hash(file), Ok)?;
+    /// The record that marks a file as read. `hash` is that of its bytes, if it is known.
+    pub fn mark_read(&mut self, file: &File, hash: Option<[u8; 8]>) -> Result<StateEntry> {
+        let hash =
+            hash.filter(|_| !self.config.location.is_remote()).map_or_else(|| content_hash(file), Ok)?;
         let record = [&stamp_bytes(file.stamp)[..], &hash].concat();
         self.read.insert(file.name.clone(), record.clone());
         Ok(StateEntry { key: file.id.clone(), value: Some(record) })

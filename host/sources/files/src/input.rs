@@ -26,7 +26,12 @@ pub struct Input {
     pub buffer: Bytes,
     ended: bool,
     /// The number of the buffer's first line.
-    line: u64,
+    pub line: u64,
+    /// The buffer's place in the text, which is that in the file if it `is_plain`.
+    pub offset: u64,
+    pub is_plain: bool,
+    /// No record is given that begins here or later.
+    end: u64,
     carriage_returns_end_lines: bool,
     /// What was guessed, for a warning.
     pub guesses: Vec<String>,
@@ -108,14 +113,17 @@ impl Input {
         let failed = |error| unreadable(&file.name, error);
         let mut magic = Vec::new();
         handle.stream(0).and_then(|raw| raw.take(4).read_to_end(&mut magic)).map_err(failed)?;
-        let digest = Digest::default();
+        let (digest, mut is_plain) = (Digest::default(), false);
         let raw = Digesting(handle.stream(0).map_err(failed)?, digest.clone());
         let mut stream: Stream = match &magic[..] {
             [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(raw)),
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
                 Box::new(zstd::Decoder::new(raw).map_err(failed)?)
             }
-            _ => Box::new(raw),
+            _ => {
+                is_plain = true;
+                Box::new(raw)
+            }
         };
         let mut head = Vec::new();
         (&mut stream).take(HEAD_BYTES as u64).read_to_end(&mut head).map_err(failed)?;
@@ -142,12 +150,30 @@ impl Input {
         if encoding != UTF_8 {
             stream = Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(stream));
         }
-        let (name, buffer) = (file.name.clone(), Bytes::new());
-        let mut input =
-            Self { name, stream, buffer, ended: false, line: 1, carriage_returns_end_lines, guesses, digest };
+        let mut input = Self {
+            name: file.name.clone(),
+            buffer: Bytes::new(),
+            ended: false,
+            line: 1,
+            offset: mark as u64,
+            is_plain: is_plain && encoding == UTF_8,
+            end: u64::MAX,
+            stream,
+            carriage_returns_end_lines,
+            guesses,
+            digest,
+        };
         input
             .read_more(if config.format == Format::Csv { CSV_SAMPLE_BYTES } else { READ_BYTES })
             .map(|()| input)
+    }
+
+    /// Goes on with the records that begin among these bytes of a plain file, the first on this line.
+    pub fn confine(&mut self, handle: &Handle, bytes: Range<u64>, line: u64) -> Result<()> {
+        self.stream = handle.stream(bytes.start).map_err(|error| unreadable(&self.name, error))?;
+        (self.buffer, self.ended, self.line) = (Bytes::new(), false, line);
+        (self.offset, self.end) = (bytes.start, bytes.end);
+        Ok(())
     }
 
     fn read_more(&mut self, bytes: usize) -> Result<()> {
@@ -167,6 +193,7 @@ impl Input {
 
     /// Drops the buffer's first `bytes`, which are whole lines.
     pub fn skip(&mut self, bytes: usize) {
+        self.offset += bytes as u64;
         self.line += memchr::memchr_iter(b'\n', &self.buffer.split_to(bytes)).count() as u64;
     }
 
@@ -179,7 +206,8 @@ impl Input {
     ) -> Result<Option<Chunk>> {
         loop {
             let (mut records, mut start) = (Vec::new(), 0);
-            while records.len() < most && start < self.buffer.len() {
+            let room = self.buffer.len().min(self.end.saturating_sub(self.offset) as usize);
+            while records.len() < most && start < room {
                 let Some((length, inner_lines)) = split(&self.buffer[start..], self.ended) else { break };
                 let carriage_return = usize::from(self.buffer[start..start + length].ends_with(b"\r"));
                 records.push((start..start + length - carriage_return, self.line));
@@ -187,9 +215,10 @@ impl Input {
                 start = self.buffer.len().min(start + length + 1);
             }
             if !records.is_empty() {
+                self.offset += start as u64;
                 return Ok(Some(Chunk { bytes: self.buffer.split_to(start), records }));
             }
-            if self.ended {
+            if self.ended || self.offset >= self.end {
                 return Ok(None);
             }
             if self.buffer.len() >= MAX_RECORD_BYTES {

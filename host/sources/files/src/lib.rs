@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod config;
+mod content;
 mod csv;
 mod digest;
 #[doc(hidden)]
@@ -11,11 +12,13 @@ mod input;
 mod listing;
 mod parquet;
 mod reader;
+mod split;
 mod survey;
 
 use std::sync::Arc;
 
 use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Rewind, Source, no_history};
+use weir_core::split::Take;
 use weir_core::{Result, State};
 use weir_records::Columns;
 
@@ -57,6 +60,14 @@ impl Source for Files {
 
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         Ok(Box::new(reader::FileReader::new(self.0.clone(), request)?))
+    }
+
+    fn has_splits(&self) -> bool {
+        true
+    }
+
+    fn read_split(&self, split: serde_json::Value, take: Take) -> Result<serde_json::Value> {
+        weir_core::split::answer(split, |split: split::Split| split.run(&self.0, take))
     }
 
     fn rewind(&self, position: &serde_json::Value, state: &dyn State) -> Result<Rewind> {

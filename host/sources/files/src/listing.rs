@@ -1,10 +1,12 @@
 //! Which files there are, and whether someone is still writing them.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
+use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 use weir_core::{Error, Located, Options, Result, ResultExt};
 use weir_store::{Entry, Store};
@@ -34,7 +36,7 @@ pub enum Whereabouts {
 }
 
 /// Tells one content of a file from another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
     pub modified_nanos: i64,
@@ -50,6 +52,16 @@ pub struct File {
     pub stamp: Stamp,
     /// It was renamed or had its time set after the last write, as a finished file is.
     pub put_in_place: bool,
+}
+
+/// A file, as an executor finds it.
+#[derive(Serialize, Deserialize)]
+pub struct Reference {
+    name: String,
+    stamp: Stamp,
+    /// Its own, or in a bucket that of the folder which was listed.
+    path: OsString,
+    tag: Option<String>,
 }
 
 #[derive(Default)]
@@ -73,6 +85,14 @@ impl Stamp {
 }
 
 impl File {
+    pub fn reference(&self) -> Result<Reference> {
+        let (path, tag) = match &self.place {
+            Whereabouts::Local(path) => (path.into(), None),
+            Whereabouts::Remote(store, entry) => (store.root()?.1.into(), Some(entry.tag.clone())),
+        };
+        Ok(Reference { name: self.name.clone(), stamp: self.stamp, path, tag })
+    }
+
     pub fn is_unchanged(&self) -> Result<bool> {
         Ok(match &self.place {
             Whereabouts::Local(path) => path.metadata().is_ok_and(|now| Stamp::of(&now) == self.stamp),
@@ -126,6 +146,18 @@ impl Location {
 
     pub fn is_remote(&self) -> bool {
         matches!(self.root, Root::Remote(..))
+    }
+
+    /// For reading only. It may not be there.
+    pub fn find(&self, Reference { name, stamp, path, tag }: &Reference) -> Result<File> {
+        let place = match (&self.root, tag.clone()) {
+            (Root::Remote(Some(bucket), _), Some(tag)) => {
+                let entry = Entry { name: name.clone(), size: stamp.size, modified_ms: 0, tag };
+                Whereabouts::Remote(bucket.child(&path.to_string_lossy())?, entry)
+            }
+            _ => Whereabouts::Local(path.into()),
+        };
+        Ok(File { name: name.clone(), place, id: Vec::new(), stamp: *stamp, put_in_place: true })
     }
 
     pub fn list(&self, format: Format) -> Result<Listing> {

@@ -8,6 +8,7 @@ use weir_records::infer::Survey;
 use weir_records::{Origin, convert};
 use weir_store::parquet_limits as limits;
 
+use crate::content::Cut;
 use crate::handle::Handle;
 use crate::input::unreadable;
 use crate::listing::File;
@@ -43,13 +44,31 @@ pub fn survey(file: &File, handle: &Handle, survey: &mut Survey) -> Result<()> {
     Ok(())
 }
 
+/// Runs of row groups of about so many bytes.
+pub fn cut(file: &File, handle: &Handle, bytes: u64) -> Result<Vec<Cut>> {
+    let (mut cuts, mut size, mut line) = (Vec::<Cut>::new(), 0u64, 1u64);
+    for (group, start) in builder(file, handle)?.metadata().row_groups().iter().zip(0..) {
+        match cuts.last_mut().filter(|_| size < bytes) {
+            Some(last) => last.end = start + 1,
+            None => {
+                cuts.push(Cut { start, end: start + 1, line, is_first: start == 0, framing: (0, None) });
+                size = 0;
+            }
+        }
+        size = size.saturating_add(group.total_byte_size() as u64);
+        line = line.saturating_add(group.num_rows() as u64);
+    }
+    Ok(cuts)
+}
+
 pub fn open(
     origin: &Origin,
     file: &File,
     handle: &Handle,
     most_rows: usize,
+    cut: Option<Cut>,
 ) -> Result<ParquetRecordBatchReader> {
-    let builder = builder(file, handle)?;
+    let mut builder = builder(file, handle)?;
     if builder.schema().fields().iter().all(|field| origin.columns.find(field.name()).is_none()) {
         let own = names::list(&types::column_names(builder.schema()));
         return Err(unreadable(&file.name, format!("none of its columns ({own}) is a column of the source")));
@@ -61,6 +80,9 @@ pub fn open(
         &parquet::arrow::ProjectionMask::all(),
     )
     .map_err(|why| unreadable(&file.name, why))?;
+    if let Some(cut) = cut {
+        builder = builder.with_row_groups((cut.start as usize..cut.end as usize).collect());
+    }
     builder
         .with_batch_size(((BATCH_BYTES / bytes) as usize).clamp(1, most_rows))
         .build()

@@ -6,41 +6,43 @@ use weir_records::infer::Survey;
 use weir_records::{Columns, json};
 
 use crate::config::{Config, Format};
-use crate::csv::{self, Dialect};
+use crate::content::{Cut, Text};
 use crate::handle::Handle;
-use crate::input::{Chunk, Input, split_line};
+use crate::input::Chunk;
 use crate::listing::File;
 use crate::parquet;
 
 /// The first types are taken from files up to this size in all.
-const SAMPLE_BYTES: u64 = 64 << 20;
+pub const SAMPLE_BYTES: u64 = 64 << 20;
 const CHUNK_ROWS: usize = 8192;
 const CHUNKS_AT_ONCE: usize = 16;
 const BYTES_AT_ONCE: usize = 32 << 20;
 
-pub fn survey(config: &Config, columns: &Columns, file: &File, survey: &mut Survey) -> Result<()> {
+pub fn survey(
+    config: &Config,
+    columns: &Columns,
+    file: &File,
+    cut: Option<Cut>,
+    survey: &mut Survey,
+) -> Result<()> {
     let handle = Handle::open(file)?;
-    read(config, columns, file, &handle, survey).map_err(|error| handle.blame(error))
+    read(config, columns, file, &handle, cut, survey).map_err(|error| handle.blame(error))
 }
 
-fn read(config: &Config, columns: &Columns, file: &File, handle: &Handle, survey: &mut Survey) -> Result<()> {
+fn read(
+    config: &Config,
+    columns: &Columns,
+    file: &File,
+    handle: &Handle,
+    cut: Option<Cut>,
+    survey: &mut Survey,
+) -> Result<()> {
     if config.format == Format::Parquet {
         return parquet::survey(file, handle, survey);
     }
-    let mut input = Input::open(config, file, handle)?;
-    let dialect = if config.format == Format::Csv {
-        Dialect::detect(config, columns, &file.name, &mut input)?
-    } else {
-        None
-    };
+    let mut text = Text::open(config, columns, file, handle, cut)?;
+    let dialect = text.dialect.clone();
     dialect.iter().flat_map(|dialect| &dialect.header).for_each(|name| _ = survey.column(name.as_bytes()));
-    let mut chunks = std::iter::from_fn(|| match &dialect {
-        Some(dialect) => input
-            .next_chunk(CHUNK_ROWS, |bytes, ended| csv::split::record(bytes, ended, dialect.syntax))
-            .transpose(),
-        None if config.format == Format::Csv => None,
-        None => input.next_chunk(CHUNK_ROWS, split_line).transpose(),
-    });
     let look_at = |chunk: &Chunk| {
         let mut seen = Survey::default();
         match &dialect {
@@ -53,8 +55,8 @@ fn read(config: &Config, columns: &Columns, file: &File, handle: &Handle, survey
     loop {
         let mut some: Vec<Chunk> = Vec::new();
         while some.len() < CHUNKS_AT_ONCE && some.iter().map(Chunk::size).sum::<usize>() < BYTES_AT_ONCE {
-            let Some(chunk) = chunks.next() else { break };
-            some.push(chunk?);
+            let Some(chunk) = text.next_chunk(CHUNK_ROWS)? else { break };
+            some.push(chunk);
         }
         if some.is_empty() {
             return Ok(());
@@ -73,7 +75,7 @@ pub fn sample<'a>(
 ) -> Result<Survey> {
     let (mut seen, mut bytes) = (Survey::default(), 0);
     for file in files {
-        match survey(config, columns, file, &mut seen) {
+        match survey(config, columns, file, None, &mut seen) {
             // It would be read whole next time, with columns that this has missed.
             Err(error) if error.code == "lake" => return Err(error),
             _ => {}

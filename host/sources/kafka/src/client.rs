@@ -172,6 +172,17 @@ impl Client {
         self.consumer.incremental_assign(&self.list(offsets)?).map_err(|error| self.failure(&error))
     }
 
+    /// Stops reading a partition.
+    pub fn leave(&self, partition: i32) -> Result<()> {
+        let list = self.list([(partition, 0)].into_iter())?;
+        self.consumer.incremental_unassign(&list).map_err(|error| self.failure(&error))
+    }
+
+    /// Stops reading.
+    pub fn unassign(&mut self) -> Result<()> {
+        self.consumer.unassign().map_err(|error| self.failure(&error))
+    }
+
     pub fn poll(&self, wait: Duration, into: &mut Messages) -> Result<Polled> {
         let mut deadline = None;
         loop {

@@ -1,5 +1,6 @@
 //! The Kafka source: a topic of JSON, Debezium JSON or Avro messages.
 
+mod afar;
 mod avro;
 mod client;
 mod config;
@@ -10,12 +11,14 @@ mod learner;
 mod lookout;
 mod messages;
 mod position;
+mod ranges;
 mod reader;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Rewind, Source, no_history};
+use weir_core::split::{self, Take};
 use weir_core::{Result, ResultExt, State};
 
 use crate::client::Client;
@@ -31,10 +34,12 @@ pub const CONNECTOR: Connector = Connector {
     name: "kafka",
     is_database: false,
     validate: config::validate,
-    bind: |declaration, binding| Ok(Box::new(Kafka(Arc::new(Config::new(declaration, binding)?)))),
+    bind: |declaration, binding| {
+        Ok(Box::new(Kafka(Arc::new(Config::new(declaration, binding)?), Default::default())))
+    },
 };
 
-struct Kafka(Arc<Config>);
+struct Kafka(Arc<Config>, ranges::Clients);
 
 impl Source for Kafka {
     fn has_changes(&self) -> bool {
@@ -77,7 +82,18 @@ impl Source for Kafka {
     }
 
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(reader::TopicReader::open(self.0.clone(), request)?))
+        Ok(match request.executors.clone() {
+            Some(executors) => Box::new(afar::RangeReader::open(self.0.clone(), request, executors)?),
+            None => Box::new(reader::TopicReader::open(self.0.clone(), request)?),
+        })
+    }
+
+    fn has_splits(&self) -> bool {
+        true
+    }
+
+    fn read_split(&self, split: serde_json::Value, take: Take) -> Result<serde_json::Value> {
+        split::answer(split, |split: ranges::Split| split.read(&self.0, &self.1, take))
     }
 
     fn resumes(&self, position: &serde_json::Value) -> Result<bool> {

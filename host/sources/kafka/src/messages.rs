@@ -80,6 +80,12 @@ impl Messages {
         Ok(())
     }
 
+    /// Takes back the last one, before which it had this size.
+    pub fn pop(&mut self, size: usize) {
+        self.all.pop();
+        self.bytes.truncate(size);
+    }
+
     pub fn key(&self, message: &Message) -> Option<&[u8]> {
         message.key.clone().map(|range| &self.bytes[range])
     }

@@ -31,6 +31,24 @@ impl Position {
         stored.filter(|it| it["topic"] == *config.topic).map(Self::deserialize).transpose().or_bug()
     }
 
+    /// Takes in the topic as it is now, and gives what is unread. With `skips`, a new partition starts at its end.
+    pub fn enter(
+        &mut self,
+        config: &Config,
+        client: &Client,
+        ranges: &Ranges,
+        skips: bool,
+    ) -> Result<Ranges> {
+        self.check(config, client, ranges)?;
+        (self.topic, self.cluster) = (config.topic.value.clone(), client.cluster());
+        let unread = |(&partition, range): (&i32, &std::ops::Range<i64>)| {
+            let first =
+                || *self.first.entry(partition).or_insert(if skips { range.end } else { range.start });
+            (partition, *self.offsets.entry(partition).or_insert_with(first)..range.end)
+        };
+        Ok(ranges.iter().map(unread).filter(|it| !it.1.is_empty()).collect())
+    }
+
     /// Fails unless reading can go on from here.
     pub fn check(&self, config: &Config, client: &Client, ranges: &Ranges) -> Result<()> {
         if let Some((before, now)) = self.cluster.as_ref().zip(client.cluster()).filter(|it| *it.0 != it.1) {

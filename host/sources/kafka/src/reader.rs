@@ -15,7 +15,7 @@ use crate::lookout::{Lookout, Watch};
 use crate::messages::{Message, Messages};
 use crate::position::Position;
 
-const JOB_BYTES: usize = 4 << 20;
+pub const JOB_BYTES: usize = 4 << 20;
 /// Of messages that give no columns, and so wait for one that does.
 const MOST_WAITING_BYTES: usize = 64 << 20;
 /// A flow that has read nothing for this long may leave its topic to the lookout.
@@ -43,6 +43,45 @@ pub struct TopicReader {
     /// The time of the last message, if more were coming.
     behind_since: Option<i64>,
     reviewed: Instant,
+}
+
+impl Config {
+    pub fn made_anew(&self, partition: i32, offset: i64) -> Error {
+        self.lost(format_args!(
+            "offset {offset} of partition {partition} is not the message that was read there, so the topic was made anew"
+        ))
+    }
+
+    pub fn no_columns(&self) -> Error {
+        Error::new("kafka", format!("no columns can be inferred from `{}`", self.topic.value))
+            .fix("check 'kafka.format', or declare the source's columns")
+    }
+}
+
+/// `waits`: messages wait for one that gives columns.
+pub fn boundary(
+    config: &Config,
+    position: &Position,
+    behind_since: Option<i64>,
+    waits: bool,
+    urgent: bool,
+) -> Result<Event> {
+    let mut status = TableStatus::new(config.topic.as_str(), TableState::Incremental);
+    status.behind_since = behind_since;
+    if waits {
+        status.warnings.push(format!(
+            "no message of `{}` so far gives columns or a key, so they wait; check 'kafka.format', or declare the columns",
+            config.topic.value
+        ));
+    }
+    let position = serde_json::to_value(position).or_bug()?;
+    Ok(Event::Boundary(Boundary { position, state: Vec::new(), tables: vec![status], urgent }))
+}
+
+/// `size` is the number of offsets that `unread` had at first.
+pub fn backlog(unread: &Ranges, size: i64) -> Option<Backlog> {
+    let left: i64 = unread.values().map(|range| range.end - range.start).sum();
+    (left > 0).then(|| Backlog { what: "the backlog".into(), done: 1.0 - left as f64 / size as f64 })
 }
 
 impl TopicReader {
@@ -79,17 +118,11 @@ impl TopicReader {
     fn connect(&mut self, skips: bool) -> Result<(Client, Ranges)> {
         let (mut client, position) = (Client::connect(&self.config)?, &mut self.position);
         let ranges = client.ranges()?;
-        position.check(&self.config, &client, &ranges)?;
-        (position.topic, position.cluster) = (self.config.topic.value.clone(), client.cluster());
-        let (mut unread, mut starts) = (Ranges::new(), Vec::new());
+        let (unread, mut starts) = (position.enter(&self.config, &client, &ranges, skips)?, Vec::new());
         for (partition, range) in ranges {
-            let first =
-                || *position.first.entry(partition).or_insert(if skips { range.end } else { range.start });
-            let next = *position.offsets.entry(partition).or_insert_with(first);
-            unread.extend((next < range.end).then_some((partition, next..range.end)));
             let last = position.last.get(&partition).map(|last| last.0).filter(|last| range.contains(last));
             self.unproven.extend(last.map(|_| partition));
-            starts.push((partition, last.unwrap_or(next)));
+            starts.push((partition, last.unwrap_or(position.offsets[&partition])));
         }
         client.assign(starts.into_iter())?;
         (self.watch, self.idle_since, self.reviewed) = (None, Instant::now(), Instant::now());
@@ -123,21 +156,8 @@ impl TopicReader {
 
     fn boundary(&mut self, urgent: bool) -> Result<()> {
         self.learner.record(&mut self.position);
-        let mut status = TableStatus::new(self.config.topic.as_str(), TableState::Incremental);
-        status.behind_since = self.behind_since;
-        if self.gathered.len() > 0 {
-            status.warnings.push(format!(
-                "no message of `{}` so far gives columns or a key, so they wait; check 'kafka.format', or declare the columns",
-                self.config.topic.value
-            ));
-        }
-        let position = serde_json::to_value(&self.position).or_bug()?;
-        self.events.push_back(Event::Boundary(Boundary {
-            position,
-            state: Vec::new(),
-            tables: vec![status],
-            urgent,
-        }));
+        let waits = self.gathered.len() > 0;
+        self.events.push_back(boundary(&self.config, &self.position, self.behind_since, waits, urgent)?);
         Ok(())
     }
 
@@ -159,9 +179,11 @@ impl TopicReader {
             self.unproven.remove(&it.partition) && it.offset < self.position.offsets[&it.partition]
         };
         match self.gathered.all.pop_if(is_old) {
-            Some(Message { partition, offset, time, .. }) if self.position.last[&partition] != (offset, time) => Err(self.config.lost(format_args!(
-                "offset {offset} of partition {partition} is not the message that was read there, so the topic was made anew"
-            ))),
+            Some(Message { partition, offset, time, .. })
+                if self.position.last[&partition] != (offset, time) =>
+            {
+                Err(self.config.made_anew(partition, offset))
+            }
             _ => Ok(()),
         }
     }
@@ -212,12 +234,7 @@ impl TopicReader {
                 self.events.push_back(Event::Job(job));
             }
             None if self.gathered.size() < MOST_WAITING_BYTES => return self.boundary(false),
-            None => {
-                let message = format!("no columns can be inferred from `{}`", self.config.topic.value);
-                return Err(
-                    Error::new("kafka", message).fix("check 'kafka.format', or declare the source's columns")
-                );
-            }
+            None => return Err(self.config.no_columns()),
         }
         for (partition, offset) in reached {
             self.position.offsets.entry(partition).and_modify(|next| *next = offset.max(*next));
@@ -241,11 +258,7 @@ impl Reader for TopicReader {
     }
 
     fn backlog(&self) -> Option<Backlog> {
-        let left: i64 = self.backlog.values().map(|range| range.end - range.start).sum();
-        (left > 0).then(|| Backlog {
-            what: "the backlog".into(),
-            done: 1.0 - left as f64 / self.backlog_size as f64,
-        })
+        backlog(&self.backlog, self.backlog_size)
     }
 
     fn acknowledge(&mut self, position: &serde_json::Value) -> Result<()> {

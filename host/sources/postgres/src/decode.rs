@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 use weir_core::builder::RowsBuilder;
 use weir_core::source::{Job, KeyOf};
 use weir_core::{Changes, Error, Flaw, Op, Positions, Result, Unchanged, Unusable, names};
@@ -14,10 +15,12 @@ use crate::wire::{Fields, garbled};
 pub const EXCLUDED: usize = usize::MAX;
 
 /// A table's columns at some time, announced to the flow.
+#[derive(Serialize, Deserialize)]
 pub struct Shape {
     pub name: Arc<str>,
     /// As it stands after `FROM`.
     pub sql_name: String,
+    #[serde(with = "weir_core::packet::schema")]
     pub schema: SchemaRef,
     pub columns: Vec<Column>,
     /// The record key, or in an append-only flow the table's own.

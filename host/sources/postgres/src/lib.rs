@@ -12,6 +12,7 @@ mod reader;
 mod refetch;
 mod setup;
 mod snapshot;
+mod split;
 mod stream;
 mod tables;
 mod values;
@@ -20,8 +21,9 @@ pub mod wire;
 use std::sync::Arc;
 
 use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source, SourceTable};
+use weir_core::split::Take;
 use weir_core::{Error, Result};
-use weir_database::full_load::FullLoad;
+use weir_database::full_load::{FullLoad, Loadable};
 
 use crate::config::Config;
 use crate::position::Position;
@@ -66,6 +68,14 @@ impl Source for Postgres {
 
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         Ok(Box::new(reader::PostgresReader::open(self.0.clone(), request)?))
+    }
+
+    fn has_splits(&self) -> bool {
+        true
+    }
+
+    fn read_split(&self, split: serde_json::Value, take: Take) -> Result<serde_json::Value> {
+        self.0.read_split(split, take)
     }
 
     fn excluded(&self, table: &SourceTable) -> Vec<String> {

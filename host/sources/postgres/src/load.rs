@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_core::source::{Inspection, KeyOf, SourceTable};
+use weir_core::split::{self, Executors, Take};
 use weir_core::{Error, Result};
 use weir_database::Choice;
 use weir_database::full_load::{Load, Loadable, Piece};
@@ -13,6 +14,7 @@ use crate::decode::Shape;
 use crate::position::Position;
 use crate::setup;
 use crate::snapshot::{Progress, Snapshot};
+use crate::split::Split;
 use crate::tables::LOG_END;
 use crate::wire::{Connection, identifier};
 
@@ -26,13 +28,19 @@ impl Loadable for Config {
         &self.choice
     }
 
-    fn begin(&self, batch_rows: usize, paused: &[Arc<str>]) -> Result<(Box<dyn Load + '_>, Inspection)> {
+    fn begin(
+        &self,
+        batch_rows: usize,
+        paused: &[Arc<str>],
+        executors: Option<Arc<dyn Executors>>,
+    ) -> Result<(Box<dyn Load + '_>, Inspection)> {
         let mut exporter = Connection::open(&self.address()?, false)?;
         let begun = exporter.one(&format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET lock_timeout = '30s';
              SELECT pg_export_snapshot(), ({LOG_END}), current_user"
         ))?;
-        let mut snapshot = Snapshot::import(self, paused, begun.text(0), begun.lsn(1)?, batch_rows)?;
+        let mut snapshot =
+            Snapshot::import(self, paused, begun.text(0), begun.lsn(1)?, batch_rows, executors)?;
         snapshot.keep_for_adding(exporter);
         let mut found = Inspection::default();
         for table in &snapshot.tables {
@@ -46,6 +54,10 @@ impl Loadable for Config {
             );
         }
         Ok((Box::new(Loading { config: self, snapshot }), found))
+    }
+
+    fn read_split(&self, split: serde_json::Value, take: Take) -> Result<serde_json::Value> {
+        split::answer(split, |split: Split| split.read(self, take))
     }
 
     fn excluded(&self, table: &SourceTable) -> Vec<String> {
@@ -76,7 +88,7 @@ impl Load for Loading<'_> {
         )?;
         loop {
             match snapshot.next(Duration::from_secs(1))? {
-                Progress::Rows(job) => take(Piece::Rows(job))?,
+                Progress::Rows(rows) => take(Piece::Rows(rows))?,
                 Progress::Copied(_) => {
                     take(Piece::Reached(snapshot.progress(&announced.name).unwrap_or(0.0)))?
                 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weir_core::source::{Backlog, Boundary, Event, ReadRequest, Reader};
+use weir_core::split::Executors;
 use weir_core::{Op, Result};
 
 use crate::config::Config;
@@ -48,6 +49,7 @@ pub struct PostgresReader {
     config: Arc<Config>,
     batch_rows: usize,
     gather: Duration,
+    executors: Option<Arc<dyn Executors>>,
     tables: Tables,
     lookup: Arc<Lookup>,
     stream: Option<Stream>,
@@ -94,6 +96,7 @@ impl PostgresReader {
             config,
             batch_rows: request.batch_rows,
             gather: request.gather,
+            executors: request.executors,
             tables,
             stream: None,
             copy: None,
@@ -186,8 +189,14 @@ impl PostgresReader {
 
     fn start_copy(&mut self, mut exporter: Connection) -> Result<Snapshot> {
         let slot = exporter.finish()?.pop().ok_or_else(garbled)?;
-        let mut snapshot =
-            Snapshot::import(&self.config, &self.tables.paused, slot.text(2), slot.lsn(1)?, self.batch_rows)?;
+        let mut snapshot = Snapshot::import(
+            &self.config,
+            &self.tables.paused,
+            slot.text(2),
+            slot.lsn(1)?,
+            self.batch_rows,
+            self.executors.clone(),
+        )?;
         drop(exporter);
         self.tables.adopt_unloaded(&snapshot.tables)?;
         if self.tables.position.lsn == 0 {
@@ -246,9 +255,9 @@ impl PostgresReader {
         }
         match snapshot.next(wait)? {
             Progress::Waiting => {}
-            Progress::Rows(job) => {
+            Progress::Rows(rows) => {
                 self.in_chunk = true;
-                self.events.push_back(Event::Job(job));
+                self.events.push_back(rows);
             }
             Progress::Copied(chunk) => {
                 let states =

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
-use weir_core::source::{Backlog, Job};
-use weir_core::{Error, Op, Result};
+use serde::{Deserialize, Serialize};
+use weir_core::source::{Backlog, Event, Job};
+use weir_core::split::{self, Executors, Numbering};
+use weir_core::{Changes, Error, Op, Result};
 use weir_database::Choice;
 
 use crate::catalog::{self, Leaf, Table};
@@ -15,6 +17,7 @@ use crate::config::Config;
 use crate::decode::{Rows, Shape};
 use crate::extract::Conditions;
 use crate::position::TableState;
+use crate::split::{Split, Splits};
 use crate::wire::{Connection, Fields, garbled, identifier, literal};
 
 const PIECE_BYTES: usize = 2 << 20;
@@ -24,10 +27,15 @@ const COPY_HEADER_BYTES: usize = 19;
 /// Rows in `COPY`'s binary format, and their number.
 type Piece = (Vec<u8>, usize);
 
-struct Task {
-    select: String,
+#[derive(Serialize, Deserialize)]
+pub struct Select {
+    text: String,
     parameters: Arc<[String]>,
     is_by_pages: bool,
+}
+
+struct Task {
+    select: Select,
     pieces: Sender<Result<Option<Piece>>>,
 }
 
@@ -35,6 +43,8 @@ struct Task {
 pub struct Chunk {
     pub shape: Arc<Shape>,
     pub leaf: u32,
+    /// The leaf as SQL names it, if it has pages.
+    locks: Option<String>,
     pub pages: Range<u64>,
     /// If there are several, they run side by side and their rows mix.
     selects: Vec<String>,
@@ -45,7 +55,8 @@ pub struct Chunk {
 }
 
 pub enum Progress {
-    Rows(Job),
+    /// A job, or staged batches.
+    Rows(Event),
     Copied(Chunk),
     Waiting,
     Done,
@@ -60,12 +71,40 @@ pub struct Snapshot {
     connections: Vec<Connection>,
     workers: usize,
     tasks: Option<Sender<Task>>,
+    /// If executors copy. The connection then only holds the snapshot and the locks.
+    afar: Option<Splits>,
     waiting: VecDeque<Chunk>,
     running: VecDeque<(Chunk, Receiver<Result<Option<Piece>>>)>,
     batch_rows: usize,
     rows: u64,
     /// For each table, those done and those in all.
     pages: HashMap<Arc<str>, (u64, u64)>,
+}
+
+/// Joins an exported snapshot, after locking a table.
+pub fn begin(exported: &str, locks: Option<&str>) -> String {
+    format!(
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET lock_timeout = '30s'; {} SET TRANSACTION SNAPSHOT {};
+         SET enable_seqscan = off; SET max_parallel_workers_per_gather = 0",
+        locks.map_or(String::new(), |name| format!("LOCK ONLY {name} IN ACCESS SHARE MODE;")),
+        literal(exported)
+    )
+}
+
+/// `first` is the position of its first row.
+pub fn decode(
+    shape: &Shape,
+    (bytes, rows): &Piece,
+    first: (u64, u64),
+    time: i64,
+    new_keys: bool,
+) -> Result<Changes> {
+    let (mut decoded, mut fields) = (Rows::new(shape, *rows), Fields(bytes));
+    for number in first.1..first.1 + *rows as u64 {
+        decoded.push_copied(&mut fields)?;
+        decoded.end_row(Op::Snapshot, (first.0, number), time);
+    }
+    Ok(Changes { new_keys, ..decoded.finish()? })
 }
 
 impl Snapshot {
@@ -76,20 +115,23 @@ impl Snapshot {
         exported: &str,
         lsn: u64,
         batch_rows: usize,
+        executors: Option<Arc<dyn Executors>>,
     ) -> Result<Self> {
-        let begin = format!(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {};
-             SET enable_seqscan = off; SET max_parallel_workers_per_gather = 0; SET lock_timeout = '30s'",
-            literal(exported)
-        );
+        let (begin, workers) = (begin(exported, None), config.choice.parallelism(executors.as_ref()));
         let join = |_| {
             Connection::open(&config.address()?, false)
                 .and_then(|mut connection| connection.query(&begin).map(|_| connection))
         };
-        let mut connections = (0..config.choice.parallelism).map(join).collect::<Result<Vec<_>>>()?;
+        let mut connections =
+            (0..if executors.is_some() { 1 } else { workers }).map(join).collect::<Result<Vec<_>>>()?;
         let tables = catalog::describe(&mut connections[0], config, paused)?;
         let time = connections[0].one("SELECT (extract(epoch FROM now()) * 1000000)::bigint")?.number(0)?;
-        let (workers, waiting, running) = (connections.len(), VecDeque::new(), VecDeque::new());
+        let share = |executors| {
+            let snapshot = connections[0].one("SELECT pg_export_snapshot()")?.text(0).to_owned();
+            let (waiting, begun) = Default::default();
+            Ok::<_, Error>(Splits { executors, snapshot, at_once: workers, waiting, begun, has_given: false })
+        };
+        let (afar, waiting, running) = (executors.map(share).transpose()?, VecDeque::new(), VecDeque::new());
         Ok(Self {
             tables,
             lsn,
@@ -97,6 +139,7 @@ impl Snapshot {
             connections,
             workers,
             tasks: None,
+            afar,
             waiting,
             running,
             batch_rows,
@@ -123,7 +166,8 @@ impl Snapshot {
             if column.number == 0 { "NULL".into() } else { column.kind.selected(&identifier(&column.name)) }
         };
         let selected = state.columns.iter().map(column).collect::<Vec<_>>().join(", ");
-        let step = (self.batch_rows as u64 / 8).clamp(1, 1024);
+        // An executor makes a file of each chunk.
+        let step = (self.batch_rows as u64 / 8).clamp(1, 1024) * if self.afar.is_some() { 4 } else { 1 };
         let announced = table.announcement(&state.columns, state.stay.number);
         let extract = choice.extract(&announced)?;
         let conditions =
@@ -149,6 +193,7 @@ impl Snapshot {
                 self.waiting.push_back(Chunk {
                     shape: shape.clone(),
                     leaf: oid,
+                    locks: leaf.is_heap.then(|| name.clone()),
                     pages: start..end,
                     selects: parts.iter().map(select).collect(),
                     parameters: parameters.clone(),
@@ -185,7 +230,11 @@ impl Snapshot {
             std::thread::spawn(move || {
                 let mut is_by_pages = true;
                 for task in tasks {
-                    let outcome = copy(&mut connection, &task, batch_rows, &mut is_by_pages);
+                    let outcome = task.select.copy(&mut connection, batch_rows, &mut is_by_pages, |piece| {
+                        task.pieces
+                            .send(Ok(Some(piece)))
+                            .map_err(|_| Error::retry("postgres", "the copy was given up"))
+                    });
                     let failed = outcome.is_err();
                     if task.pieces.send(outcome.map(|()| None)).is_err() || failed {
                         return;
@@ -196,54 +245,67 @@ impl Snapshot {
         sender
     }
 
-    pub fn next(&mut self, wait: Duration) -> Result<Progress> {
-        let tasks = self.tasks.take().unwrap_or_else(|| self.start_workers());
+    /// Begins the chunks that there is room for.
+    fn fill(&mut self) {
+        if self.tasks.is_none() && self.afar.is_none() {
+            self.tasks = Some(self.start_workers());
+        }
         while let Some(chunk) = self.waiting.pop_front_if(|next| {
             let follows_own = self.running.back().is_some_and(|(last, _)| last.shape.name == next.shape.name);
             self.running.len() <= self.workers && !(next.is_serial && follows_own)
         }) {
             let (pieces, receiver) = bounded(PIECES_AHEAD);
-            for select in chunk.selects.iter().cloned() {
-                let _ = tasks.send(Task {
-                    select,
-                    parameters: chunk.parameters.clone(),
-                    is_by_pages: chunk.is_by_pages,
-                    pieces: pieces.clone(),
-                });
+            for text in chunk.selects.iter().cloned() {
+                let select =
+                    Select { text, parameters: chunk.parameters.clone(), is_by_pages: chunk.is_by_pages };
+                if let Some(afar) = &mut self.afar {
+                    afar.waiting.push_back(Split {
+                        snapshot: afar.snapshot.clone(),
+                        locks: chunk.locks.clone(),
+                        shape: chunk.shape.clone(),
+                        new_keys: chunk.new_keys,
+                        time: self.time,
+                        batch_rows: self.batch_rows,
+                        select,
+                    });
+                } else if let Some(tasks) = &self.tasks {
+                    let _ = tasks.send(Task { select, pieces: pieces.clone() });
+                }
             }
             self.running.push_back((chunk, receiver));
         }
-        self.tasks = Some(tasks);
+    }
+
+    pub fn next(&mut self, wait: Duration) -> Result<Progress> {
+        self.fill();
         let Some((chunk, pieces)) = self.running.front_mut() else { return Ok(Progress::Done) };
-        let piece = match pieces.recv_timeout(wait) {
+        // One before the slot's position, so that a copied row sorts before every change.
+        let (lsn, first) = (self.lsn - 1, self.rows + 1);
+        if let Some(afar) = &mut self.afar {
+            let Some(piece) = afar.next(wait)? else { return Ok(Progress::Waiting) };
+            if let Some(mut batches) = piece {
+                self.rows += split::number(&mut batches, |before| Numbering::Log(lsn, first + before));
+                return Ok(Progress::Rows(Event::Staged(batches)));
+            }
+        } else if let Some(piece) = match pieces.recv_timeout(wait) {
             Ok(piece) => piece?,
             Err(RecvTimeoutError::Timeout) => return Ok(Progress::Waiting),
             Err(RecvTimeoutError::Disconnected) => {
                 return Err(Error::retry("postgres", "a connection of the copy has ended"));
             }
-        };
-        let Some((bytes, rows)) = piece else {
-            chunk.selects.pop();
-            if !chunk.selects.is_empty() {
-                return Ok(Progress::Waiting);
-            }
-            self.pages.entry(chunk.shape.name.clone()).or_default().0 += chunk.pages.end - chunk.pages.start;
-            return Ok(self.running.pop_front().map_or(Progress::Done, |(chunk, _)| Progress::Copied(chunk)));
-        };
-        // One before the slot's position, so that a copied row sorts before every change.
-        let (shape, new_keys, lsn, time, first) =
-            (chunk.shape.clone(), chunk.new_keys, self.lsn - 1, self.time, self.rows + 1);
-        self.rows += rows as u64;
-        let size = bytes.len();
-        let decode = move || {
-            let (mut decoded, mut fields) = (Rows::new(&shape, rows), Fields(&bytes));
-            for number in first..first + rows as u64 {
-                decoded.push_copied(&mut fields)?;
-                decoded.end_row(Op::Snapshot, (lsn, number), time);
-            }
-            Ok(vec![weir_core::Changes { new_keys, ..decoded.finish()? }])
-        };
-        Ok(Progress::Rows(Job { rows, bytes: size, decode: Box::new(decode) }))
+        } {
+            let (shape, new_keys, time) = (chunk.shape.clone(), chunk.new_keys, self.time);
+            let (bytes, rows) = (piece.0.len(), piece.1);
+            self.rows += rows as u64;
+            let decode = Box::new(move || Ok(vec![decode(&shape, &piece, (lsn, first), time, new_keys)?]));
+            return Ok(Progress::Rows(Event::Job(Job { rows, bytes, decode })));
+        }
+        chunk.selects.pop();
+        if !chunk.selects.is_empty() {
+            return Ok(Progress::Waiting);
+        }
+        self.pages.entry(chunk.shape.name.clone()).or_default().0 += chunk.pages.end - chunk.pages.start;
+        Ok(self.running.pop_front().map_or(Progress::Done, |(chunk, _)| Progress::Copied(chunk)))
     }
 
     pub fn upcoming(&self) -> Option<&Chunk> {
@@ -261,37 +323,43 @@ impl Snapshot {
     }
 }
 
-/// `is_by_pages`: the connection is set up for that.
-fn copy(connection: &mut Connection, task: &Task, batch_rows: usize, is_by_pages: &mut bool) -> Result<()> {
-    let (mut piece, mut header): (Piece, _) = ((Vec::new(), 0), COPY_HEADER_BYTES);
-    if std::mem::replace(is_by_pages, task.is_by_pages) != task.is_by_pages {
-        connection.query(&format!("SET enable_seqscan = {}", !task.is_by_pages))?;
-    }
-    // `COPY` takes no parameters. A query's rows in binary look the same, without the header.
-    if task.parameters.is_empty() {
-        connection.start(&format!("COPY ({}) TO STDOUT (FORMAT binary)", task.select))?;
-    } else {
-        header = 0;
-        connection.start_binary(&task.select, &task.parameters)?;
-    }
-    loop {
-        let (tag, body) = connection.next_message()?;
-        // Postgres sends a row to a message.
-        if matches!(tag, b'd' | b'D') {
-            let row = body.get(std::mem::take(&mut header)..).ok_or_else(garbled)?;
-            if !matches!(row, [] | [0xff, 0xff]) {
-                piece.0.extend_from_slice(row);
-                piece.1 += 1;
+impl Select {
+    /// `is_by_pages`: the connection is set up for that.
+    pub fn copy(
+        &self,
+        connection: &mut Connection,
+        batch_rows: usize,
+        is_by_pages: &mut bool,
+        mut take: impl FnMut(Piece) -> Result<()>,
+    ) -> Result<()> {
+        let (mut piece, mut header): (Piece, _) = ((Vec::new(), 0), COPY_HEADER_BYTES);
+        if std::mem::replace(is_by_pages, self.is_by_pages) != self.is_by_pages {
+            connection.query(&format!("SET enable_seqscan = {}", !self.is_by_pages))?;
+        }
+        // `COPY` takes no parameters. A query's rows in binary look the same, without the header.
+        if self.parameters.is_empty() {
+            connection.start(&format!("COPY ({}) TO STDOUT (FORMAT binary)", self.text))?;
+        } else {
+            header = 0;
+            connection.start_binary(&self.text, &self.parameters)?;
+        }
+        loop {
+            let (tag, body) = connection.next_message()?;
+            // Postgres sends a row to a message.
+            if matches!(tag, b'd' | b'D') {
+                let row = body.get(std::mem::take(&mut header)..).ok_or_else(garbled)?;
+                if !matches!(row, [] | [0xff, 0xff]) {
+                    piece.0.extend_from_slice(row);
+                    piece.1 += 1;
+                }
             }
-        }
-        if piece.1 >= batch_rows || piece.0.len() >= PIECE_BYTES || (tag == b'Z' && piece.1 > 0) {
-            let next = (Vec::with_capacity(piece.0.len() * 9 / 8), 0);
-            task.pieces
-                .send(Ok(Some(std::mem::replace(&mut piece, next))))
-                .map_err(|_| Error::retry("postgres", "the copy was given up"))?;
-        }
-        if tag == b'Z' {
-            return Ok(());
+            if piece.1 >= batch_rows || piece.0.len() >= PIECE_BYTES || (tag == b'Z' && piece.1 > 0) {
+                let next = (Vec::with_capacity(piece.0.len() * 9 / 8), 0);
+                take(std::mem::replace(&mut piece, next))?;
+            }
+            if tag == b'Z' {
+                return Ok(());
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
 use weir_core::source::{Binding, Declaration};
 use weir_core::{Error, Located, Options, Place, Result, expand_environment};
 use weir_database::{Choice, POLL, Selection, parse_name};
@@ -28,7 +29,7 @@ pub const WRAPPERS: [[&str; 2]; 2] = [
     ["weir_cdc_disable_table", "sf_openflow_cdc_disable_table"],
 ];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Oversized {
     Quarantine,
     Null,

@@ -25,6 +25,7 @@ mod refetch;
 pub mod script;
 mod shape;
 mod snapshot;
+mod split;
 mod tables;
 mod types;
 
@@ -32,7 +33,8 @@ use std::sync::Arc;
 
 use weir_core::Result;
 use weir_core::source::{Connector, Inspection, ReadRequest, Reader, Source, SourceTable};
-use weir_database::full_load::FullLoad;
+use weir_core::split::Take;
+use weir_database::full_load::{FullLoad, Loadable};
 
 use crate::config::Config;
 use crate::connection::Connection;
@@ -62,6 +64,14 @@ impl Source for SqlServer {
 
     fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         Ok(Box::new(reader::SqlServerReader::open(self.0.clone(), request)?))
+    }
+
+    fn has_splits(&self) -> bool {
+        true
+    }
+
+    fn read_split(&self, split: serde_json::Value, take: Take) -> Result<serde_json::Value> {
+        self.0.read_split(split, take)
     }
 
     fn excluded(&self, table: &SourceTable) -> Vec<String> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use weir_core::source::{Inspection, SourceTable};
+use weir_core::split::{self, Executors, Take};
 use weir_core::{Class, Error, Result};
 use weir_database::full_load::{self, Load, Loadable};
 use weir_database::{Candidate, Choice};
@@ -11,13 +12,13 @@ use crate::catalog::{Catalog, Table};
 use crate::config::Config;
 use crate::connection::{Address, CHANGED, Connection, identifier};
 use crate::database::isolation_warning;
-use crate::decode::job;
 use crate::keys::own_key;
 use crate::lsn::Lsn;
 use crate::position::Copy;
 use crate::reading::{candidate, losses};
 use crate::shape::{self, Column, Shape};
-use crate::snapshot::{self, Order, Piece, Pool, Subject};
+use crate::snapshot::{Order, Piece, Pool, Subject};
+use crate::split::Split;
 use crate::tables::{self, Review};
 
 struct Found {
@@ -33,6 +34,7 @@ struct Found {
 struct Loading<'a> {
     config: &'a Config,
     batch_rows: usize,
+    executors: Option<Arc<dyn Executors>>,
     /// Each with whether it is read under SNAPSHOT isolation.
     databases: Vec<(Address, bool)>,
     tables: Vec<Found>,
@@ -104,7 +106,12 @@ impl Loadable for Config {
         &self.choice
     }
 
-    fn begin(&self, batch_rows: usize, paused: &[Arc<str>]) -> Result<(Box<dyn Load + '_>, Inspection)> {
+    fn begin(
+        &self,
+        batch_rows: usize,
+        paused: &[Arc<str>],
+        executors: Option<Arc<dyn Executors>>,
+    ) -> Result<(Box<dyn Load + '_>, Inspection)> {
         let (address, mut found, mut paths) = (self.address()?, Inspection::default(), Vec::new());
         let (default_database, names) =
             tables::databases(&mut Connection::open(&address, None)?, &self.choice)?;
@@ -115,8 +122,14 @@ impl Loadable for Config {
             announce: &|_| Ok(Vec::new()),
             newest: Lsn::default(),
         };
-        let mut loading =
-            Loading { config: self, batch_rows, databases: Vec::new(), tables: Vec::new(), open: None };
+        let mut loading = Loading {
+            config: self,
+            batch_rows,
+            executors,
+            databases: Vec::new(),
+            tables: Vec::new(),
+            open: None,
+        };
         for (database, name) in names.iter().enumerate() {
             let mut connection = Connection::open(&address, Some(name))?;
             let is_wanted =
@@ -143,6 +156,10 @@ impl Loadable for Config {
         Ok((Box::new(loading), found))
     }
 
+    fn read_split(&self, split: serde_json::Value, take: Take) -> Result<serde_json::Value> {
+        split::answer(split, |split: Split| split.read(self, take))
+    }
+
     fn excluded(&self, table: &SourceTable) -> Vec<String> {
         self.choice.excluded(table, |name| shape::origin(&table.schema, name))
     }
@@ -163,16 +180,19 @@ impl Load for Loading<'_> {
         let (Found { table, rows, own_key, key, database }, choice) = (found, &self.config.choice);
         let open = self.open.take().filter(|open| open.0 == *database).map(Ok).unwrap_or_else(|| {
             let (address, snapshot_isolation) = self.databases[*database].clone();
-            let (connection, connections) =
-                (Connection::open(&address, None)?, (0..choice.parallelism).map(|_| None).collect());
-            Ok::<_, Error>((*database, connection, Pool { address, snapshot_isolation, connections }))
+            let connection = Connection::open(&address, None)?;
+            Ok::<_, Error>((
+                *database,
+                connection,
+                Pool::new(self.config, address, snapshot_isolation, self.executors.clone()),
+            ))
         });
         let ((_, connection, pool), extract) = (self.open.insert(open?), &choice.extract(announced)?);
         let record_key = &if record_key.is_empty() { key.clone() } else { ids(table, record_key) };
         let subject = Subject { index: 0, table, rows, key, record_key, extract };
         let order = Order::of(subject, own_key, self.batch_rows, self.config)?;
         let (at_once, mut copy, mut done) =
-            (if extract.is_serial { 1 } else { 2 * choice.parallelism }, Copy::default(), 0);
+            (if extract.is_serial { 1 } else { 2 * pool.connections.len() }, Copy::default(), 0);
         let mut round = || {
             let mut chunks = Vec::new();
             while chunks.len() < at_once
@@ -182,11 +202,7 @@ impl Load for Loading<'_> {
                 chunks.push(chunk);
             }
             let read = pool.read(&chunks, self.batch_rows, |_, piece| match piece {
-                Piece::Rows(mut changes) => {
-                    snapshot::place(&mut changes, Lsn::default(), done);
-                    done += changes.len() as u64;
-                    take(full_load::Piece::Rows(job(*changes)))
-                }
+                Piece::Rows(rows) => take(full_load::Piece::Rows(rows.place(Lsn::default(), &mut done))),
                 Piece::End(outcome) => {
                     let nulled = outcome?;
                     nulled.inspect(|column| {

@@ -40,7 +40,11 @@ impl Shared {
     }
 
     pub fn send_job(&self, job: Job) -> Result<()> {
-        self.send(Message::Event(Event::Job(job)))
+        self.send_rows(Event::Job(job))
+    }
+
+    pub fn send_rows(&self, rows: Event) -> Result<()> {
+        self.send(Message::Event(rows))
     }
 
     pub fn selects(&self, table: &TableState) -> bool {

@@ -38,7 +38,7 @@ pub struct Column {
 }
 
 /// A column as it is read.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Part {
     pub column: Column,
     pub kind: Kind,
@@ -55,9 +55,10 @@ pub struct Part {
     pub spelled: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Shape {
     pub name: Arc<str>,
+    #[serde(with = "weir_core::packet::schema")]
     pub schema: SchemaRef,
     pub parts: Vec<Part>,
     /// The same once more, for the values from before an update, if those are wanted.

@@ -3,15 +3,19 @@
 //! No change of a table is handed on between the reading of a range and its handing on. So a copied row is
 //! never older than a change that came before it, and the changes that follow put right what is newer.
 
-use crossbeam_channel::{Sender, bounded, unbounded};
+use std::sync::Arc;
+
+use crossbeam_channel::{bounded, unbounded};
 use tiberius::ColumnData;
+use weir_core::source::Event;
+use weir_core::split::{self, Executors, Numbering, Staged, Take};
 use weir_core::{Changes, Error, Op, Result};
 use weir_database::Extract;
 
 use crate::catalog::Table;
 use crate::config::Config;
 use crate::connection::{Address, Cell, Connection, identifier, text_parameter};
-use crate::decode::{Moment, Rows};
+use crate::decode::{Moment, Rows, job};
 use crate::extract;
 use crate::keys::{self, Value};
 use crate::lsn::Lsn;
@@ -181,7 +185,7 @@ const GUARD: &str =
     "FROM sys.objects WHERE object_id = OBJECT_ID(@P1) AND object_id = @P2 AND modify_date = @P3";
 
 pub enum Piece {
-    Rows(Box<Changes>),
+    Rows(Copied),
     /// With the first column in which an oversized value became NULL.
     End(Result<Option<String>>),
 }
@@ -191,20 +195,26 @@ impl Chunk<'_> {
         self.copy.partitions >= self.subject.table.partitions()
     }
 
-    fn read(
-        &self,
-        select: &str,
-        connection: &mut Connection,
-        batch_rows: usize,
-        pieces: &Sender<Piece>,
-    ) -> Result<Option<String>> {
-        let mut rows = Rows::new(self.subject.rows, 0);
+    pub fn selects(&self) -> impl Iterator<Item = Select<'_>> {
+        let (parameters, shape, new_keys) = (&self.parameters[..], self.subject.rows, self.new_keys);
+        self.selects.iter().map(move |text| Select { text, parameters, shape, new_keys })
+    }
+}
+
+pub struct Select<'a> {
+    pub text: &'a str,
+    pub parameters: &'a [Cell],
+    pub shape: &'a Shape,
+    pub new_keys: bool,
+}
+
+impl Select<'_> {
+    /// Gives the first column in which an oversized value became NULL.
+    pub fn read(&self, connection: &mut Connection, batch_rows: usize, take: Take) -> Result<Option<String>> {
+        let mut rows = Rows::new(self.shape, 0);
         let at = Moment { commit: Lsn::default(), number: 0, time: chrono::Utc::now().timestamp_micros() };
-        let flush = |rows: &mut Rows| {
-            let piece = Piece::Rows(Box::new(Changes { new_keys: self.new_keys, ..rows.take()? }));
-            pieces.send(piece).map_err(|_| Error::retry("sqlserver", "the copy was given up"))
-        };
-        connection.guarded(GUARD, select, &self.parameters, |cells| {
+        let mut flush = |rows: &mut Rows| take(Changes { new_keys: self.new_keys, ..rows.take()? });
+        connection.guarded(GUARD, self.text, self.parameters, |cells| {
             rows.push(cells, Op::Snapshot, at)?;
             if rows.is_full(batch_rows) { flush(&mut rows) } else { Ok(()) }
         })?;
@@ -215,10 +225,37 @@ impl Chunk<'_> {
     }
 }
 
-/// Gives copied rows their positions. `before` rows of the copy came before them.
-pub fn place(changes: &mut Changes, lsn: Lsn, before: u64) {
-    let numbers = (1..=changes.len() as u64).map(|row| (lsn.to_bytes(), FIRST_NUMBER + before + row));
-    changes.positions = weir_core::Positions::Sequenced(numbers.collect());
+/// Rows that have yet to get their positions.
+pub enum Copied {
+    Here(Box<Changes>),
+    Afar(Vec<Staged>),
+}
+
+impl Copied {
+    /// `count` is of the rows of the copy so far.
+    pub fn place(self, lsn: Lsn, count: &mut u64) -> Event {
+        let first = FIRST_NUMBER + *count + 1;
+        let after = |before| Numbering::Sequenced(lsn.to_bytes(), first + before);
+        match self {
+            Self::Here(mut changes) => {
+                after(0).apply(&mut changes);
+                *count += changes.len() as u64;
+                Event::Job(job(*changes))
+            }
+            Self::Afar(mut batches) => {
+                *count += split::number(&mut batches, after);
+                Event::Staged(batches)
+            }
+        }
+    }
+}
+
+pub fn connect(address: &Address, snapshot_isolation: bool) -> Result<Connection> {
+    let mut connection = Connection::open(address, None)?;
+    if snapshot_isolation {
+        connection.set("TRANSACTION ISOLATION LEVEL SNAPSHOT")?;
+    }
+    Ok(connection)
 }
 
 /// The connections that copy.
@@ -227,9 +264,20 @@ pub struct Pool {
     /// Each query then reads one moment of its table, and takes no locks.
     pub snapshot_isolation: bool,
     pub connections: Vec<Option<Connection>>,
+    executors: Option<Arc<dyn Executors>>,
 }
 
 impl Pool {
+    pub fn new(
+        config: &Config,
+        address: Address,
+        snapshot_isolation: bool,
+        executors: Option<Arc<dyn Executors>>,
+    ) -> Self {
+        let connections = (0..config.choice.parallelism(executors.as_ref())).map(|_| None).collect();
+        Self { address, snapshot_isolation, connections, executors }
+    }
+
     /// Reads the chunks in parallel, and gives their pieces to `take` in order.
     pub fn read(
         &mut self,
@@ -237,34 +285,34 @@ impl Pool {
         batch_rows: usize,
         mut take: impl FnMut(&Chunk, Piece) -> Result<()>,
     ) -> Result<()> {
+        if let Some(executors) = &self.executors {
+            return self.read_afar(&**executors, chunks, batch_rows, take);
+        }
         let (queue, tasks) = unbounded();
         let outputs: Vec<_> = chunks
             .iter()
             .map(|chunk| {
                 let (pieces, output) = bounded(BATCHES_A_CHUNK + 1);
-                chunk.selects.iter().for_each(|select| _ = queue.send((chunk, select, pieces.clone())));
+                chunk.selects().for_each(|select| _ = queue.send((select, pieces.clone())));
                 (chunk, output)
             })
             .collect();
         let selects = queue.len();
         drop(queue);
-        let Self { address, snapshot_isolation, connections } = self;
-        let connect = || {
-            let mut connection = Connection::open(address, None)?;
-            if *snapshot_isolation {
-                connection.set("TRANSACTION ISOLATION LEVEL SNAPSHOT").map(|()| connection)
-            } else {
-                Ok(connection)
-            }
-        };
+        let Self { address, snapshot_isolation, connections, .. } = self;
+        let connect = || connect(address, *snapshot_isolation);
         std::thread::scope(|scope| {
             for slot in connections.iter_mut().take(selects) {
                 let (tasks, connect) = (tasks.clone(), &connect);
                 scope.spawn(move || {
-                    for (chunk, select, pieces) in tasks {
+                    for (select, pieces) in tasks {
+                        let mut send = |changes| {
+                            let piece = Piece::Rows(Copied::Here(Box::new(changes)));
+                            pieces.send(piece).map_err(|_| Error::retry("sqlserver", "the copy was given up"))
+                        };
                         let connection = slot.take().filter(|it| !it.is_broken()).map_or_else(connect, Ok);
-                        let outcome = connection
-                            .and_then(|it| Chunk::read(chunk, select, slot.insert(it), batch_rows, &pieces));
+                        let outcome =
+                            connection.and_then(|it| select.read(slot.insert(it), batch_rows, &mut send));
                         if pieces.send(Piece::End(outcome)).is_err() {
                             return;
                         }

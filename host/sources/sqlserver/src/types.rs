@@ -21,7 +21,7 @@ pub struct SqlType {
 }
 
 /// How a type's values are read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Integer,
     Decimal,

@@ -1,5 +1,6 @@
 //! The thread that applies a flow's batches in order, and commits them in syncs.
 
+mod relay;
 mod sync;
 
 use std::collections::HashMap;
@@ -8,11 +9,15 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use weir_core::source::{Boundary, TableStatus};
+use weir_core::split::Executors;
 use weir_core::{Error, Result, ResultExt, fault, pool};
 use weir_lake::{StateStore, Table};
 use weir_stages::Work;
 
+use self::relay::Relay;
 use super::checkpoint::{Checkpoint, Checkpoints};
+use super::crew::task::{Outcome, Written};
+use super::crew::{Crew, Shift};
 use super::feed::{Feed, Item};
 use super::journal::Journals;
 use super::outputs::Outputs;
@@ -31,6 +36,9 @@ const SCHEDULED_IDLE: Duration = Duration::from_millis(500);
 
 pub struct Driver<'a> {
     pub context: &'a Context,
+    /// It comes before the tables, so that none waits for a task as it is dropped.
+    shift: Option<Shift>,
+    relay: Relay,
     pub flow: Arc<Flow>,
     pub planner: Arc<Planner>,
     checkpoints: Checkpoints,
@@ -70,6 +78,7 @@ pub fn run(context: &Context, flow: Flow, entry: &Entry, setbacks: &Setbacks) ->
     if entry.paused {
         return Ok(());
     }
+    driver.shift = Crew::hire(context, &flow)?;
     driver.rebuild_from_journal()?;
     if context.is_stopping() { Ok(()) } else { driver.follow_source(setbacks, true) }
 }
@@ -124,6 +133,8 @@ impl<'a> Driver<'a> {
             failed: [&setbacks.held_back[..], &setbacks.paused].concat(),
             planner: Arc::new(planner),
             context,
+            shift: None,
+            relay: Relay::default(),
             flow,
             checkpoints,
             checkpoint,
@@ -154,11 +165,12 @@ impl<'a> Driver<'a> {
         self.acknowledge = acknowledges.then(|| acknowledge.clone());
         let unused = (!acknowledges).then_some(acknowledge);
         context.report.lock().delay.threshold = self.flow.settings.delay_threshold;
-        let jobs =
-            (4 * context.cluster.pool.threads().min(16) + 4).min(2 + (context.cluster.buffer_bytes() >> 21));
+        let (crew, threads) = (self.crew(), context.cluster.pool.threads());
+        let threads = crew.as_ref().map_or(threads, |crew| crew.threads().max(threads));
+        let jobs = (4 * threads.min(16) + 4).min(2 + (context.cluster.buffer_bytes() >> 21));
         let (sender, items) = bounded(jobs);
         let (flow, planner) = (self.flow.clone(), self.planner.clone());
-        let feed = Feed { context, flow, planner, items: sender, acknowledged, setbacks };
+        let feed = Feed { context, flow, planner, items: sender, acknowledged, setbacks, crew };
         let (position, from_start) = (self.checkpoint.position.clone(), self.checkpoint.from_start);
         let state = self.state.namespace(&self.checkpoint.source_namespace());
         std::thread::scope(|scope| {
@@ -190,7 +202,7 @@ impl<'a> Driver<'a> {
                 }
             }
             let (mut due, unscheduled) = (self.last_sync + interval, self.schedule.is_none());
-            if !interval.is_zero() && (self.behind || !items.is_empty()) {
+            if !interval.is_zero() && (self.behind || !items.is_empty() || !self.relay.is_empty()) {
                 due = due.max(self.rested_at);
             }
             if at_boundary && self.dirty && Instant::now() >= due {
@@ -209,7 +221,11 @@ impl<'a> Driver<'a> {
                 Duration::ZERO
             };
             let wake = Instant::now() + nap.max(SCHEDULED_IDLE);
-            match items.recv_deadline(if at_boundary && self.dirty { due.min(wake) } else { wake }) {
+            match self.next_item(
+                &items,
+                at_boundary,
+                if at_boundary && self.dirty { due.min(wake) } else { wake },
+            )? {
                 Ok(Item::Table(route)) => {
                     self.meet(&route).map_err(|error| error.of_table(route.source.name.clone()))?;
                     self.dirty = true;
@@ -221,10 +237,15 @@ impl<'a> Driver<'a> {
                         self.begun = Some(Instant::now());
                         self.context.report.lock().delay.expect_sync(due.max(Instant::now()));
                     }
-                    for (route, work) in job.recv().map_err(|_| Error::bug("decoding a batch panicked"))?? {
-                        self.take(&route, work).map_err(|error| error.of_table(route.source.name.clone()))?;
+                    for (route, outcome) in relay::finish(&job)? {
+                        let taken = match outcome {
+                            Outcome::Begun(work) => self.take(&route, *work),
+                            Outcome::Written(written) => self.receive(&route, written),
+                        };
+                        taken.map_err(|error| error.of_table(route.source.name.clone()))?;
                     }
                 }
+                Ok(Item::Staged(..)) => return Err(Error::bug("staged rows without executors")),
                 Ok(Item::Boundary { boundary, behind }) => {
                     let settings = &self.flow.settings;
                     let usual = if behind.is_some() { settings.backlog_interval } else { settings.interval };
@@ -308,6 +329,14 @@ impl<'a> Driver<'a> {
         self.relieve_memory()
     }
 
+    fn receive(&mut self, route: &Arc<Route>, mut written: Written) -> Result<()> {
+        self.context.report.lock().waiting_since.get_or_insert(written.since);
+        self.follow(route)?;
+        self.journals.receive(&route.source.name, &mut written)?;
+        route.plan.as_ref().map_or(Ok(()), |plan| self.outputs.receive(plan, written))?;
+        self.relieve_memory()
+    }
+
     pub fn relieve_memory(&mut self) -> Result<()> {
         let tables: Vec<&mut Table> = self.outputs.tables().chain(self.journals.tables()).collect();
         let is_full = tables.iter().map(|table| table.bytes_in_memory()).sum::<usize>()
@@ -325,6 +354,15 @@ impl<'a> Driver<'a> {
         let merged = self.journals.take_unmerged(table).and_then(|generations| {
             generations.into_iter().try_for_each(|unmerged| {
                 let plan = self.planner.plan(&unmerged.source)?;
+                if let Some(crew) = self.crew() {
+                    let mut next = *unmerged.sequences.start();
+                    let (what, excerpts) =
+                        ((&plan, &unmerged, &Arc::default()), unmerged.excerpts(next..=i64::MAX)?);
+                    let is_whole = self.replay_afar(&crew, what, excerpts, |_, counts| {
+                        Ok(counts.iter().all(|range| std::mem::replace(&mut next, range.end) == range.start))
+                    })?;
+                    return unmerged.check_reached(&flow, if is_whole { next } else { 0 });
+                }
                 unmerged.replay(&flow, |changes| {
                     self.outputs.apply(&plan, plan.begin(changes)?).and_then(|()| self.relieve_memory())
                 })

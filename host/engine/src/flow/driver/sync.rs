@@ -65,6 +65,7 @@ impl Driver<'_> {
             // Long enough for the source to pass it on.
             std::thread::sleep(std::time::Duration::from_millis(500));
         }
+        self.share_rewrites();
         self.outputs.tables().chain(self.journals.tables()).try_for_each(Table::flush)?;
         self.outputs.prepare(&mut self.checkpoint, reloaded)?;
         self.end_reloads(&self.statuses.clone());
@@ -128,7 +129,16 @@ impl Driver<'_> {
         }
     }
 
+    fn share_rewrites(&mut self) {
+        let Some(crew) = self.crew().map(Arc::new) else { return };
+        self.outputs
+            .tables()
+            .chain(self.journals.tables())
+            .for_each(|table| table.rewrite_with(crew.clone()));
+    }
+
     pub(super) fn upkeep(&mut self, of_destinations: bool) -> Result<()> {
+        self.share_rewrites();
         let pace = match self.acknowledge {
             _ if self.behind => Pace::Backlog,
             Some(_) if !self.context.once => Pace::Live,

@@ -6,6 +6,7 @@
 mod fold;
 pub mod record;
 pub mod rows;
+pub mod settled;
 pub mod statements;
 pub mod stretch;
 
@@ -15,11 +16,12 @@ use std::time::Instant;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use weir_core::{Changes, Error, Op, Result, fault, types};
-use weir_lake::{Layout, Pace, SyncNumber, Table, Write};
+use weir_lake::{Blueprint, Layout, Pace, SyncNumber, Table, Write};
 
 use self::record::{Generation, Origin, Record};
 use self::stretch::{Stretch, stretches};
 use super::checkpoint::Standing;
+use super::crew::task::Written;
 use super::planner::Route;
 use super::{Context, Flow};
 use crate::tables::TableName;
@@ -168,6 +170,33 @@ impl<'a> Journals<'a> {
     /// `changes` are of the route that was last followed.
     pub fn append(&mut self, changes: &Changes) -> Result<()> {
         self.add(changes, None)
+    }
+
+    /// For executors, the generation of the route that was last followed and its next sequence number.
+    pub fn blueprint(&mut self, table: &str) -> Result<Option<(Blueprint, i64)>> {
+        let record =
+            self.records.iter().rfind(|it| *it.source_table == *table).filter(|_| self.has_route(table));
+        let current =
+            record.and_then(|record| Some((record.name(record.generations.last()?), record.last() + 1)));
+        current.map(|(name, next)| Ok((self.table(&name)?.blueprint()?, next))).transpose()
+    }
+
+    /// As [`Self::append`], for changes that an executor has written.
+    pub fn receive(&mut self, table: &str, written: &mut Written) -> Result<()> {
+        let Some((route, _)) = self.routes.get(table) else { return Ok(()) };
+        let record = self.records.iter_mut().rfind(|it| *it.source_table == *table);
+        let record = record.filter(|it| it.last() + 1 == written.sequences.start);
+        let record =
+            record.ok_or_else(|| Error::bug("an executor's changes are out of their journal's order"))?;
+        let current = record.generations.len() - 1;
+        record.generations[current].last = written.sequences.end - 1;
+        if route.plan.is_some() {
+            record.merged = record.last();
+        } else {
+            record.waiting_since.get_or_insert(written.since);
+        }
+        let name = record.name(&record.generations[current]);
+        written.journal.drain(..).try_for_each(|parcel| self.table(&name)?.receive(parcel))
     }
 
     fn add(&mut self, changes: &Changes, note: Option<&str>) -> Result<()> {

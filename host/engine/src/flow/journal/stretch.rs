@@ -1,13 +1,13 @@
 //! Reads a journal's changes back, one generation at a time.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use weir_core::source::{Natives, SourceTable};
 use weir_core::{Changes, Result, types};
-use weir_lake::{Scan, in_order};
+use weir_lake::{Excerpts, Scan, Span, in_order};
 
 use super::record::Record;
 use super::{lost, rows};
@@ -19,9 +19,9 @@ pub struct Stretch {
     /// Without excluded columns.
     pub source: SourceTable,
     name: TableName,
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     scans: Vec<Scan>,
-    sequences: RangeInclusive<i64>,
+    pub sequences: RangeInclusive<i64>,
 }
 
 /// The changes after the sequence number `after`, oldest first. `open` gives a generation's columns and rows.
@@ -63,22 +63,30 @@ pub fn stretches(
 }
 
 impl Stretch {
-    /// The journal's rows from a sequence number on.
-    pub fn batches(&self, from: i64) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+    fn spans(&self, from: i64) -> Result<Vec<Span>> {
         let column = self.schema.field(rows::SEQUENCE);
         let needed =
             self.scans.iter().filter(|scan| scan.bounds(column.name()).is_none_or(|(_, last)| last >= from));
-        let spans = in_order(&needed.cloned().collect::<Vec<_>>(), column)?;
-        Ok(spans.into_iter().flat_map(|span| span.read(self.schema.clone())).map(move |batch| {
+        in_order(&needed.cloned().collect::<Vec<_>>(), column)
+    }
+
+    /// The rows with these sequence numbers, for executors.
+    pub fn excerpts(&self, sequences: RangeInclusive<i64>) -> Result<Excerpts> {
+        Ok(Excerpts::new(self.spans(*sequences.start())?, sequences))
+    }
+
+    /// The journal's rows from a sequence number on.
+    pub fn batches(&self, from: i64) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+        Ok(self.spans(from)?.into_iter().flat_map(|span| span.read(self.schema.clone())).map(move |batch| {
             let batch = batch?;
             let start = rows::sequences(&batch).partition_point(|&sequence| sequence < from);
             Ok(batch.slice(start, batch.num_rows() - start))
         }))
     }
 
-    /// All its rows in no order, without the source's columns.
-    pub fn leading_columns(&self) -> impl Iterator<Item = Result<RecordBatch>> {
-        let columns = Arc::new(Schema::new(&self.schema.fields()[..rows::LEADING]));
+    /// All its rows in no order, with only these columns.
+    pub fn columns(&self, places: Range<usize>) -> impl Iterator<Item = Result<RecordBatch>> {
+        let columns = Arc::new(Schema::new(&self.schema.fields()[places]));
         self.scans.iter().flat_map(move |scan| scan.clone().read(columns.clone()))
     }
 
@@ -95,6 +103,11 @@ impl Stretch {
                 .into_iter()
                 .try_for_each(&mut each)?;
         }
+        self.check_reached(flow, next)
+    }
+
+    /// Fails unless `next` lies past its end.
+    pub fn check_reached(&self, flow: &Flow, next: i64) -> Result<()> {
         if next > *self.sequences.end() {
             Ok(())
         } else {

@@ -90,7 +90,7 @@ impl Project {
         Ok(number)
     }
 
-    /// Carries it out here if no process runs the flows.
+    /// Carries it out here if no process runs the flow.
     pub(crate) fn await_order(&self, flow_id: &str, number: u64, cancelled: &AtomicBool) -> Result<String> {
         self.await_flows([]);
         let mut pause = Duration::from_millis(5);
@@ -107,9 +107,10 @@ impl Project {
                     None => Ok("done; SHOW SYNCS has the outcome".into()),
                 };
             }
-            Catalog::load(&self.lake)?.by_id(flow_id).ok_or_else(dropped)?;
-            let free = if self.link.is_none() { Owner::claim_if_free(self)? } else { None };
-            if let Some(owner) = free {
+            let catalog = Catalog::load(&self.lake)?;
+            if let Some(owner) =
+                Owner::claim_if_free(self, Some(catalog.by_id(flow_id).ok_or_else(dropped)?))?
+            {
                 self.obey_here(owner, flow_id)
                     .map_err(|error| Error::new(error.code, error.to_string()).fix(LATER))?;
                 continue;

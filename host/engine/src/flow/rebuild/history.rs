@@ -1,48 +1,22 @@
 //! A table's journal as a rebuild reads it: with repairs, as of their replay, instead of their originals, and without what was discarded.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, StringArray};
-use arrow::compute::{filter_record_batch, is_not_null};
-use weir_core::{Error, Op, Result};
+use weir_core::{Error, Result};
 use weir_lake::{Snapshot, Store};
 
 use crate::flow::Flow;
 use crate::flow::checkpoint::TableRecord;
 use crate::flow::driver::Driver;
 use crate::flow::journal::record::Record;
-use crate::flow::journal::rows::{self, DISCARD, REPAIR};
+use crate::flow::journal::rows;
+use crate::flow::journal::settled::Settled;
 use crate::flow::journal::stretch::{Stretch, stretches};
-
-/// What became of a quarantined change.
-struct Settled {
-    /// The sequence number of the last row about it.
-    last: i64,
-    op: String,
-}
 
 pub struct History {
     stretches: Vec<Stretch>,
-    /// By the position and time of the change.
-    settled: HashMap<(String, i64), Settled>,
-}
-
-fn texts(batch: &RecordBatch, column: usize) -> &StringArray {
-    batch.column(column).as_string()
-}
-
-fn identity(batch: &RecordBatch, row: usize) -> (String, i64) {
-    (texts(batch, rows::POSITION).value(row).to_owned(), rows::times(batch)[row])
-}
-
-/// A key that changes is a delete and an insert at one position, and only the insert can fail a stage.
-fn is_original(batch: &RecordBatch, row: usize) -> bool {
-    match texts(batch, rows::OP).value(row) {
-        REPAIR | DISCARD => false,
-        op => op != Op::Delete.name() || batch.column(rows::FLAWS).is_valid(row),
-    }
+    settled: Arc<Settled>,
 }
 
 impl History {
@@ -53,47 +27,7 @@ impl History {
             Snapshot::load(name.store(lake)?)
                 .and_then(|journal| Ok((journal.schema().clone(), journal.scans()?)))
         })?;
-        let mut settled = HashMap::new();
-        for batch in stretches.iter().flat_map(Stretch::leading_columns) {
-            let batch = batch?;
-            for row in (0..batch.num_rows())
-                .filter(|&row| [REPAIR, DISCARD].contains(&texts(&batch, rows::OP).value(row)))
-            {
-                let first = || Settled { last: 0, op: Op::Update.name().into() };
-                let own = settled.entry(identity(&batch, row)).or_insert_with(first);
-                own.last = own.last.max(rows::sequences(&batch)[row]);
-            }
-        }
-        let has_any = !settled.is_empty();
-        for batch in stretches.iter().filter(|_| has_any).flat_map(Stretch::leading_columns) {
-            let batch = batch?;
-            for row in (0..batch.num_rows()).filter(|&row| is_original(&batch, row)) {
-                let own = settled.get_mut(&identity(&batch, row));
-                own.into_iter().for_each(|own| own.op = texts(&batch, rows::OP).value(row).into());
-            }
-        }
-        Ok(Self { stretches, settled })
-    }
-
-    fn as_settled(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        if self.settled.is_empty() {
-            return Ok(batch);
-        }
-        let op =
-            |row: usize| match (texts(&batch, rows::OP).value(row), self.settled.get(&identity(&batch, row)))
-            {
-                (REPAIR, Some(settled)) => {
-                    (settled.last == rows::sequences(&batch)[row]).then_some(&*settled.op)
-                }
-                (op, settled) => {
-                    (op != DISCARD && (settled.is_none() || !is_original(&batch, row))).then_some(op)
-                }
-            };
-        let (ops, mut columns): (StringArray, _) =
-            ((0..batch.num_rows()).map(op).collect(), batch.columns().to_vec());
-        let kept = is_not_null(&ops)?;
-        columns[rows::OP] = Arc::new(ops);
-        Ok(filter_record_batch(&RecordBatch::try_new(batch.schema(), columns)?, &kept)?)
+        Ok(Self { settled: Arc::new(Settled::find(&stretches)?), stretches })
     }
 
     /// Sends the changes after the start of `sequences` through the driver's stages. `each` is told how
@@ -111,13 +45,23 @@ impl History {
         }
         for stretch in &self.stretches {
             let plan = driver.planner.plan(&stretch.source)?;
+            if let Some(crew) = driver.crew() {
+                let excerpts = stretch.excerpts(sequences.start() + 1..=*sequences.end())?;
+                let goes_on = driver.replay_afar(
+                    &crew,
+                    (&plan, stretch, &self.settled),
+                    excerpts,
+                    |driver, counts| counts.last().map_or(Ok(true), |last| each(driver, last.end - 1)),
+                )?;
+                if goes_on { continue } else { return Ok(()) }
+            }
             for batch in stretch.batches(sequences.start() + 1)? {
                 let batch = batch?;
                 let batch =
                     batch.slice(0, rows::sequences(&batch).partition_point(|it| it <= sequences.end()));
                 let Some(&last) = rows::sequences(&batch).last() else { continue };
                 for changes in
-                    rows::decode(&self.as_settled(batch)?, &stretch.source.name, &stretch.source.schema)?
+                    rows::decode(&self.settled.apply(batch)?, &stretch.source.name, &stretch.source.schema)?
                 {
                     driver.outputs.apply(&plan, plan.begin(changes)?)?;
                     driver.relieve_memory()?;

@@ -42,8 +42,13 @@ impl Project {
         }
         let (scratch, mut checkpoint) = (Scratch::new(self), Checkpoints::new(self, &entry.id)?.load()?);
         checkpoint.undo_rebuild();
-        let project =
-            Self { lake: scratch.lake()?, folder: scratch.path().to_owned(), link: None, ..self.clone() };
+        let project = Self {
+            lake: scratch.lake()?,
+            folder: scratch.path().to_owned(),
+            cluster: None,
+            link: None,
+            ..self.clone()
+        };
         let mut flow = Flow::resolve(self, catalog, entry)?;
         flow.lookups.keep_in(scratch.path().join("lookups"));
         (flow.settings.journal, flow.settings.max_rejected) = (false, None);

@@ -174,6 +174,7 @@ impl Verification {
             gather: Duration::ZERO,
             from_start: true,
             peers: Arc::new(|| Ok(Vec::new())),
+            executors: None,
             once: true,
         })?;
         let mut current = 0;
@@ -189,7 +190,7 @@ impl Verification {
                     }
                 }
                 Event::CaughtUp => return subjects.iter().try_for_each(|it| it.read_table()),
-                Event::Boundary(_) | Event::Nothing => {}
+                Event::Staged(_) | Event::Boundary(_) | Event::Nothing => {}
             }
         }
     }

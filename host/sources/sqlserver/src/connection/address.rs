@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustls::ClientConnection;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
 use tiberius::AuthMethod;
 use weir_core::{Error, Options, Result, ResultExt};
 use weir_database::tls::{self, Certificates, Check};
@@ -17,7 +18,7 @@ use super::string::{self, Key, mistake};
 pub const SOURCE_OPTIONS: [&str; 7] =
     ["url", "user", "password", "token", "tokenFile", "tenantId", "rootCertificate"];
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Endpoint {
     pub host: String,
     pub port: Option<u16>,
@@ -57,6 +58,10 @@ pub struct Address {
     /// All that does not differ between connections.
     common: tiberius::Config,
 }
+
+/// Where a login has ended up. It has no credentials.
+#[derive(Serialize, Deserialize)]
+pub struct Replica(Vec<Endpoint>, Option<String>, Option<String>);
 
 struct Pairs(HashMap<Key, String>);
 
@@ -181,6 +186,14 @@ fn credentials(pairs: &Pairs, options: &Options, project: &Path) -> Result<Crede
 }
 
 impl Address {
+    pub fn replica(&self) -> Replica {
+        Replica(self.endpoints.clone(), self.database.clone(), self.certified_host.clone())
+    }
+
+    pub fn of_replica(self, Replica(endpoints, database, certified_host): Replica) -> Self {
+        Self { endpoints, database, certified_host, ..self }
+    }
+
     pub fn new(url: &str, options: &Options, project: &Path) -> Result<Self> {
         use Encryption::{Mandatory, Optional, Strict};
         let (pairs, mut common) = (Pairs(string::parse(url)?), tiberius::Config::new());

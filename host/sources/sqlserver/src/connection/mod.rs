@@ -17,7 +17,7 @@ use futures::TryStreamExt;
 use tiberius::{ColumnData, QueryItem, ToSql};
 use weir_core::{Class, Error, Result};
 
-pub use self::address::{Address, SOURCE_OPTIONS};
+pub use self::address::{Address, Replica, SOURCE_OPTIONS};
 pub use self::failure::{CHANGED, LOCKED};
 use self::failure::{Failure, explain, explain_io, unreadable};
 use self::login::{Reached, Session, log_in};

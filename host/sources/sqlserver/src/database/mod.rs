@@ -131,11 +131,7 @@ impl Database {
                 address: address.clone(),
                 connection: None.into(),
             }),
-            pool: Pool {
-                address,
-                snapshot_isolation: false,
-                connections: (0..config.choice.parallelism).map(|_| None).collect(),
-            },
+            pool: Pool::new(config, address, false, shared.request.executors.clone()),
             fork: pulse::recovery_fork(&mut connection)?,
             job: Job::default(),
             connection,

@@ -11,7 +11,7 @@ use crate::decode::job;
 use crate::lsn::Lsn;
 use crate::position::{Copy, Settling};
 use crate::reader::Shared;
-use crate::snapshot::{self, Chunk, Order, Piece};
+use crate::snapshot::{Chunk, Order, Piece};
 use crate::tables::{self, Active};
 
 const MOST_COMMITS: usize = 16_384;
@@ -127,7 +127,7 @@ impl Database {
         };
         let (config, batch_rows) = (&shared.config, shared.request.batch_rows);
         let (mut chunks, mut room): (Vec<Chunk>, _) =
-            (Vec::new(), 2 * config.choice.parallelism * SMALLEST_SHARE);
+            (Vec::new(), 2 * link.pool.connections.len() * SMALLEST_SHARE);
         for active in &self.active {
             let (state, condition) =
                 (&mut self.state.tables[active.index], self.conditions.entry(active.index).or_default());
@@ -176,10 +176,9 @@ impl Database {
                 (&mut self.state.tables[index], self.conditions.entry(index).or_default());
             let Some(copy) = state.copy.as_mut().filter(|_| !condition.resting) else { return Ok(()) };
             match piece {
-                Piece::Rows(mut changes) => {
-                    snapshot::place(&mut changes, state.lsn, copy.rows);
-                    (copy.rows, handed_on) = (copy.rows + changes.len() as u64, true);
-                    return shared.send_job(job(*changes));
+                Piece::Rows(rows) => {
+                    handed_on = true;
+                    return shared.send_rows(rows.place(state.lsn, &mut copy.rows));
                 }
                 Piece::End(Err(error)) => {
                     // A mirror can take the rows of a chunk twice.

@@ -1,22 +1,24 @@
 //! Reads files one after another, each whole within one sync.
 
+mod afar;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use weir_core::source::{Backlog, Boundary, Event, Job, ReadRequest, Reader, TableState, TableStatus};
+use weir_core::source::{Backlog, Boundary, Event, ReadRequest, Reader, TableState, TableStatus};
 use weir_core::{Error, Result};
+use weir_records::Columns;
 use weir_records::infer::Survey;
-use weir_records::{Columns, Origin, json};
 
+use self::afar::Afar;
 use crate::arrivals::Arrivals;
-use crate::config::{Config, Format};
-use crate::csv::{self, Dialect};
+use crate::config::Config;
+use crate::content::{Content, Jobs, Target};
 use crate::digest::Digest;
 use crate::handle::Handle;
-use crate::input::{Input, split_line, unreadable};
+use crate::input::unreadable;
 use crate::listing::File;
-use crate::parquet;
 use crate::survey::{sample, survey};
 
 /// The member of a position that counts the files so far. Early positions lack it.
@@ -28,7 +30,9 @@ const IDLE_POLL: Duration = Duration::from_secs(1);
 const REMOTE_FACTOR: u32 = 5;
 const IDLE_AFTER: Duration = Duration::from_secs(2);
 
-type Jobs = Box<dyn FnMut() -> Result<Option<Job>> + Send>;
+fn changed(file: &File) -> Error {
+    Error::retry("files", format!("{} changed while it was being read, and none of it was taken", file.name))
+}
 
 pub struct FileReader {
     config: Arc<Config>,
@@ -41,6 +45,7 @@ pub struct FileReader {
     /// The file being read, with a handle that shares the reader's offset.
     current: Option<(File, Handle, Jobs)>,
     digest: Digest,
+    afar: Option<Afar>,
     next_poll: Instant,
     last_arrival: Instant,
     /// Whether the last poll left nothing that is about to be ready.
@@ -64,6 +69,7 @@ impl FileReader {
         Ok(Self {
             files_read: request.position.as_ref().map_or(Some(0), |position| position[FILES_READ].as_u64()),
             behind_at: request.position.clone(),
+            afar: request.executors.clone().map(Afar::new),
             config,
             request,
             arrivals,
@@ -88,7 +94,7 @@ impl FileReader {
         }
         if self.columns.is_empty() {
             let mut seen = Survey::default();
-            survey(&config, &self.columns, file, &mut seen)?;
+            survey(&config, &self.columns, file, None, &mut seen)?;
             let Some((line, why)) = seen.unusable else { return Ok(Box::new(|| Ok(None))) };
             return Err(unreadable(
                 &file.name,
@@ -96,82 +102,25 @@ impl FileReader {
             ));
         }
         self.columns.check_limits().map_err(|error| error.within(format!("cannot read {}", file.name)))?;
-        let key = (self.request.announce)(&config.table(&self.columns))?
-            .iter()
-            .filter_map(|name| self.columns.find(name))
-            .collect();
-        let modified = file.stamp.modified_nanos / 1000;
-        let origin = Arc::new(Origin {
-            table: config.name.clone(),
-            hints: config.hints,
-            columns: self.columns.clone(),
-            file: file.name.as_str().into(),
-            modified,
-            key,
-        });
-        let most = self.request.rows_of(self.columns.schema.fields().len());
-        if config.format == Format::Parquet {
-            let (mut batches, mut next_row) = (parquet::open(&origin, file, handle, most)?, 1);
-            return Ok(Box::new(move || {
-                let Some(rows) =
-                    batches.next().transpose().map_err(|error| unreadable(&origin.file, error))?
-                else {
-                    return Ok(None);
-                };
-                let (origin, first_row) = (origin.clone(), next_row);
-                next_row += rows.num_rows() as u64;
-                Ok(Some(Job {
-                    rows: rows.num_rows(),
-                    bytes: rows.get_array_memory_size(),
-                    decode: Box::new(move || Ok(vec![parquet::decode(&origin, &rows, first_row)?])),
-                }))
-            }));
-        }
-        let mut input = Input::open(&config, file, handle)?;
-        self.digest = input.digest.clone();
-        let dialect = if config.format == Format::Csv {
-            Dialect::detect(&config, &self.columns, &file.name, &mut input)?
-        } else {
-            None
-        };
-        let targets = dialect
-            .as_ref()
-            .map(|dialect| dialect.targets(&self.columns, &file.name, &mut input.guesses))
-            .transpose()?;
-        input
-            .guesses
-            .iter()
-            .for_each(|guess| tracing::warn!("source `{}`: {}: {guess}", config.name, file.name));
-        let table = dialect.zip(targets).map(Arc::new);
-        Ok(Box::new(move || {
-            let chunk = match &table {
-                Some(table) => {
-                    input.next_chunk(most, |bytes, ended| csv::split::record(bytes, ended, table.0.syntax))?
-                }
-                None if config.format == Format::Csv => None,
-                None => input.next_chunk(most, split_line)?,
-            };
-            let (Some(chunk), origin, table) = (chunk, origin.clone(), table.clone()) else {
-                return Ok(None);
-            };
-            let (rows, bytes, config) = (chunk.len(), chunk.size(), config.clone());
-            let decode = move || match table.as_deref() {
-                Some((dialect, targets)) => Ok(vec![dialect.decode(&config, &origin, targets, &chunk)?]),
-                None if config.format == Format::Debezium => json::debezium::decode(&origin, chunk.records()),
-                None => Ok(vec![json::decode(&origin, chunk.records())?]),
-            };
-            Ok(Some(Job { rows, bytes, decode: Box::new(decode) }))
-        }))
+        let Content { jobs, digest, guesses } = Content::open(&config, &self.target()?, file, handle, None)?;
+        guesses.iter().for_each(|guess| tracing::warn!("{guess}"));
+        self.digest = digest;
+        Ok(jobs)
     }
 
-    fn finish(&mut self, file: &File) -> Result<Boundary> {
-        let state = vec![self.arrivals.mark_read(file, &std::mem::take(&mut self.digest))?];
-        if !file.is_unchanged()? {
-            return Err(Error::retry(
-                "files",
-                format!("{} changed while it was being read, and none of it was taken", file.name),
-            ));
-        }
+    /// Announces the table with its present columns.
+    fn target(&self) -> Result<Target> {
+        let (columns, key) = (&self.columns, (self.request.announce)(&self.config.table(&self.columns))?);
+        Ok(Target {
+            columns: columns.clone(),
+            key: key.iter().filter_map(|name| columns.find(name)).collect(),
+            batch_rows: self.request.rows_of(columns.schema.fields().len()),
+        })
+    }
+
+    /// `hash` is that of its bytes, if it is known.
+    fn finish(&mut self, file: &File, hash: Option<[u8; 8]>) -> Result<Boundary> {
+        let state = vec![self.arrivals.mark_read(file, hash)?];
         self.progress.1 += file.stamp.size;
         let behind_since = self.queue.iter().take(1000).map(|file| file.stamp.modified_nanos / 1000).min();
         let mut position = self.columns.position();
@@ -197,9 +146,24 @@ impl Reader for FileReader {
         if let Some((file, handle, mut jobs)) = self.current.take() {
             // An object that is replaced is not damaged.
             let replaced = |error| if file.is_unchanged()? { Err(handle.blame(error)) } else { Ok(None) };
-            let Some(job) = jobs().or_else(replaced)? else { return self.finish(&file).map(Event::Boundary) };
+            let Some(job) = jobs().or_else(replaced)? else {
+                let hash = std::mem::take(&mut self.digest).of_whole(file.stamp.size);
+                let boundary = self.finish(&file, hash)?;
+                return if file.is_unchanged()? {
+                    Ok(Event::Boundary(boundary))
+                } else {
+                    Err(changed(&file))
+                };
+            };
             self.current = Some((file, handle, jobs));
             return Ok(Event::Job(job));
+        }
+        if let Some(mut afar) = self.afar.take() {
+            let event = self.next_afar(&mut afar, wait);
+            self.afar = Some(afar);
+            if let Some(event) = event? {
+                return Ok(event);
+            }
         }
         if let Some(file) = self.queue.pop_front() {
             if file.is_unchanged()? {
