@@ -165,7 +165,7 @@ impl Owner {
         if project.link.is_some() && project.cluster.as_ref().is_none_or(|own| *own == cluster) {
             return Ok(None);
         }
-        for folder in [presence(project, Some(&cluster))?, presence(project, None)?] {
+        for folder in [presence(project, None)?, presence(project, Some(&cluster))?] {
             let Some(lock) = folder.try_lock(Sharing::Exclusive)? else { return Ok(None) };
             locks.push(lock);
         }

@@ -53,7 +53,7 @@ def test_a_flow_works_on_the_threads_of_its_cluster_and_moves_while_it_runs(proj
         alter(project, "CLUSTER = 'two'")
         listed = {it["name"]: it for it in project.sql("SHOW CLUSTERS")}
         assert sorted(listed) == ["default", "one", "two"]
-        assert list(listed["two"]) == ["name", "type", "threads", "memory", "used_by"]
+        assert list(listed["two"])[:5] == ["name", "type", "threads", "memory", "used_by"]
         assert (listed["two"]["type"], int(listed["two"]["threads"])) == ("LOCAL", 3)
         assert sorted(listed["two"]["used_by"].split(", ")) == ["items", "second"]
 

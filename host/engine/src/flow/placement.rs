@@ -88,6 +88,9 @@ impl Project {
         if has_log {
             add(None, "read the log", false, Some("a log is read in order"));
         }
+        if known.tables.is_empty() {
+            add(None, "stages and writing", true, Some("where each runs shows once the source has columns"));
+        }
         for table in &known.tables {
             let plan = flow.plan(&table.source, [&table.shape].into_iter(), None)?;
             let (steps, mut is_afar) = (plan.steps(), true);

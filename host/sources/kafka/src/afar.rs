@@ -15,7 +15,7 @@ use crate::position::Position;
 use crate::ranges::{Report, Split};
 use crate::reader::boundary;
 
-/// How often the ends of the partitions are asked for.
+/// How often the ends of the partitions are asked for, unless the flow says.
 const POLL: Duration = Duration::from_millis(500);
 const BATCHES_A_SPLIT: usize = 16;
 
@@ -198,7 +198,8 @@ impl RangeReader {
             self.events.push_back(Event::CaughtUp);
             return Ok(());
         }
-        if self.polled.elapsed() >= POLL && (self.begun.is_empty() || self.polled.elapsed() >= 10 * POLL) {
+        let poll = self.config.fetch_wait.map_or(POLL, |millis| Duration::from_millis(millis.max(20)));
+        if self.polled.elapsed() >= poll && (self.begun.is_empty() || self.polled.elapsed() >= 10 * POLL) {
             self.present = self.client.ranges()?;
             self.position.enter(&self.config, &self.client, &self.present, false)?;
             self.position.offsets.iter().for_each(|(at, first)| _ = self.dealt.entry(*at).or_insert(*first));
@@ -210,7 +211,7 @@ impl RangeReader {
             while self.begun.len() <= self.executors.threads() && self.deal()? {}
         }
         let Some((_, reading)) = self.begun.front() else {
-            std::thread::sleep(wait.min(POLL.saturating_sub(self.polled.elapsed())));
+            std::thread::sleep(wait.min(poll.saturating_sub(self.polled.elapsed())));
             return if self.is_behind { self.boundary(None, false, false) } else { Ok(()) };
         };
         let Some(haul) = reading.wait(wait)? else { return Ok(()) };

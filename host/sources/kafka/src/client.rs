@@ -69,7 +69,17 @@ pub struct Client {
 
 impl Client {
     pub fn connect(config: &Arc<Config>) -> Result<Self> {
-        let options = config.client()?;
+        Self::with(config, config.client()?)
+    }
+
+    /// For ranges that are known to be there. A fetch that waits for more would hold up the next range.
+    pub fn connect_for_ranges(config: &Arc<Config>) -> Result<Self> {
+        let mut options = config.client()?;
+        options.set("fetch.wait.max.ms", "20");
+        Self::with(config, options)
+    }
+
+    fn with(config: &Arc<Config>, options: rdkafka::ClientConfig) -> Result<Self> {
         let (group, commits) = (options.get("group.id").unwrap_or_default().to_owned(), Arc::default());
         let most_bytes = options.get(MOST_BYTES).and_then(|it| it.parse().ok()).unwrap_or(100_000_000);
         let consumer = options.create_with_context(Listener::default()).map_err(|error| {

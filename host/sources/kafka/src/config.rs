@@ -92,7 +92,7 @@ pub struct Config {
     pub hints: Hints,
     rebuild_advice: String,
     group: Option<Located>,
-    fetch_wait: Option<u64>,
+    pub fetch_wait: Option<u64>,
 }
 
 pub fn validate(declaration: &Declaration) -> Result<()> {

@@ -47,7 +47,7 @@ impl Split {
     pub fn read(self, config: &Arc<Config>, clients: &Clients, take: Take) -> Result<Report> {
         let mut learner = Learner::new(config.clone(), Some(&self.known))?;
         let kept = clients.0.lock().pop();
-        let mut client = kept.map_or_else(|| Client::connect(config), Ok)?;
+        let mut client = kept.map_or_else(|| Client::connect_for_ranges(config), Ok)?;
         client.partitions()?;
         self.known.check(config, &client, &Ranges::new())?;
         let mut report = self.report();
