@@ -323,13 +323,16 @@ def test_a_reload_follows_a_truncate_and_gives_each_row_once_though_it_is_killed
     items.define("TABLE_TYPE = 'CSV'", {"source.maxRowsPerSecond": "${RATE}", "flow.batchRows": 50})
     items.grow(1500)
     items.run()
-    (load,) = dataflows.files(project, "items")
+    # A slow machine may sync in the middle of the load.
+    loads = dataflows.files(project, "items")
     items.restart()
     with serving(project, RATE="300"):
-        wait_until(lambda: len(dataflows.files(project, "items")) > 2, "part of the table is copied")
+        wait_until(lambda: len(dataflows.files(project, "items")) > len(loads) + 1, "part of the table is copied")
     items.run()
-    first, *changes = dataflows.files(project, "items")
-    assert first == load and not any(path.name.startswith("LOAD") for path in changes)
+    written = dataflows.files(project, "items")
+    changes = written[len(loads) :]
+    assert loads and written[: len(loads)] == loads
+    assert not any(path.name.startswith("LOAD") for path in changes)
     rows = read(changes)
     assert rows[0] == rows[-1501] == ("T", None)
     assert sorted(rows[-1500:]) == [("I", key) for key in range(1, 1501)]
