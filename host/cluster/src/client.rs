@@ -6,9 +6,10 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::AsArray;
 use ballista_core::execution_plans::execute_physical_plan;
 use ballista_core::extension::SessionConfigExt;
+use datafusion::common::exec_err;
 use datafusion::error::DataFusionError;
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
@@ -27,6 +28,8 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Ballista does not run a finished task again if its executor is lost before the answer is fetched.
 const FETCHES: usize = 4;
+/// Nor does it notice one that goes silent while the answer is fetched.
+const SILENCE: Duration = Duration::from_secs(15);
 
 static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(service::runtime);
 
@@ -55,10 +58,14 @@ async fn submit(address: String, task: Arc<TaskExec>) -> Result<Vec<u8>, Failure
     let (config, codec, url) = (plan::config(), Codec::default(), format!("http://{address}"));
     let options = config.ballista_config();
     let job = execute_physical_plan::<PhysicalPlanNode>(url, &options, task, &codec, "weir".into(), config);
-    let batches: Vec<RecordBatch> =
-        job.await.map_err(Failure::Job)?.try_collect().await.map_err(Failure::Fetch)?;
-    let rows = batches.iter().filter_map(|batch| batch.columns().first()?.as_binary_opt::<i32>()).flatten();
-    Ok(rows.flatten().collect::<Vec<_>>().concat())
+    let (mut batches, mut answer) = (job.await.map_err(Failure::Job)?, Vec::new());
+    loop {
+        let next = tokio::time::timeout(SILENCE, batches.try_next()).await;
+        let next = next.unwrap_or_else(|_| exec_err!("it has sent nothing for {SILENCE:?}"));
+        let Some(batch) = next.map_err(Failure::Fetch)? else { return Ok(answer) };
+        let rows = batch.columns().first().and_then(|it| it.as_binary_opt::<i32>());
+        rows.into_iter().flatten().flatten().for_each(|row| answer.extend_from_slice(row));
+    }
 }
 
 impl Client {
@@ -106,7 +113,11 @@ impl Client {
         self.unsound_since.lock().is_some_and(|since| since.elapsed() >= PATIENCE)
     }
 
-    fn attempt(&self, task: Arc<TaskExec>, given_up: &AtomicBool) -> Result<Result<Vec<u8>, Failure>> {
+    fn attempt(
+        &self,
+        task: Arc<TaskExec>,
+        check_wanted: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Result<Vec<u8>, Failure>> {
         let ((done, answer), address) = (channel(), self.address.clone());
         let job = RUNTIME
             .as_ref()
@@ -116,12 +127,10 @@ impl Client {
             match answer.recv_timeout(FRESH) {
                 Ok(answer) => return Ok(answer),
                 Err(RecvTimeoutError::Disconnected) => break Error::bug("Ballista's client panicked"),
-                Err(_) if given_up.load(Ordering::Relaxed) => {
-                    break Error::retry("stopped", "the flow has stopped");
-                }
-                Err(_) => match self.check() {
-                    Err(error) if self.is_out_of_patience() => break error,
-                    _ => {}
+                Err(RecvTimeoutError::Timeout) => match check_wanted().map(|()| self.check()) {
+                    Err(error) => break error,
+                    Ok(Err(error)) if self.is_out_of_patience() => break error,
+                    Ok(_) => {}
                 },
             }
         };
@@ -155,11 +164,11 @@ impl Scheduler for Client {
         }
     }
 
-    fn run(&self, task: &[u8], given_up: &AtomicBool) -> Result<Vec<u8>> {
+    fn run(&self, task: &[u8], check_wanted: &mut dyn FnMut() -> Result<()>) -> Result<Vec<u8>> {
         let (task, mut fetches) = (Arc::new(TaskExec::new(task, None)), 0);
         loop {
             fetches += 1;
-            match self.attempt(task.clone(), given_up)? {
+            match self.attempt(task.clone(), check_wanted)? {
                 Ok(answer) => return Ok(answer),
                 Err(Failure::Fetch(_)) if fetches < FETCHES => {}
                 Err(Failure::Fetch(error)) => {

@@ -19,11 +19,12 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use futures::{TryStreamExt, stream};
 use weir_engine::Worker;
 
 /// No encoding of Ballista's own nodes starts so.
 const MARK: &[u8] = b"\0weir";
-/// An answer is cut into rows, by which Flight keeps its messages small.
+/// An answer is cut into batches of one row, so that messages are small and a slow fetch shows progress.
 const ROW_BYTES: usize = 256 << 10;
 
 pub struct TaskExec {
@@ -85,12 +86,15 @@ impl ExecutionPlan for TaskExec {
         worker
             .run(self.task.clone(), |answer| drop(done.send(answer)))
             .map_err(|it| exec_datafusion_err!("{it}"))?;
-        let batch = async move {
+        let batches = async move {
             let answer: Vec<u8> = answered.await.map_err(|_| exec_datafusion_err!("a task panicked"))?;
-            let rows: ArrayRef = Arc::new(BinaryArray::from_iter_values(answer.chunks(ROW_BYTES)));
-            Ok(RecordBatch::try_new(schema, vec![rows])?)
+            let batch = |row| {
+                let rows: ArrayRef = Arc::new(BinaryArray::from_iter_values([row]));
+                Ok(RecordBatch::try_new(schema.clone(), vec![rows])?)
+            };
+            Result::<_>::Ok(stream::iter(answer.chunks(ROW_BYTES).map(batch).collect::<Vec<Result<_>>>()))
         };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::once(batch))))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(batches).try_flatten())))
     }
 }
 

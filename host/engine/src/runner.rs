@@ -330,7 +330,7 @@ impl Flows {
             reports: self.link.reports.clone(),
             meter,
             monitor: (!self.once).then(|| monitor.clone()),
-            stop: false.into(),
+            stop: Arc::default(),
             once: self.once,
             starting: Mutex::new(Some(starting)),
         });

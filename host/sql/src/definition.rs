@@ -106,6 +106,17 @@ impl Definition {
         }
     }
 
+    pub fn options(&self) -> &Options {
+        match &self.body {
+            Body::Cluster(_, options) | Body::Tag(options) | Body::Dataset(options) => options,
+            Body::Source(source) => &source.declaration.options,
+            Body::Transformation(stage) | Body::Validation(stage, _) => &stage.options,
+            Body::Flow(flow) => &flow.options,
+            Body::Table(table) => &table.options,
+            Body::View(query) | Body::Sink(query) => &query.options,
+        }
+    }
+
     pub fn options_mut(&mut self) -> &mut Options {
         match &mut self.body {
             Body::Cluster(_, options) | Body::Tag(options) | Body::Dataset(options) => options,

@@ -327,7 +327,9 @@ def test_a_reload_follows_a_truncate_and_gives_each_row_once_though_it_is_killed
     loads = dataflows.files(project, "items")
     items.restart()
     with serving(project, RATE="300"):
-        wait_until(lambda: len(dataflows.files(project, "items")) > len(loads) + 1, "part of the table is copied")
+        wait_until(
+            lambda: len(dataflows.files(project, "items")) > len(loads) + 1, "part of the table is copied"
+        )
     items.run()
     written = dataflows.files(project, "items")
     changes = written[len(loads) :]

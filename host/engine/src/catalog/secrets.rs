@@ -13,7 +13,6 @@ use weir_core::{Error, Options, Result, ResultExt};
 
 const VARIABLE: &str = "WEIR_SECRET_KEY";
 const OPENING: &str = "${sealed:";
-/// An option whose key has one of these is a secret as a whole.
 const SECRET_KEYS: [&str; 7] = ["password", "secret", "token", "user.info", "key.pem", "jaas", "passphrase"];
 
 /// In a URL's authority, or as a parameter of a URL or connection string.
@@ -77,6 +76,11 @@ fn stored_secret(create: bool) -> Result<String> {
         .map_err(|e| e.fix(format!("set {VARIABLE}")))
 }
 
+/// Whether the option of this key, in lower case, is a secret as a whole.
+pub fn is_secret(key: &str) -> bool {
+    SECRET_KEYS.iter().any(|word| key.contains(word)) || weir_store::is_credential(key)
+}
+
 /// Equal passwords seal alike, so that an unchanged file is seen to be unchanged.
 pub fn seal(options: &mut Options, create_key: bool) -> Result<()> {
     let [is_connection_string, in_connection_string] = CONNECTION_STRING.as_ref().or_bug()?;
@@ -93,7 +97,7 @@ pub fn seal(options: &mut Options, create_key: bool) -> Result<()> {
             .captures_iter(value)
             .filter_map(|found| Some(found.get(1).or(found.get(2))?.range()))
             .collect();
-        if SECRET_KEYS.iter().any(|word| key.contains(word)) || weir_store::is_credential(&key) {
+        if is_secret(&key) {
             ranges = std::iter::once(0..value.len()).collect();
         }
         if key == "flow.notifyurl" {

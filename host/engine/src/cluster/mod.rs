@@ -50,6 +50,10 @@ pub fn validate(name: &Located, kind: ClusterType, options: &Options) -> Result<
         return Ok(());
     }
     options.expect(SCHEDULER, EXAMPLE, &name.place)?;
+    if let Some(setting) = options.find(SCHEDULER).filter(|it| it.value.contains(['@', '='])) {
+        let error = Error::new("bad-option", format!("'{SCHEDULER}' takes no login and no parameters"));
+        return Err(error.at(&setting.value.place).fix(format!("give an address such as '{EXAMPLE}'")));
+    }
     match (Ballista { name: name.value.clone(), options: options.clone() }).address() {
         Err(error) if error.code != "environment" => Err(error),
         _ => remote::connector().map(drop).map_err(|error| error.at(&name.place)),

@@ -20,8 +20,8 @@ pub trait Scheduler: Send + Sync {
     fn await_executors(&self, given_up: &AtomicBool) -> Result<Vec<Executor>>;
 
     /// Gives what [`Worker::run`](crate::Worker::run) makes of `task` on some executor, where it may run more
-    /// than once. Fails if the scheduler is lost, if no executor is left for long, or once it is `given_up`.
-    fn run(&self, task: &[u8], given_up: &AtomicBool) -> Result<Vec<u8>>;
+    /// than once. Fails if the scheduler is lost, if no executor is left for long, or once `check_wanted` does.
+    fn run(&self, task: &[u8], check_wanted: &mut dyn FnMut() -> Result<()>) -> Result<Vec<u8>>;
 }
 
 /// Is given a host and a port. Does no I/O.

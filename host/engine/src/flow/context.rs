@@ -33,7 +33,7 @@ pub struct Context {
     pub meter: Arc<Meter>,
     /// Unless no one can look.
     pub monitor: Option<Arc<Monitor>>,
-    pub stop: AtomicBool,
+    pub stop: Arc<AtomicBool>,
     pub once: bool,
     /// Dropped when the definition is in force, which the statement that changed it waits for.
     pub starting: Mutex<Option<Sender<()>>>,
@@ -60,7 +60,7 @@ impl Context {
             )),
             meter: Arc::default(),
             monitor: None,
-            stop: false.into(),
+            stop: Arc::default(),
             once: true,
             starting: Mutex::default(),
         })

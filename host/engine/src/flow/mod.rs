@@ -55,6 +55,7 @@ use self::checkpoint::Checkpoint;
 pub use self::checkpoint::{Checkpoints, Standing, TableRecord};
 pub use self::claims::claim;
 pub use self::context::{Context, Reports};
+use self::crew::Variables;
 pub use self::crew::Worker;
 pub use self::logic::Logic;
 pub use self::lookups::Lookups;
@@ -96,6 +97,7 @@ pub struct Flow {
     hasher: KeyHasher,
     /// The number of the catalog that it is from, and the secret of that lake's tasks.
     catalog: (u64, [u8; 32]),
+    variables: Variables,
 }
 
 impl Flow {
@@ -133,6 +135,7 @@ impl Flow {
             lookups: Lookups::new(project, catalog, entry),
             hasher: catalog.hasher(),
             catalog: (catalog.number(), catalog.task_secret()),
+            variables: Variables::of(catalog, entry),
             fingerprint: catalog.fingerprint(entry),
             logic: Logic::of(catalog, entry),
             name,

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use weir_core::{Class, Error, Result};
 
+use super::crew::STOPPED;
 use super::rebuild::with_cancel_advice;
 use super::status::{self, State};
 use super::{Checkpoints, Context, Flow, Way, driver, flow_of, notify, upstream};
@@ -75,6 +76,7 @@ pub fn supervise(context: &Context, catalog: &Catalog, entry: &Entry) {
                 (setbacks, rounds) = (Setbacks::default(), rounds + 1);
                 continue;
             }
+            Err(error) if error.code == STOPPED && context.is_stopping() => return,
             Err(error) => context.owner.check().err().unwrap_or(error),
         };
         // A flow that is dropped loses its source under its hands.

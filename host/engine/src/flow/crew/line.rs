@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use weir_core::packet::{Reader, Writer};
@@ -16,10 +16,13 @@ use super::cipher::{self, Cipher};
 use super::task::{Brief, Header, OPEN, VERSION};
 use crate::cluster::Ballista;
 use crate::cluster::remote::Scheduler;
+use crate::flow::feed::GRACE;
 use crate::flow::{Context, Flow};
 
 /// In a flow's store. It has a folder for the present run.
 pub const STAGED: &str = "staged";
+/// The code of the error of a task that was given up.
+pub const STOPPED: &str = "stopped";
 /// The scheduler keeps tasks in memory, so a larger one goes through the lake.
 const INLINE_BYTES: usize = 512 << 10;
 
@@ -35,6 +38,8 @@ pub struct Line {
     account: Account,
     threads: AtomicUsize,
     is_closed: AtomicBool,
+    /// The flow's.
+    stop: Arc<AtomicBool>,
     /// Those that wait, and the number of threads that work them off.
     errands: Mutex<(VecDeque<Errand>, usize)>,
     /// Takes the names of staged files to delete.
@@ -57,7 +62,7 @@ impl Line {
             folder: project.folder.clone(),
             staged: staged.root()?.1.into(),
             secret: cipher::random()?,
-            digest: flow.digest(),
+            variables: flow.variables.clone(),
         };
         let header =
             Header { version: VERSION.into(), lake: project.lake.location(), catalog: flow.catalog.0 };
@@ -76,6 +81,7 @@ impl Line {
             account: project.account.clone(),
             threads: executors.iter().map(|it| it.threads).sum::<usize>().into(),
             is_closed: false.into(),
+            stop: context.stop.clone(),
             errands: Mutex::default(),
             scheduler,
             staged,
@@ -122,9 +128,17 @@ impl Line {
 
     /// Has an executor do a task, and reads its answer. That comes with the time that it took there.
     pub fn call<T>(&self, task: &Writer, read: impl FnOnce(&mut Reader, Duration) -> Result<T>) -> Result<T> {
-        if self.is_closed.load(Ordering::Relaxed) {
-            return Err(Error::retry("stopped", "the flow has stopped"));
-        }
+        let mut stopping = None;
+        // A flow that is told to stop does not wait long for any task, whatever it needs that for.
+        let mut check_wanted = || {
+            let is_overdue = self.stop.load(Ordering::Relaxed)
+                && stopping.get_or_insert_with(Instant::now).elapsed() > GRACE;
+            if is_overdue || self.is_closed.load(Ordering::Relaxed) {
+                return Err(Error::retry(STOPPED, "the flow has stopped"));
+            }
+            Ok(())
+        };
+        check_wanted()?;
         let (id, mut sent) = (uuid::Uuid::new_v4().simple().to_string(), Writer(self.preamble.clone()));
         let sealed = self.cipher.seal(id.as_bytes(), &task.0)?;
         let is_inline = sealed.len() <= INLINE_BYTES;
@@ -134,7 +148,7 @@ impl Line {
             self.staged.put(&id, sealed)?;
         }
         let within = |error: Error| error.within(format!("cluster `{}`", self.cluster));
-        let answer = self.scheduler.run(&sent.0, &self.is_closed).map_err(within);
+        let answer = self.scheduler.run(&sent.0, &mut check_wanted).map_err(within);
         if !is_inline {
             let _ = self.unneeded.send(id.clone());
         }

@@ -6,6 +6,7 @@
 mod cipher;
 mod line;
 pub mod task;
+mod variables;
 mod worker;
 
 use std::sync::Arc;
@@ -18,10 +19,12 @@ use weir_core::packet::{Pack, Reader, Writer};
 use weir_core::split::{Executors, Haul, Staged, StagedFile};
 use weir_core::{Changes, Error, Result};
 use weir_lake::{Parcel, Rewrite, Rewriter};
-use weir_stages::{Logic, Work};
+use weir_stages::Work;
 
+pub use self::line::STOPPED;
 use self::line::{Line, STAGED};
 use self::task::{Apply, Directions, Input, Outcome, Output, Read, ReadTable, Task};
+pub use self::variables::Variables;
 pub use self::worker::Worker;
 use super::planner::Route;
 use super::{Context, Flow};
@@ -49,18 +52,6 @@ pub struct Shift(pub Crew);
 impl Drop for Shift {
     fn drop(&mut self) {
         self.0.line.close();
-    }
-}
-
-impl Flow {
-    /// Stands for its stages as the environment has filled them in.
-    fn digest(&self) -> [u8; 16] {
-        let texts = self.stages.iter().map(|stage| match &stage.logic {
-            Logic::Query(query) => query.value.clone(),
-            Logic::Checks(checks) => checks.iter().map(|it| it.as_str()).collect(),
-            Logic::Plugin(spec) => format!("{:?}", spec.options),
-        });
-        self.hasher.bytes(format!("{:?}", texts.collect::<Vec<_>>()).as_bytes()).to_bytes()
     }
 }
 

@@ -16,6 +16,7 @@ use weir_core::split::Numbering;
 use weir_lake::{Blueprint, Excerpt, Parcel, Rewrite};
 use weir_stages::Work;
 
+use super::Variables;
 use super::cipher::Secret;
 use crate::flow::journal::settled::Settled;
 use crate::flow::planner::Route;
@@ -44,8 +45,7 @@ pub struct Brief {
     pub staged: String,
     /// It is nowhere else, so what a crash leaves in that folder cannot be read.
     pub secret: Secret,
-    /// Of the stages, with the values that the environment has given them.
-    pub digest: [u8; 16],
+    pub variables: Variables,
 }
 
 /// A [`Route`], from which an executor makes the same plan.

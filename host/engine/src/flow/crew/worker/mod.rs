@@ -156,13 +156,7 @@ impl Run {
         }
         let entry = self.catalog.by_id(&self.brief.flow).ok_or_else(|| Error::bug("a task for no flow"))?;
         let flow = Flow::resolve(&self.project, &self.catalog, entry)?;
-        if flow.digest() != self.brief.digest {
-            let error = Error::new(
-                "environment",
-                "the environment gives the stages' options other values than in the flow's process",
-            );
-            return Err(error.fix("set the variables that they name to the same values everywhere"));
-        }
+        flow.variables.check_against(&self.brief.variables)?;
         // Plans need one. No stage that uses it runs here.
         let state = StateStore::open(self.staged.clone(), work_folder.join("state"), flow.hasher, &[])?;
         let (lake, staged, cipher) = (self.project.lake.clone(), self.staged.clone(), self.cipher.clone());

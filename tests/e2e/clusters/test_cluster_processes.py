@@ -6,7 +6,9 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from e2e import test_ballista, test_faults
+from e2e import test_faults
+from e2e.clusters import test_ballista
+from e2e.clusters.test_ballista import JOURNAL, clusters, repeating
 from e2e.operating.common import (
     CHECKED,
     EVENTS,
@@ -23,7 +25,6 @@ from e2e.operating.common import (
 )
 from e2e.postgres.conftest import Database
 from e2e.stores.common import RemoteLedger, is_commit
-from e2e.test_ballista import JOURNAL, clusters, repeating
 from e2e.test_faults import Ledger
 from harness.cluster import Gate, is_data_file
 from harness.flows import insert, send, source, update

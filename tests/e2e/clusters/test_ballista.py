@@ -522,7 +522,9 @@ def test_executors_read_ranges_of_kafka_topics(twins, cluster):
         second = registry.register(subject, record(id="long", v="long", colour=("string", "none")))
         send_all(range(100, 130), second, colour="red")
         topics["typed"].send(tombstone("2"), Message(first(id=4, v=44), "4"))
-        twins.run_once()
+        # Executors may have logins of their own.
+        registry.authorization = None
+        twins.run_once(REGISTRY_LOGIN="another:login")
 
     assert [row[:2] for row in twins.same("plain")] == [(it, it) for it in range(1, 130)]
     assert twins.same("plain", "colour").count(("red",)) == 30
@@ -593,12 +595,29 @@ def test_a_variable_that_differs_on_the_executors_fails_the_flow(twins):
     twins.send("inbox", {"id": 1, "name": "Ada"})
     twins.secrets.append("hush-another-5b1d")
     said = twins.spread.run_once(1, MASK_SECRET=twins.secrets[-1], WEIR_LOG="debug").stderr
-    assert "environment" in said.partition("flow `items` failed")[2]
+    assert "'secret' of `hashed`" in said.partition("flow `items` failed")[2]
     assert twins.spread.rows("items") == []
     twins.assert_discreet(said)
 
     twins.run_once()
     assert twins.same("items") == [(1, hmac.digest(SECRETS["MASK_SECRET"].encode(), b"Ada", "sha256").hex())]
+
+
+def test_a_variable_in_the_options_of_a_source_must_not_differ_either(tmp_path, project):
+    with Ballista(tmp_path / "cluster", {"NOTHING": "NA"}) as cluster:
+        cluster.start_executor()
+        project.define(
+            definition(cluster.port)
+            + "CREATE SOURCE inbox (id BIGINT, v TEXT) TYPE = 'files'"
+            + " WITH 'path' = 'in/', 'format' = 'csv', 'nullValue' = '${NOTHING}';"
+            + flow(BIG)
+        )
+        (project.folder / "in").mkdir()
+        (project.folder / "in/1.csv").write_text("id,v\n1,NA\n2,-\n")
+        said = project.run_once(1, NOTHING="-").stderr
+        assert "'nullValue' of `inbox`" in said.partition("flow `items` failed")[2]
+        project.run_once(NOTHING="NA")
+    assert project.rows("items") == [(1, None), (2, "-")]
 
 
 def test_the_processes_answer_over_http_and_refuse_what_is_unsafe_or_wrong(tmp_path, project, cluster):
@@ -621,3 +640,5 @@ def test_the_processes_answer_over_http_and_refuse_what_is_unsafe_or_wrong(tmp_p
     assert int(clusters(project)["big"]["threads"]) == 3
     assert "scheduler" in refusal(project, "CREATE CLUSTER other TYPE = 'BALLISTA'")
     assert "scheduler" in refusal(project, f"CREATE CLUSTER other TYPE = 'LOCAL' WITH {address}")
+    said = refusal(project, "CREATE CLUSTER other TYPE = 'BALLISTA' WITH 'scheduler' = 'df://u:hush@host:1'")
+    assert "login" in said

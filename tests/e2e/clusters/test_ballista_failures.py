@@ -1,11 +1,13 @@
 """Executors and schedulers that die, stop or are missing. Each test has a cluster of its own."""
 
 import signal
+import socket
 from contextlib import ExitStack
 
 import pytest
 
-from e2e import test_ballista
+from e2e.clusters import test_ballista
+from e2e.clusters.test_ballista import BIG, EVENT_COLUMNS, JOURNAL, PLACED, SHARED, Changes, Twins, clusters
 from e2e.operating.common import (
     APPEND,
     POSITIVE,
@@ -17,7 +19,6 @@ from e2e.operating.common import (
     wait_for_state,
     wait_for_values,
 )
-from e2e.test_ballista import BIG, EVENT_COLUMNS, JOURNAL, PLACED, SHARED, Changes, Twins, clusters
 from harness.cluster import ANY_PORT, Ballista, Gate, closed_port, definition, executors_of, is_data_file
 from harness.flows import SYNC_PER_FILE, flow, plugin, send, source
 from harness.project import Project, wait_until
@@ -120,6 +121,42 @@ def test_an_executor_that_is_stopped_hands_its_task_back(shop_on, proxy):
 
     assert cluster.addresses() == {staying.address} and cluster.workers() == {leaving, staying}
     shop.check()
+
+
+def test_a_task_is_run_again_when_its_executor_goes_silent_with_the_answer(tmp_path, project):
+    with Ballista(tmp_path / "cluster", {}) as cluster:
+        silent = cluster.start_executor("--advertise", "127.0.0.2")
+        project.define(definition(cluster.port) + source("id BIGINT") + flow(BIG))
+        send(project, {"id": 1})
+        with socket.create_server(("127.0.0.2", silent.port)) as port, project.running("--once") as run:
+            port.settimeout(120)
+            with port.accept()[0]:
+                cluster.wait_for(cluster.start_executor())
+                assert silent.stop() == 0
+                assert run.process.wait(120) == 0
+    assert project.rows("items") == [(1,)] and "tries again" not in run.log
+
+
+def test_a_flow_stops_or_moves_while_a_task_of_its_rebuild_hangs(shop_on, proxy):
+    shop = shop_on("3600s")
+    shop.cluster.wait_for(shop.cluster.start_executor(**proxy.settings()))
+    shop.run_once()
+    for project in shop.both:
+        alter(project, "TRANSFORMATIONS = ('echo') WITH 'backfill' = 'true'")
+
+    proxy.rule = gate = Gate(is_data_file)
+    with serving(shop.spread) as server:
+        gate.wait()
+        assert server.stop() == 0
+    assert "tries again" not in server.log and "failed" not in server.log
+
+    with serving(shop.spread) as server:
+        alter(shop.spread, "CLUSTER = 'default'")
+        eventually(lambda: list(shop.spread.sql("SELECT * FROM items LIMIT 1")[0]).count("place"), 0)
+        assert server.stop() == 0
+    gate.open()
+    shop.local.run_once()
+    assert shop.same("items", "id, v, part") == shop.changes.rows()
 
 
 def test_a_sync_is_tried_again_when_the_scheduler_is_killed(shop_on, proxy):
