@@ -335,6 +335,27 @@ def test_changes_to_a_mutable_table_are_journalled_replayed_and_rebuilt(twins, c
     assert "replay" in cluster.kinds("items") and "read" not in cluster.kinds("items")
 
 
+@pytest.mark.parametrize("ends_in", ["big", "default"])
+def test_a_rebuild_that_is_killed_goes_on_from_its_last_sync_in_any_cluster(project, cluster, ends_in):
+    project.add_plugins("echo")
+    project.define(
+        definition(cluster.port)
+        + source("id BIGINT")
+        + plugin("TRANSFORMATION", "echo")
+        + flow(f"{BIG} {JOURNAL}", SYNC_PER_FILE | {"flow.batchRows": 7})
+    )
+    send(project, *({"id": it} for it in range(200)))
+    project.run_once()
+    alter(project, "TRANSFORMATIONS = ('echo') WITH 'backfill' = 'true'")
+    project.run_once(-signal.SIGABRT, WEIR_FAULT="rebuilding:3:kill")
+    assert "replay" in cluster.kinds("items") and len(project.sql("SHOW REBUILDS")) == 1
+
+    if ends_in == "default":
+        alter(project, "CLUSTER = 'default'")
+    assert "is rebuilt" in project.run_once().stderr
+    assert project.rows("items") == [(it,) for it in range(200)]
+
+
 def test_the_flows_process_writes_no_parquet_even_to_compact(tmp_path, cluster):
     """The lake and the source are folders here, which the executors share."""
 
