@@ -2,6 +2,7 @@
 
 mod tasks;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,9 +31,12 @@ pub struct Worker {
     work_folder: PathBuf,
     sandbox: Arc<Sandbox>,
     pool: Pool,
-    /// By their sealed briefs, with the time of their last task.
-    runs: Mutex<Vec<(Vec<u8>, Instant, Arc<Run>)>>,
+    /// By their sealed briefs.
+    runs: Mutex<HashMap<Vec<u8>, Known>>,
 }
+
+/// With the time of its last task.
+type Known = (Instant, Arc<Run>);
 
 struct Run {
     project: Project,
@@ -62,7 +66,7 @@ impl Worker {
     /// Call now and then.
     pub fn tidy(&self) {
         let forgotten: Vec<_> =
-            self.runs.lock().extract_if(.., |(_, used, _)| used.elapsed() > KEPT_FOR).collect();
+            self.runs.lock().extract_if(|_, (used, _)| used.elapsed() > KEPT_FOR).collect();
         drop(forgotten);
     }
 
@@ -102,7 +106,7 @@ impl Worker {
     }
 
     fn find(&self, header: &[u8], sealed: &[u8]) -> Result<Arc<Run>> {
-        if let Some((_, used, run)) = self.runs.lock().iter_mut().find(|it| it.0 == sealed) {
+        if let Some((used, run)) = self.runs.lock().get_mut(sealed) {
             *used = Instant::now();
             return Ok(run.clone());
         }
@@ -143,8 +147,7 @@ impl Worker {
         };
         let (cipher, staged) = (Arc::new(Cipher::new(&brief.secret)?), project.lake.child(&brief.staged)?);
         let run = Arc::new(Run { project, catalog, brief, cipher, staged, hand: Mutex::default() });
-        self.runs.lock().push((sealed.into(), Instant::now(), run.clone()));
-        Ok(run)
+        Ok(self.runs.lock().entry(sealed.into()).or_insert((Instant::now(), run)).1.clone())
     }
 }
 
