@@ -6,8 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from e2e.clusters import test_ballista
-from e2e.clusters.test_ballista import BIG, EVENT_COLUMNS, JOURNAL, PLACED, SHARED, Changes, Twins, clusters
+from e2e.clusters.twins import BIG, EVENT_COLUMNS, JOURNAL, PLACED, SHARED, Changes, Twins, clusters
 from e2e.operating.common import (
     APPEND,
     POSITIVE,
@@ -23,8 +22,6 @@ from harness.cluster import ANY_PORT, Ballista, Gate, closed_port, definition, e
 from harness.flows import SYNC_PER_FILE, flow, plugin, send, source
 from harness.project import Project, wait_until
 from harness.store_proxy import Proxy
-
-s3 = test_ballista.s3
 
 
 class Shop(Twins):

@@ -7,8 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from e2e import test_faults
-from e2e.clusters import test_ballista
-from e2e.clusters.test_ballista import JOURNAL, clusters, repeating
+from e2e.clusters.twins import JOURNAL, clusters, repeating
 from e2e.operating.common import (
     CHECKED,
     EVENTS,
@@ -33,7 +32,6 @@ from harness.project import Project, wait_until
 from harness.remote import Remote
 from harness.store_proxy import Proxy
 
-s3 = test_ballista.s3
 plugins = test_faults.plugins
 
 CLUSTERS = "CREATE CLUSTER east TYPE = 'LOCAL'; CREATE CLUSTER west TYPE = 'LOCAL';\n"
