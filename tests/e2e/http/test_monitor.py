@@ -182,9 +182,13 @@ def test_each_table_of_a_database_has_its_state_and_counts(database, project):
     database.define(options=tables, stages=slow)
     with project.running():
         api = Api(project)
-        details = api.flow_once(lambda it: it["counts"]["read"] == 2 and it["source_tables"]["copying"] == 0)
+        # A sync is counted when it commits, and tables change state once it is published.
+        details = api.flow_once(
+            lambda it: it["tables"] and it["tables"][0]["state"] == "INCREMENTAL_REPLICATION"
+        )
         items, keyless = details["tables"]
-        assert (items["state"], items["destination"]) == ("INCREMENTAL_REPLICATION", "copy.items")
+        assert items["destination"] == "copy.items" and details["source_tables"]["copying"] == 0
+        assert details["counts"]["read"] == 2
         assert items["counts"] == four(2, 2, 0, 0) and details["can_restart_tables"]
         assert "key" in keyless["error"] and details["source_tables"]["total"] == 2
         assert [it["state"] for it in details["tables"]] == [it["state"] for it in database.tables()]

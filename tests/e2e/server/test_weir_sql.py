@@ -100,7 +100,12 @@ class Shell:
     def answer(self, keys, pattern):
         """Types, and waits for `pattern` and the prompt after it."""
         self.type(keys)
-        return self.expect(f"{pattern}.*?> ")
+        return self.expect(f"{pattern}.*?weir> ")
+
+    def begin(self, line):
+        """Types a line that does not end a statement, and waits until the shell asks for the next."""
+        self.type(f"{line}\r")
+        self.expect("\n.*?   -> ")
 
 
 @contextmanager
@@ -133,11 +138,11 @@ UP, CTRL_C, CTRL_D = "\x1b[A", "\x03", "\x04"
 def test_the_shell_reads_to_the_semicolon_and_remembers_all_but_passwords(own):
     history = own.folder / ".weir" / "history"
     with shell(own) as session:
-        session.type("SELECT upper('a;\r")
-        session.type("b') AS text, -- not yet;\r")
+        session.begin("SELECT upper('a;")
+        session.begin("b') AS text, -- not yet;")
         session.answer("count(*) * 111 AS n FROM orders;\r", r"\| A; +\| 222 \|")
         session.answer("SELECT * FROM ordrs;\r", "did you mean `public.orders`")
-        session.type("DROP FLOW orders\r")
+        session.begin("DROP FLOW orders")
         session.answer(CTRL_C, "\n")
         session.answer("SELECT 6 * 7 AS a; SHOW FLOWS;\r", r"\| 42 .*\| orders +\| RUNNING")
         for name, options in (
