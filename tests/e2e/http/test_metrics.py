@@ -28,6 +28,7 @@ def busy(project):
     send(project, *({"id": id, "email": "ada@b.c"} for id in (1, 2, -3)), "not JSON")
     with project.running(WEIR_READER_PASSWORD="only-looking"):
         api = Api(project)
+        api.flow_once(lambda it: it["tables"])
         api.flow_once(lambda it: it["counts"]["read"] == 2, "total")
         api.flow_once(lambda it: it["state"] == "FAILED", "strict")
         yield api
@@ -74,7 +75,7 @@ def test_names_stay_text_in_labels_and_paths(project):
     send(project, {"id": 1})
     with project.running():
         api = Api(project)
-        (written,) = api.flow_once(lambda it: it["stages"][-1]["rows"], ODD)["writes"]
+        (written,) = api.flow_once(lambda it: it["stages"][-1]["rows"] and it["tables"], ODD)["writes"]
         assert api.sql(f"SELECT id FROM {written}") == [{"id": 1}]
         metrics = api.metrics()
         assert promtool("check", "metrics", text=metrics.text) == ""
